@@ -1,0 +1,41 @@
+"""Array types, and the index arithmetic of ragged arrays."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.integer[Any]]
+Flags = NDArray[np.bool_]
+Seed = int | np.random.Generator | None
+
+
+def starts_of(lengths: ArrayLike) -> Integers:
+    """Return where each of several consecutive runs starts, followed by where the last one ends.
+
+    >>> starts_of([2, 0, 3]).tolist()
+    [0, 2, 2, 5]
+    """
+    return np.concatenate([[0], np.cumsum(np.asarray(lengths, np.int64))])
+
+
+def ranges(starts: ArrayLike, lengths: ArrayLike) -> Integers:
+    """Return the concatenation of `range(start, start + length)` over all pairs.
+
+    >>> ranges([10, 20], [2, 3]).tolist()
+    [10, 11, 20, 21, 22]
+    """
+    bounds = starts_of(lengths)
+    return np.arange(bounds[-1]) + np.repeat(np.asarray(starts, np.int64) - bounds[:-1], np.diff(bounds))
+
+
+def log(values: ArrayLike) -> Floats:
+    """Return the natural logarithm, which is exactly -inf at zero, without a warning."""
+    with np.errstate(divide="ignore"):
+        return np.log(np.asarray(values, np.float64))
+
+
+def log_sum(logs: Floats, axis: int = 0) -> Floats:
+    """Return ln Σ exp(logs) along an axis; an empty sum gives -inf."""
+    return np.logaddexp.reduce(logs, axis=axis, initial=-np.inf)

@@ -1,0 +1,204 @@
+"""The one model type, and its questions."""
+
+import json
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from sumprod import storage
+from sumprod.arrays import Floats, Seed
+from sumprod.data.evidence import Conditions, Evidence, encode_evidence
+from sumprod.data.rows import Rows, Table
+from sumprod.data.schema import Name
+from sumprod.data.variables import Unknown, Variable
+from sumprod.errors import FileFormatError, InputError
+from sumprod.files import PathLike
+from sumprod.graph.from_nodes import graph_of
+from sumprod.graph.graph import Graph
+from sumprod.graph.nodes import Node
+from sumprod.graph.validation import check_graph, check_parameters
+from sumprod.queries import imputation, moments, posteriors, probability, sampling
+from sumprod.queries.evaluator import Evaluator
+from sumprod.queries.layout import Layout
+
+Names = Name | Iterable[Name]
+
+
+class Circuit:
+    """A smooth and decomposable probabilistic circuit. It never changes, and its answers are exact and normalised.
+
+    A *condition* on a variable is a value, a set of values, an `Interval`, `Not`, `AllOf` or `Soft` evidence. *Rows*
+    are a data frame, matched by column name, or an array of values in the order of `variables`; NaN is a missing cell.
+    With `unknown="missing"`, a state that the model does not know counts as missing instead of being an error.
+
+    >>> import sumprod as sp
+    >>> ill, test = sp.Binary("ill"), sp.Discrete("test", ["negative", "positive"])
+    >>> model = sp.Circuit(
+    ...     0.01 * sp.Indicator(ill, 1) * sp.Categorical(test, [0.1, 0.9])
+    ...     + 0.99 * sp.Indicator(ill, 0) * sp.Categorical(test, [0.95, 0.05])
+    ... )
+    >>> round(model.prob({"ill": 1}, given={"test": "positive"}), 4)
+    0.1538
+    """
+
+    def __init__(self, root: Node, variables: Iterable[Variable] | None = None) -> None:
+        graph, parameters = graph_of(root, variables)
+        self.__setstate__((graph, parameters, {}))
+
+    @staticmethod
+    def from_graph(graph: Graph, parameters: Floats, notes: Mapping[str, Any] | None = None) -> "Circuit":
+        """Return the circuit of a graph and its parameters, such as an `Assembler` gives."""
+        circuit = Circuit.__new__(Circuit)
+        circuit.__setstate__((graph, parameters, notes or {}))
+        return circuit
+
+    def with_parameters(self, parameters: ArrayLike, notes: Mapping[str, Any] | None = None) -> "Circuit":
+        """Return a circuit with the same graph and other parameters, and by default the same notes."""
+        circuit = Circuit.__new__(Circuit)
+        circuit._bind(self.evaluator.layout, parameters, self.notes if notes is None else notes)
+        return circuit
+
+    def __getstate__(self) -> tuple[Graph, Floats, dict[str, Any]]:
+        return self.graph, self.parameters, dict(self.notes)
+
+    def __setstate__(self, state: tuple[Graph, Floats, Mapping[str, Any]]) -> None:
+        graph, parameters, notes = state
+        check_graph(graph)
+        self._bind(Layout(graph), parameters, notes)
+
+    def _bind(self, layout: Layout, parameters: ArrayLike, notes: Mapping[str, Any]) -> None:
+        values = np.asarray(parameters, np.float64)
+        check_parameters(layout.graph, values)
+        self.evaluator = Evaluator(layout, values)
+        self.graph, self.schema, self.parameters = layout.graph, layout.graph.schema, self.evaluator.parameters
+        self.notes: Mapping[str, Any] = MappingProxyType(json.loads(json.dumps(dict(notes))))  # saved with the model
+
+    def __repr__(self) -> str:
+        counts = f"{len(self.variables):,} variables, {len(self.graph):,} nodes, {len(self.parameters):,} parameters"
+        return f"<Circuit: {counts}>"
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        """The variables, in the order of an array's columns."""
+        return self.schema.variables
+
+    @property
+    def log_partition(self) -> float:
+        """The log of the total mass, by which every answer is divided. It is 0 for learned circuits."""
+        return self.evaluator.log_partition
+
+    def save(self, path: PathLike) -> None:
+        """Write the circuit to an `.spc` file, which `load` reads."""
+        storage.write(path, self.graph, self.parameters, self.notes)
+
+    def log_prob(self, rows: Table, given: Conditions | Names = None, *, unknown: Unknown = "error") -> Floats:
+        """Return the log-probability of each row, a log-density in its real variables. Missing cells are summed out.
+
+        `given` is conditions that hold for all rows, or the names of columns to condition each row on.
+        """
+        bound = Rows(rows, self.schema, unknown)
+        if given is None:
+            return probability.log_likelihoods(self.evaluator, bound)
+        if isinstance(given, Mapping | pd.Series):
+            return probability.log_likelihoods(self.evaluator, bound, self._evidence(given, unknown))
+        return probability.conditional_log_likelihoods(self.evaluator, bound, self.schema.find_all(given))
+
+    def prob(self, event: Conditions, given: Conditions = None, *, unknown: Unknown = "error") -> float:
+        """Return P(event | given). Where the event gives a real variable one value, this is a density."""
+        return float(np.exp(self.log_prob_of(event, given, unknown=unknown)))
+
+    def log_prob_of(self, event: Conditions, given: Conditions = None, *, unknown: Unknown = "error") -> float:
+        """Return ln P(event | given), for events too unlikely for `prob`."""
+        return probability.log_probability(
+            self.evaluator, self._evidence(event, unknown), self._evidence(given, unknown)
+        )
+
+    def marginals(
+        self, given: Conditions = None, targets: Names | None = None, *, unknown: Unknown = "error"
+    ) -> Mapping[str, pd.Series]:
+        """Return the distribution of each discrete variable, or of each target, as a Series indexed by state."""
+        return posteriors.marginals(self.evaluator, self._evidence(given, unknown), self._targets(targets))
+
+    def posteriors(
+        self, rows: Table, targets: Names | None = None, *, unknown: Unknown = "error"
+    ) -> Mapping[str, pd.DataFrame]:
+        """Return the distribution of each discrete variable, or of each target, in each row, as rows by states.
+
+        An observed cell gets a point mass. An impossible row gets NaN, with a warning that names it.
+        """
+        return posteriors.posteriors(self.evaluator, Rows(rows, self.schema, unknown), self._targets(targets))
+
+    def expectation(self, variable: Name, given: Conditions = None, *, unknown: Unknown = "error") -> Any:
+        """Return the mean of a numeric variable; that of a date is a timestamp."""
+        marginal = self._marginal(variable, given, unknown)
+        return marginal.variable.value_at(marginal.mean)
+
+    def variance(self, variable: Name, given: Conditions = None, *, unknown: Unknown = "error") -> float:
+        """Return the variance of a numeric variable; that of a date is in its unit, squared."""
+        return self._marginal(variable, given, unknown).variance()
+
+    def covariance(self, first: Name, second: Name, given: Conditions = None, *, unknown: Unknown = "error") -> float:
+        """Return the covariance of two numeric variables."""
+        evidence = self._evidence(given, unknown)
+        return moments.covariance(self.evaluator, self.schema.find(first), self.schema.find(second), evidence)
+
+    def cdf(self, variable: Name, value: Any, given: Conditions = None, *, unknown: Unknown = "error") -> Any:
+        """Return P(variable <= value | given), for one value or an array of them."""
+        marginal = self._marginal(variable, given, unknown)
+        points = np.array([marginal.variable.position(point) for point in np.ravel(value)], float)
+        if np.isnan(points).any():
+            raise InputError(f"The distribution function of {marginal.variable.name} has no value at NaN.")
+        return _shaped_like(value, marginal.cdf(points).tolist())
+
+    def quantile(
+        self, variable: Name, level: ArrayLike, given: Conditions = None, *, unknown: Unknown = "error"
+    ) -> Any:
+        """Return the least value at which `cdf` reaches a level from 0 to 1, for one level or an array of them."""
+        levels = np.ravel(level)
+        if levels.dtype.kind not in "iuf" or not ((levels >= 0) & (levels <= 1)).all():
+            raise InputError(f"The level of a quantile is a number from 0 to 1, not {level!r}.")
+        marginal = self._marginal(variable, given, unknown)
+        return _shaped_like(level, list(map(marginal.variable.value_at, marginal.quantile(levels.astype(float)))))
+
+    def sample(
+        self, count: int, given: Conditions = None, seed: Seed = None, *, unknown: Unknown = "error"
+    ) -> pd.DataFrame:
+        """Return independent rows drawn from the model, given some conditions."""
+        return self.schema.to_frame(sampling.sample(self.evaluator, count, self._evidence(given, unknown), seed))
+
+    def impute(self, rows: Table, draws: int | None = None, seed: Seed = None, *, unknown: Unknown = "error") -> Any:
+        """Return a copy of the rows with the missing cells filled in, and all else as it was.
+
+        A numeric cell gets its posterior mean, moved to the nearest legal value; any other gets its most probable
+        state. With `draws`, return a list of that many copies whose missing cells are drawn from their posterior.
+        """
+        bound = Rows(rows, self.schema, unknown)
+        if draws is None:
+            return imputation.impute(self.evaluator, bound)
+        return imputation.impute_draws(self.evaluator, bound, draws, seed)
+
+    def _evidence(self, conditions: Conditions, unknown: Unknown) -> Evidence:
+        return encode_evidence(self.schema, conditions, unknown)
+
+    def _targets(self, targets: Names | None) -> list[int] | None:
+        return None if targets is None else self.schema.find_all(targets)
+
+    def _marginal(self, variable: Name, given: Conditions, unknown: Unknown) -> moments.Marginal:
+        return moments.Marginal(self.evaluator, self.schema.find(variable), self._evidence(given, unknown))
+
+
+def _shaped_like(argument: Any, results: list[Any]) -> Any:
+    return results[0] if np.ndim(argument) == 0 else np.reshape(results, np.shape(argument))
+
+
+def load(path: PathLike) -> Circuit:
+    """Return the circuit in an `.spc` file."""
+    contents = storage.read(path)
+    try:
+        return Circuit.from_graph(*contents)
+    except InputError as error:
+        raise FileFormatError(f"{path} does not hold a valid model. {error}") from None

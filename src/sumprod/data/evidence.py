@@ -1,0 +1,60 @@
+"""The conditions of one question, on all its variables."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from sumprod.arrays import Floats
+from sumprod.data.conditions import Region, is_value, region_of
+from sumprod.data.rows import check_unknown
+from sumprod.data.schema import Schema
+from sumprod.data.variables import Unknown
+from sumprod.errors import InputError
+
+Conditions = Mapping[Any, Any] | pd.Series | None
+
+
+class Evidence(NamedTuple):
+    """Cells, as variables by rows, and regions that hold in every row, by variable position.
+
+    A variable may have both: a row then counts with the region's weight at its cell.
+    """
+
+    cells: Floats
+    regions: Mapping[int, Region]
+
+    def combined(self, other: "Evidence") -> tuple["Evidence", Any]:
+        """Return this evidence together with the one row of `other`, and for each row whether the two contradict."""
+        regions = dict(self.regions)
+        for position, region in other.regions.items():
+            regions[position] = regions[position].intersect(region) if position in regions else region
+        cells = np.where(np.isnan(self.cells), other.cells, self.cells)
+        return Evidence(cells, regions), ((cells != other.cells) & ~np.isnan(other.cells)).any(axis=0)
+
+
+def encode_evidence(schema: Schema, conditions: Conditions, unknown: Unknown = "error") -> Evidence:
+    """Return the one row of evidence that some conditions, keyed by variable, stand for."""
+    check_unknown(unknown)
+    cells = np.full((len(schema), 1), math.nan)
+    regions = {}
+    if conditions is not None and not isinstance(conditions, Mapping | pd.Series):
+        raise InputError(
+            f"Conditions go in a dictionary, such as {{'sex': 'male'}}, not in a {type(conditions).__name__}."
+        )
+    seen = set()
+    for name, condition in () if conditions is None else conditions.items():
+        if isinstance(conditions, pd.Series) and str(name) in schema.left_out:  # a whole row of the training table
+            continue
+        position = schema.find(name)
+        variable = schema.variables[position]
+        if position in seen:
+            raise InputError(f"{variable.name} is named twice; join its conditions with AllOf.")
+        seen.add(position)
+        if is_value(condition):
+            cells[position, 0] = variable.encode_one(condition, unknown)
+        else:
+            regions[position] = region_of(variable, condition, unknown)
+    return Evidence(cells, regions)

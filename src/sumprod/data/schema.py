@@ -1,0 +1,75 @@
+"""The variables of a model, and how names find them."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sumprod.arrays import Floats, Integers
+from sumprod.data.variables import Discrete, Integer, Real, Variable
+from sumprod.errors import InputError, suggestion
+
+Name = str | int | Variable
+
+
+def refuse_duplicates(names: Sequence[str], what: str) -> None:
+    """Raise if a name occurs twice."""
+    if len(set(names)) < len(names):
+        raise InputError(f"Two {what} are named {Counter(names).most_common(1)[0][0]!r}; each needs its own name.")
+
+
+class Schema:
+    """The variables in order, and the names of the columns that a table may hold although the model leaves them out."""
+
+    def __init__(self, variables: Iterable[Variable], left_out: Iterable[str] = ()) -> None:
+        self.variables = tuple(variables)
+        for variable in self.variables:
+            if not isinstance(variable, Variable):
+                raise InputError(f"Expected a variable such as Binary('x') or Real('y'), not {variable!r}.")
+        self.names = [variable.name for variable in self.variables]
+        self.left_out = tuple(left_out)
+        refuse_duplicates(self.names, "variables")
+        self.positions = {name: position for position, name in enumerate(self.names)}
+
+    def __len__(self) -> int:
+        return len(self.variables)
+
+    def find(self, name: Name) -> int:
+        """Return the position of a variable, given itself or its name."""
+        text = name.name if isinstance(name, Variable) else str(name)
+        if text in self.positions:
+            return self.positions[text]
+        if text in self.left_out:
+            raise InputError(f"The column {text!r} was left out of the model, so it cannot be part of a question.")
+        raise InputError(f"The model has no variable {text!r}. {suggestion(text, self.names)}")
+
+    def find_all(self, names: Name | Iterable[Name]) -> list[int]:
+        """Return the positions of one or several variables, each once."""
+        return list(dict.fromkeys(map(self.find, [names] if isinstance(names, Name) else names)))
+
+    @cached_property
+    def state_counts(self) -> Integers:
+        """The number of states of each variable, or 0 where it is not discrete."""
+        return np.array([len(v.states) if isinstance(v, Discrete) else 0 for v in self.variables], np.int64)
+
+    @cached_property
+    def range_sizes(self) -> Integers:
+        """The number of states of each variable whose states are 0, 1, 2 and so on, or 0 for the others."""
+        return self.state_counts * np.array([isinstance(v, Discrete) and v.is_range for v in self.variables], bool)
+
+    @cached_property
+    def recoded(self) -> list[int]:
+        """The positions of the variables whose cells are not simply their values."""
+        return [
+            position
+            for position, v in enumerate(self.variables)
+            if not (self.range_sizes[position] or isinstance(v, Real) or (isinstance(v, Integer) and not v.rounds))
+        ]
+
+    def to_frame(self, cells: Floats, index: Any = None) -> pd.DataFrame:
+        """Return the table that holds the values of some cells, given as variables by rows."""
+        columns = {variable.name: variable.decode(row) for variable, row in zip(self.variables, cells, strict=True)}
+        return pd.DataFrame(columns, index=pd.RangeIndex(cells.shape[1]) if index is None else index, copy=False)

@@ -1,0 +1,273 @@
+"""Named, typed variables.
+
+Inside the library every value is a *cell*: one float64, which is NaN when the value is missing. The cell of a discrete
+variable is the position of its state, that of a date is a count since 1970, and that of a number is the number.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, Literal, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from sumprod.arrays import Floats
+from sumprod.errors import CellError, InputError, suggestion
+
+State = str | int | float | bool
+Unknown = Literal["error", "missing"]
+Column = Any  # a one-dimensional NumPy or pandas array
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+@dataclass(frozen=True)
+class Variable:
+    """The base of all variables."""
+
+    name: str
+    whole: ClassVar[bool] = True  # whether every cell is a whole number
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str):
+            raise InputError(f"A variable's name must be text, not {self.name!r}.")
+
+    def encode(self, values: Column, unknown: Unknown = "error") -> Floats:
+        """Return the cells for a column of values."""
+        if values.dtype.kind in "mMc":
+            self._refuse(values, ~pd.isna(values), "needs a number")
+        numbers = values if values.dtype.kind in "biuf" else pd.to_numeric(np.asarray(values, object), errors="coerce")
+        cells = (
+            np.asarray(numbers, float) if isinstance(numbers, np.ndarray) else numbers.to_numpy(float, na_value=np.nan)
+        )
+        if not np.isfinite(cells).all():
+            self._refuse(values, ~np.isfinite(cells) & ~pd.isna(values), "needs a finite number")
+        return cells
+
+    def encode_one(self, value: Any, unknown: Unknown = "error") -> float:
+        """Return the cell for one value."""
+        return float(self.encode(np.array([value], None if isinstance(value, int | float) else object), unknown)[0])
+
+    def decode(self, cells: Floats) -> Column:
+        """Return the column of values for some cells."""
+        return cells
+
+    def position(self, value: Any) -> float:
+        """Return where a value lies on the axis of cells, which need not be on a legal cell."""
+        try:
+            return float(value)
+        except (TypeError, ValueError):
+            raise InputError(f"{self.name} needs a number, not {value!r}.") from None
+
+    def value_at(self, position: float) -> Any:
+        """Return the value at a place on the axis of cells, such as a mean, without moving it to a legal cell."""
+        return float(position)
+
+    def nearest_cells(self, numbers: Floats) -> Floats:
+        """Return the legal cells that are nearest to some numbers."""
+        return np.floor(numbers + 0.5) if self.whole else numbers
+
+    def _refuse(self, values: Column, wrong: Any, need: str) -> None:
+        if wrong.any():
+            row = int(np.argmax(wrong))
+            raise CellError(f"{self.name} {need}, not {_plain(values[row])!r}.", row)
+
+
+@dataclass(frozen=True)
+class Real(Variable):
+    """A variable that takes real numbers."""
+
+    whole: ClassVar[bool] = False
+
+
+@dataclass(frozen=True)
+class Integer(Variable):
+    """A variable that takes whole numbers.
+
+    A fraction has probability zero, unless `rounds` says that the variable is a measurement recorded to the nearest
+    whole number: then 35.7 is read as 36.
+    """
+
+    rounds: bool = field(default=False, kw_only=True)
+
+    def encode(self, values: Column, unknown: Unknown = "error") -> Floats:
+        cells = super().encode(values)
+        return self.nearest_cells(cells) if self.rounds else cells
+
+    def decode(self, cells: Floats) -> Column:
+        fits = (np.abs(cells) < 2.0**63).all()
+        return cells.astype(np.int64) if fits else cells
+
+
+@dataclass(frozen=True)
+class Count(Integer):
+    """A variable that takes the whole numbers from zero up."""
+
+
+@dataclass(frozen=True)
+class Date(Variable):
+    """A date, counted in days (`unit="D"`) or seconds (`"s"`). Text is read as ISO 8601, such as 2024-03-01."""
+
+    unit: Literal["D", "s"] = "D"
+    zone: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.unit not in ("D", "s"):
+            raise InputError(f"The unit of {self.name} must be 'D' or 's', not {self.unit!r}.")
+
+    def encode(self, values: Column, unknown: Unknown = "error") -> Floats:
+        return np.floor(self._positions(values))
+
+    def decode(self, cells: Floats) -> Column:
+        seconds = np.round(cells * self._seconds_per_cell)
+        known = ~np.isnan(seconds)
+        moments = np.full(len(cells), "NaT", "datetime64[s]")
+        moments[known] = seconds[known].astype(np.int64)
+        dates = pd.DatetimeIndex(moments)
+        return (dates if self.zone is None else dates.tz_localize("UTC").tz_convert(self.zone)).array
+
+    def position(self, value: Any) -> float:
+        return float(self._positions(np.array([value], object))[0])
+
+    def value_at(self, position: float) -> Any:
+        return self.decode(np.array([position]))[0]
+
+    @property
+    def _seconds_per_cell(self) -> int:
+        return 86400 if self.unit == "D" else 1
+
+    def _positions(self, values: Column) -> Floats:
+        need = "needs a date such as 2024-03-01"
+        if values.dtype.kind in "biuf":
+            self._refuse(values, ~pd.isna(values), need)
+        try:
+            dates = pd.DatetimeIndex(pd.to_datetime(values, format="ISO8601", errors="coerce"))
+            self._refuse(values, dates.isna() & ~pd.isna(values), need)
+            if self.zone is not None:
+                dates = (dates.tz_localize(self.zone) if dates.tz is None else dates).tz_convert("UTC")
+        except CellError:
+            raise
+        except ValueError as error:  # mixed time zones, or a local time that the clock change skips or repeats
+            raise InputError(f"{self.name} holds ambiguous times: {error}") from None
+        seconds = dates.tz_localize(None).to_numpy().astype("datetime64[s]").astype(np.int64)
+        return np.where(dates.isna(), np.nan, seconds / self._seconds_per_cell)
+
+
+def _spelling(value: Any) -> Any:
+    """Return what all the ways to type one state have in common: 1, "1" and " 1.0" agree, as do "Yes" and "yes"."""
+    if not isinstance(value, str):
+        return value
+    text = value.strip().casefold()
+    try:
+        number = float(text)
+    except ValueError:
+        return {"true": True, "false": False}.get(text, text)
+    return number if abs(number) < 2.0**53 else text
+
+
+@dataclass(frozen=True, init=False)
+class Discrete(Variable):
+    """A variable that takes one of a list of states: text, numbers or booleans. A count `k` stands for 0 to k-1.
+
+    >>> Discrete("risk", ["low", "high"]).encode(np.array(["high", None, "low"])).tolist()
+    [1.0, nan, 0.0]
+    """
+
+    states: tuple[State, ...]
+
+    def __init__(self, name: str, states: Iterable[State] | int) -> None:
+        super().__init__(name)
+        if isinstance(states, str | set | frozenset):
+            raise InputError(f"The states of {name} must be a list, in order, not {states!r}.")
+        listed = tuple(range(states)) if isinstance(states, int | np.integer) else tuple(map(_plain, states))
+        object.__setattr__(self, "states", listed)
+        if not listed:
+            raise InputError(f"{name} needs at least one state.")
+        for state in listed:
+            if not isinstance(state, State) or (isinstance(state, float) and not math.isfinite(state)):
+                raise InputError(f"A state of {name} must be text, a finite number or a boolean, not {state!r}.")
+        if len(set(listed)) < len(listed):
+            raise InputError(f"{name} lists the state {Counter(listed).most_common(1)[0][0]!r} twice.")
+
+    @cached_property
+    def numbers(self) -> Floats | None:
+        """The states as numbers, or None if some are text."""
+        return None if any(isinstance(state, str) for state in self.states) else np.array(self.states, float)
+
+    @cached_property
+    def is_range(self) -> bool:
+        """Whether the states are 0, 1, 2 and so on, so that each is its own cell."""
+        return self.states == tuple(range(len(self.states)))
+
+    @cached_property
+    def labels(self) -> pd.Index:
+        """The states as a pandas index."""
+        return pd.Index(self.states, dtype=None if len(set(map(type, self.states))) == 1 else object, name=self.name)
+
+    def encode(self, values: Column, unknown: Unknown = "error") -> Floats:
+        try:
+            codes, distinct = pd.factorize(values)
+        except TypeError:
+            self._refuse(values, np.array([not pd.api.types.is_hashable(value) for value in values]), "needs a state")
+            raise
+        cells = np.array([*map(self._find, distinct.tolist()), np.nan])  # the code of a missing value is -1
+        if unknown == "error" and np.isnan(cells[:-1]).any():
+            row = int(np.argmax(codes == np.argmax(np.isnan(cells))))
+            self._refuse_state(values[row], row)
+        return cells[codes]
+
+    def encode_one(self, value: Any, unknown: Unknown = "error") -> float:
+        cell = self._find(value)
+        if math.isnan(cell) and unknown == "error" and not pd.isna(value):
+            self._refuse_state(value, 0)
+        return cell
+
+    def decode(self, cells: Floats) -> Column:
+        missing = np.isnan(cells)
+        if missing.any():
+            return self.labels.array.take(np.where(missing, -1, cells).astype(np.intp), allow_fill=True)
+        return self.labels.array.take(cells.astype(np.intp))
+
+    def nearest_cells(self, numbers: Floats) -> Floats:
+        states = self.numeric_states()
+        order = np.argsort(states)
+        halfway = (states[order][1:] + states[order][:-1]) / 2
+        return np.where(np.isnan(numbers), np.nan, order[np.searchsorted(halfway, numbers, side="right")])
+
+    def numeric_states(self) -> Floats:
+        """Return the states as numbers, for a question that only numbers can answer."""
+        if self.numbers is None:
+            raise InputError(f"{self.name} is not numeric. {suggestion(None, self.states)}")
+        return self.numbers
+
+    @cached_property
+    def _cells(self) -> dict[State, float]:
+        return {state: float(cell) for cell, state in enumerate(self.states)}
+
+    @cached_property
+    def _cells_by_spelling(self) -> dict[Any, float]:
+        uses = Counter(map(_spelling, self.states))
+        return {_spelling(state): cell for state, cell in self._cells.items() if uses[_spelling(state)] == 1}
+
+    def _find(self, value: Any) -> float:
+        cell = self._cells.get(value)
+        return self._cells_by_spelling.get(_spelling(value), math.nan) if cell is None else cell
+
+    def _refuse_state(self, value: Any, row: int) -> NoReturn:
+        raise CellError(f"{self.name} has no state {_plain(value)!r}. {suggestion(value, self.states)}", row)
+
+
+class Binary(Discrete):
+    """A discrete variable with the states 0 and 1."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, (0, 1))
+
+    def __repr__(self) -> str:
+        return f"Binary(name={self.name!r})"

@@ -1,0 +1,45 @@
+"""Choosing how many rows make a tile, and keeping each thread's working memory between calls."""
+
+import threading
+
+import numpy as np
+from llvmlite import binding
+
+_KEPT_BYTES = 1 << 28  # larger buffers are freed after each call
+_TILE_BYTES = 1 << 31  # what the buffers of one thread may take, unless a single row needs more
+_CACHE_LINE = 64
+
+# A slot fills eight registers with AVX-512, and two wide slots must fit in registers too.
+_SLOT_BYTES = 512 if binding.get_host_cpu_features().get("avx512f") else 256
+FULL_TILE = 128  # a multiple of every tile
+
+
+def tile_rows(rows: int, slots: int, bytes_per_number: int) -> int:
+    """Return how many rows to compute at once. Few different answers mean few kernels to compile."""
+    if rows < 4:
+        return 1
+    for lanes in (_SLOT_BYTES // bytes_per_number, 8):
+        if slots * lanes * bytes_per_number <= _TILE_BYTES:
+            return lanes
+    return 1
+
+
+class _Kept(threading.local):
+    def __init__(self) -> None:
+        self.buffers: dict[tuple[str, np.dtype], np.ndarray] = {}
+
+
+_kept = _Kept()
+
+
+def buffer(purpose: str, dtype: np.dtype, slots: int) -> np.ndarray:
+    """Return at least `slots` uninitialised slots, aligned to a cache line, that only this thread uses."""
+    found = _kept.buffers.get((purpose, dtype))
+    if found is None or len(found) < slots:
+        size = slots * dtype.itemsize
+        memory = np.empty(size + _CACHE_LINE, np.uint8)
+        skip = -memory.ctypes.data % _CACHE_LINE
+        found = memory[skip : skip + size].view(dtype)
+        if size <= _KEPT_BYTES:
+            _kept.buffers[purpose, dtype] = found
+    return found

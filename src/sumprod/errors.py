@@ -1,0 +1,69 @@
+"""Every refusal and warning that the library raises."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class SumprodError(Exception):
+    """The base of every refusal."""
+
+
+class InputError(SumprodError, ValueError):
+    """An argument, a table or a file cannot be used as it stands."""
+
+
+class CellError(InputError):
+    """One cell holds a value that its column cannot take. `row` counts from 0 among the rows that were passed."""
+
+    def __init__(self, problem: str, row: int, place: str = "") -> None:
+        super().__init__(problem, row, place)
+        self.problem, self.row, self.place = problem, row, place
+
+    def __str__(self) -> str:
+        return f"{self.problem} ({self.place})" if self.place else self.problem
+
+
+class FileFormatError(InputError):
+    """A file is damaged, or is not of the kind that was expected."""
+
+
+class StructureError(InputError):
+    """A circuit lacks a structural property that the operation needs."""
+
+
+class ImpossibleEvidenceError(InputError):
+    """The evidence has probability zero, so nothing can be conditioned on it."""
+
+
+class LimitError(InputError):
+    """The job is larger than a stated limit."""
+
+
+class MissingExtraError(SumprodError, ImportError):
+    """A feature needs an optional dependency that is not installed."""
+
+
+class SumprodWarning(UserWarning):
+    """The base of every notice."""
+
+
+class ImpossibleEvidenceWarning(SumprodWarning):
+    """Some rows of a batch have probability zero. `rows` holds their positions; all other rows are answered."""
+
+    def __init__(self, message: str, rows: Iterable[int] = ()) -> None:
+        super().__init__(message)
+        self.rows = list(rows)
+
+
+def suggestion(wrong: object, options: Iterable[object]) -> str:
+    """Return a sentence that points from a wrong name to the nearest right one, or that lists the choices.
+
+    >>> suggestion("Biscoo", ["Biscoe", "Dream"])
+    "Did you mean 'Biscoe'?"
+    """
+    choices = list(options)
+    by_text = {str(choice).casefold(): choice for choice in choices}
+    if isinstance(wrong, str) and (near := difflib.get_close_matches(wrong.casefold(), by_text, n=1)):
+        return f"Did you mean {by_text[near[0]]!r}?"
+    listed = ", ".join(map(repr, choices[:10]))
+    return f"The choices are {listed}{f' and {len(choices) - 10} more' if len(choices) > 10 else ''}."

@@ -1,0 +1,174 @@
+"""The array-backed graph of a circuit."""
+
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import or_
+from typing import NamedTuple
+
+import numpy as np
+
+from sumprod.arrays import Floats, Integers, ranges
+from sumprod.data.schema import Schema
+from sumprod.leaves import Family
+
+INPUT, PRODUCT, SUM, DENSE = range(4)
+KIND_NAMES = ("leaf", "product", "sum", "dense sum")
+IDENTITY = 0  # the map that sends each unit to itself
+NONE = -1
+
+
+class Arrays(NamedTuple):
+    """All the structure of a graph, as int64 arrays. Children come before parents, and the root is the last node.
+
+    A node is a vector of `width` units. Unit u of a parent reads, along each edge, the child's unit `offset + map(u)`.
+
+    - An INPUT is `width` leaves of one family over one variable; row u of its block holds the parameters of unit u.
+    - A PRODUCT multiplies what its edges read.
+    - A SUM adds what its edges read, weighted by row `row_map(u)` of its block, or unweighted if it has no block.
+    - A DENSE sum multiplies its one child's whole vector by its block.
+
+    A map writes u in the mixed radix of its axis sizes, slowest first, and adds up digit × stride. It thus describes
+    Kronecker products, broadcasts and slices without an index per unit. Nodes that share a block are tied.
+    """
+
+    kind: Integers  # by node
+    width: Integers
+    variable: Integers  # NONE for constants and inner nodes
+    family: Integers  # NONE for inner nodes
+    block: Integers  # NONE for a node without parameters
+    row_map: Integers
+    edge_start: Integers  # by node, and one more
+    edge_child: Integers  # by edge
+    edge_map: Integers
+    edge_offset: Integers
+    map_start: Integers  # by map, and one more
+    axis_size: Integers  # by axis
+    axis_stride: Integers
+    block_start: Integers  # by block, and one more: where its row-major matrix lies among the parameters
+    block_columns: Integers  # by block
+
+
+class LeafGroup(NamedTuple):
+    """All input nodes of one family over one variable."""
+
+    variable: int
+    family: Family
+    nodes: Integers
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """The immutable structure of a circuit, without the values of its parameters."""
+
+    schema: Schema
+    families: tuple[Family, ...]
+    arrays: Arrays
+
+    def __post_init__(self) -> None:
+        for array in self.arrays:
+            array.flags.writeable = False
+
+    def __len__(self) -> int:
+        return len(self.arrays.kind)
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Graph, (self.schema, self.families, self.arrays)
+
+    @property
+    def root(self) -> int:
+        """The last node."""
+        return len(self) - 1
+
+    @cached_property
+    def edge_parent(self) -> Integers:
+        """The node that each edge belongs to."""
+        return np.repeat(np.arange(len(self)), np.diff(self.arrays.edge_start))
+
+    @cached_property
+    def size(self) -> int:
+        """The number of edges between units."""
+        a = self.arrays
+        fan_in = np.where(a.kind[self.edge_parent] == DENSE, a.width[a.edge_child], 1)
+        return int((a.width[self.edge_parent].astype(float) * fan_in).sum())
+
+    def edges(self, node: int) -> range:
+        """Return the edges of a node."""
+        return range(self.arrays.edge_start[node], self.arrays.edge_start[node + 1])
+
+    def children(self, node: int) -> list[int]:
+        """Return the child along each edge of a node."""
+        a = self.arrays
+        return a.edge_child[a.edge_start[node] : a.edge_start[node + 1]].tolist()
+
+    def mapped(self, index_map: int, width: int) -> Integers:
+        """Return where a map sends each of `width` units."""
+        if index_map == IDENTITY:
+            return np.arange(width)
+        a = self.arrays
+        index = np.zeros(1, np.int64)
+        for axis in range(a.map_start[index_map], a.map_start[index_map + 1]):
+            index = np.add.outer(index, np.arange(a.axis_size[axis]) * a.axis_stride[axis]).ravel()
+        return index
+
+    def child_units(self, edge: int) -> Integers:
+        """Return the unit of the child that each unit of a product or sum reads along an edge."""
+        a = self.arrays
+        return a.edge_offset[edge] + self.mapped(a.edge_map[edge], a.width[self.edge_parent[edge]])
+
+    def block_of(self, node: int, parameters: Floats) -> Floats:
+        """Return a view of the parameter matrix of a node that has one."""
+        a = self.arrays
+        block = a.block[node]
+        return parameters[a.block_start[block] : a.block_start[block + 1]].reshape(-1, a.block_columns[block])
+
+    def sum_weights(self, node: int, parameters: Floats) -> Floats:
+        """Return the weights of a SUM node, as units by edges."""
+        a = self.arrays
+        if a.block[node] == NONE:
+            return np.ones((a.width[node], len(self.edges(node))))
+        return self.block_of(node, parameters)[self.mapped(a.row_map[node], a.width[node])]
+
+    def rows_of(self, blocks: Integers) -> tuple[Integers, Integers]:
+        """Return where among the parameters each row of some blocks starts, and how long it is."""
+        a = self.arrays
+        rows = (a.block_start[blocks + 1] - a.block_start[blocks]) // a.block_columns[blocks]
+        lengths = np.repeat(a.block_columns[blocks], rows)
+        return np.repeat(a.block_start[blocks], rows) + ranges(np.zeros_like(rows), rows) * lengths, lengths
+
+    def parameter_index(self, nodes: Integers) -> Integers:
+        """Return where the parameters of the units of some like input nodes are, as parameters by units."""
+        blocks = self.arrays.block[nodes]
+        return np.arange(self.arrays.block_columns[blocks[0]])[:, None] + self.rows_of(blocks)[0]
+
+    @cached_property
+    def leaf_groups(self) -> list[LeafGroup]:
+        """The input nodes, grouped and sorted by variable and then by family."""
+        a = self.arrays
+        nodes = np.flatnonzero(a.kind == INPUT)
+        keys = a.variable[nodes] * len(self.families) + a.family[nodes]
+        order = np.argsort(keys, kind="stable")
+        parts = np.split(nodes[order], np.flatnonzero(np.diff(keys[order])) + 1)
+        return [LeafGroup(int(a.variable[part[0]]), self.families[a.family[part[0]]], part) for part in parts]
+
+    @cached_property
+    def scopes(self) -> list[int]:
+        """The variables of each node, as a number whose bit v is set for the variable at position v."""
+        a = self.arrays
+        singles = [*(1 << position for position in range(len(self.schema))), 0]
+        scopes = [singles[variable] for variable in a.variable.tolist()]
+        starts, children = a.edge_start.tolist(), a.edge_child.tolist()
+        shared: dict[int, int] = {}  # equal scopes are one object, which matters with thousands of variables
+        for node in np.flatnonzero(a.kind != INPUT).tolist():
+            scope = reduce(or_, map(scopes.__getitem__, children[starts[node] : starts[node + 1]]))
+            scopes[node] = shared.setdefault(scope, scope)
+        return scopes
+
+    def names_in(self, scope: int) -> list[str]:
+        """Return the names of the variables in a scope."""
+        return [name for name, bit in zip(self.schema.names, f"{scope:b}"[::-1], strict=False) if bit == "1"]
+
+    def describe(self, node: int) -> str:
+        """Return words that let a reader find a node, such as "sum node 7 (over age, risk)"."""
+        names = self.names_in(self.scopes[node])
+        listed = ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
+        return f"{KIND_NAMES[self.arrays.kind[node]]} node {node} (over {listed or 'no variable'})"

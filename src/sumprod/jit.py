@@ -1,0 +1,55 @@
+"""The one way in which functions are compiled: without the GIL, cached on disk, and with a word on the first run."""
+
+import functools
+import sys
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@functools.cache
+def _folder_checksum(folder: Path) -> int:
+    return zlib.crc32(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py"))))
+
+
+def kernel(function: Function | None = None, /, **options: Any) -> Any:
+    """Compile a function with Numba, as `@kernel` or `@kernel(option=...)`. Its helpers must live in its folder."""
+    if function is None:
+        return functools.partial(kernel, **options)
+    # Numba's cache watches only the function's own file. Cache entries are named after the function, so this makes
+    # an edit to a helper, or an upgrade, miss the old entry.
+    function.__qualname__ += f"_{_folder_checksum(Path(function.__code__.co_filename).parent):08x}"
+    options = {"nogil": True, "error_model": "numpy", **options}
+    try:
+        return numba.njit(function, cache=True, **options)
+    except RuntimeError:  # no folder is writable, so each process compiles for itself
+        return numba.njit(function, **options)
+
+
+def helper(function: Function) -> Function:
+    """Compile a small function that allocates nothing and is inlined into the kernels that call it."""
+    options: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(function, forceinline=True, error_model="numpy", **options))
+
+
+class _FirstRunNotice(event.Listener):
+    """Explains the pause when a kernel is not in the cache yet."""
+
+    given = False
+
+    def on_start(self, started: event.Event) -> None:
+        if not self.given and started.data["dispatcher"].py_func.__module__.startswith("sumprod."):
+            self.given = True
+            print("sumprod: compiling for this machine; later runs reuse the result.", file=sys.stderr)
+
+    def on_end(self, ended: event.Event) -> None:
+        """Say nothing more."""
+
+
+event.register("numba:compile", _FirstRunNotice())

@@ -1,0 +1,1 @@
+"""The questions that circuits answer, each a short combination of the engine's three passes."""

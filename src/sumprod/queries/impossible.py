@@ -1,0 +1,34 @@
+"""What happens when evidence has probability zero."""
+
+import warnings
+
+import numpy as np
+
+from sumprod.arrays import Floats
+from sumprod.data.evidence import Evidence
+from sumprod.data.rows import Rows
+from sumprod.data.schema import Schema
+from sumprod.errors import ImpossibleEvidenceError, ImpossibleEvidenceWarning
+
+
+def require_possible(log_mass: float, evidence: Evidence, schema: Schema) -> None:
+    """Raise if one row of evidence has probability zero."""
+    if log_mass == -np.inf:
+        positions = sorted({*np.flatnonzero(~np.isnan(evidence.cells[:, 0])).tolist(), *evidence.regions})
+        names = [schema.names[position] for position in positions]
+        raise ImpossibleEvidenceError(
+            f"The evidence on {_listed(names)} has probability zero under the model, so nothing follows from it."
+        )
+
+
+def report_impossible(log_masses: Floats, rows: Rows, outcome: str) -> None:
+    """Warn, naming them, if some rows of a batch have probability zero."""
+    if len(impossible := np.flatnonzero(log_masses == -np.inf)):
+        labels = _listed(rows.index[impossible].tolist())
+        subject = f"Row {labels} has" if len(impossible) == 1 else f"Rows {labels} have"
+        message = f"{subject} evidence of probability zero under the model, so {outcome}."
+        warnings.warn(ImpossibleEvidenceWarning(message, impossible.tolist()), stacklevel=4)
+
+
+def _listed(items: list[object] | list[str]) -> str:
+    return ", ".join(map(str, items[:8])) + (f" and {len(items) - 8} more" if len(items) > 8 else "")

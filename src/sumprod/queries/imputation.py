@@ -1,0 +1,70 @@
+"""Filling in missing cells, with best guesses or with draws."""
+
+from typing import Any
+
+import numpy as np
+
+from sumprod.arrays import Floats, Seed
+from sumprod.data.evidence import Evidence
+from sumprod.data.filling import filled
+from sumprod.data.rows import Rows
+from sumprod.data.variables import Discrete
+from sumprod.errors import InputError
+from sumprod.queries.evaluator import Evaluator
+from sumprod.queries.impossible import report_impossible
+from sumprod.queries.sampling import Seeds, complete
+
+_OUTCOME = "the missing cells there stay missing"
+
+
+def impute(evaluator: Evaluator, rows: Rows) -> Any:
+    """Return the table with each missing cell replaced: by the nearest legal value to its posterior mean if it is
+    numeric, and otherwise by its most probable state."""
+    variables, machine = evaluator.schema.variables, evaluator.machine(look_up=False)
+    is_numeric = [not isinstance(variable, Discrete) or variable.numbers is not None for variable in variables]
+    means = [evaluator.atoms(position).moments()[0] if numeric else None for position, numeric in enumerate(is_numeric)]
+    logs, guesses = np.zeros(rows.count), np.full((len(variables), rows.count), np.nan)
+
+    def chunk(start: int, stop: int) -> None:
+        cells, gaps, places = _rows_with_gaps(rows, start, stop)
+        positions = np.flatnonzero(gaps.any(axis=1)).tolist()
+        atoms, parts = evaluator.layout.atoms_of(positions)
+        logs[places], flows = machine.flows(evaluator.prepare(Evidence(cells, {})).inputs, atoms)
+        gaps &= logs[places] > -np.inf
+        for position, part in zip(positions, parts, strict=True):
+            own, mean = flows[part][:, gaps[position]], means[position]
+            best = (
+                own.argmax(axis=0) if mean is None else variables[position].nearest_cells(np.einsum("a,ar", mean, own))
+            )
+            guesses[position, places[gaps[position]]] = best
+
+    for _ in evaluator.in_chunks(rows.count, chunk, machine, int(evaluator.layout.atom_start[-1])):
+        pass
+    report_impossible(logs, rows, _OUTCOME)
+    return filled(rows, guesses)
+
+
+def impute_draws(evaluator: Evaluator, rows: Rows, draws: int, seed: Seed) -> list[Any]:
+    """Return several tables, in each of which the missing cells of a row are one joint draw from their posterior."""
+    if not isinstance(draws, int | np.integer) or draws < 1:
+        raise InputError(f"The number of draws must be a whole number from 1 up, not {draws!r}.")
+    seeds, width = Seeds(seed), len(evaluator.schema)
+    logs, guesses = np.zeros(rows.count), np.full((width, draws, rows.count), np.nan)
+
+    def chunk(start: int, stop: int) -> None:
+        cells, gaps, places = _rows_with_gaps(rows, start, stop)
+        logs[places], drawn = complete(evaluator, Evidence(cells, {}), draws, seeds.for_chunk(start))
+        guesses[:, :, places] = np.where(gaps[:, None], drawn, np.nan)
+
+    for _ in evaluator.in_chunks(rows.count, chunk, evaluator.machine(look_up=False), width * draws):
+        pass
+    report_impossible(logs, rows, _OUTCOME)
+    return [filled(rows, guesses[:, draw]) for draw in range(draws)]
+
+
+def _rows_with_gaps(rows: Rows, start: int, stop: int) -> tuple[Floats, Any, Any]:
+    """Return the cells of the incomplete rows of a chunk, which of them are missing, and the numbers of those rows."""
+    cells = rows.cells(start, stop)
+    places = np.flatnonzero(np.isnan(cells).any(axis=0))
+    cells = cells.take(places, axis=1)
+    return cells, np.isnan(cells), start + places

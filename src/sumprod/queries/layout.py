@@ -1,0 +1,95 @@
+"""How the leaves of a graph are laid out as channels of atoms, and the plans that are cached with them."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from sumprod.arrays import Floats, Integers, ranges, starts_of
+from sumprod.engine.inputs import STATES
+from sumprod.engine.lowering import LOOKUP_FROM, Wiring
+from sumprod.engine.machine import Plan
+from sumprod.graph.graph import INPUT, NONE, Graph
+from sumprod.leaves import Categorical, Distribution, Family, Histogram, Indicator, Table
+
+
+class Channel(NamedTuple):
+    """A run of atoms of one variable: its states, the bins of one histogram family, or the leaves of one family."""
+
+    number: int
+    variable: int
+    family: Family
+    atoms: range
+    parameter_index: Integers | None  # where the parameters of a Distribution's atoms are, as parameters by atoms
+
+
+class Layout:
+    """Everything that queries need to know about a graph and that does not depend on its parameters."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        a, schema = graph.arrays, graph.schema
+        first_atom, is_table = np.full(len(graph), NONE), np.zeros(len(graph), np.int64)
+        self.channels: list[Channel] = []
+        self.channels_of: list[list[Channel]] = [[] for _ in schema.variables]
+        for position, family, nodes in graph.leaf_groups:
+            if position == NONE:
+                continue
+            own = self.channels_of[position]
+            if isinstance(family, Distribution):
+                self._add(position, family, int(a.width[nodes].sum()), graph.parameter_index(nodes))
+                first_atom[nodes] = own[-1].atoms.start + starts_of(a.width[nodes])[:-1]
+                continue
+            if isinstance(family, Histogram) or not own:  # indicators and categoricals share their variable's states
+                table = family if isinstance(family, Histogram) else Categorical()
+                self._add(position, table, table.size(schema.variables[position]))
+            first_atom[nodes] = own[-1].atoms.start + (family.first if isinstance(family, Indicator) else 0)
+            is_table[nodes] = isinstance(family, Table)
+
+        sizes = np.array([len(channel.atoms) for channel in self.channels], np.int64)
+        self.channel_variable = np.array([channel.variable for channel in self.channels], np.int64)
+        reads_states = np.array([self.reads_states(channel.variable) for channel in self.channels], np.int64)
+        self.wiring = Wiring(first_atom, is_table, starts_of(sizes), reads_states)
+        self.atom_start = starts_of(np.bincount(self.channel_variable, sizes, len(schema)))  # by variable
+        self.numeric = np.flatnonzero(schema.state_counts == 0)
+        # Until told otherwise each channel reads its variable's cell as a state, which is right for a missing cell too.
+        self.channel_table = np.column_stack([np.full_like(sizes, STATES), self.channel_variable, np.zeros_like(sizes)])
+        self.has_lookups = bool((sizes * reads_states >= LOOKUP_FROM).any() and is_table.any())
+        self._plans: dict[bool, Plan] = {}
+
+    def _add(self, position: int, family: Family, size: int, parameter_index: Integers | None = None) -> None:
+        start = self.channels[-1].atoms.stop if self.channels else 0
+        self.channels.append(Channel(len(self.channels), position, family, range(start, start + size), parameter_index))
+        self.channels_of[position].append(self.channels[-1])
+
+    def reads_states(self, position: int) -> bool:
+        """Return whether an observed cell of a variable picks out exactly one of its atoms."""
+        channels = self.channels_of[position]
+        return len(channels) == 1 and isinstance(channels[0].family, Table)
+
+    def atoms_of(self, positions: list[int]) -> tuple[Integers, list[slice]]:
+        """Return the atoms of some variables, and where those of each lie among them."""
+        starts = self.atom_start[positions]
+        sizes = self.atom_start[1:][positions] - starts
+        bounds = starts_of(sizes).tolist()
+        return ranges(starts, sizes), list(map(slice, bounds, bounds[1:]))
+
+    def plan(self, weights: Floats, look_up: bool) -> Plan:
+        """Return a plan that is right for some weights."""
+        plan = self._plans.get(look_up)
+        if plan is None or not plan.suits(weights):
+            plan = self._plans[look_up] = Plan(self.graph, self.wiring, weights, look_up)
+        return plan
+
+    @cached_property
+    def weight_rows(self) -> tuple[Integers, Integers]:
+        """The start and length of each row of sum weights among the parameters."""
+        a = self.graph.arrays
+        return self.graph.rows_of(np.unique(a.block[(a.kind != INPUT) & (a.block != NONE)]))
+
+    @cached_property
+    def probability_rows(self) -> tuple[Integers, Integers]:
+        """The start and length of each row of sum weights or of a table leaf's probabilities."""
+        a = self.graph.arrays
+        holds_probabilities = ((a.kind != INPUT) & (a.block != NONE)) | (self.wiring.is_table > 0)
+        return self.graph.rows_of(np.unique(a.block[holds_probabilities]))

@@ -1,0 +1,66 @@
+"""Likelihoods of rows and probabilities of events: the upward pass alone."""
+
+import math
+
+import numpy as np
+
+from sumprod.arrays import Floats
+from sumprod.data.evidence import Evidence
+from sumprod.data.rows import Rows
+from sumprod.queries.evaluator import Evaluator
+from sumprod.queries.impossible import report_impossible, require_possible
+
+
+def log_likelihoods(evaluator: Evaluator, rows: Rows, given: Evidence | None = None) -> Floats:
+    """Return the log-probability of each row, or its log-density, with missing cells summed out."""
+    log_given = evaluator.log_partition if given is None else _log_mass_of_given(evaluator, given)
+
+    def chunk(start: int, stop: int) -> None:
+        logs[start:stop] = _joint_log_mass(evaluator, Evidence(rows.cells(start, stop), {}), given) - log_given
+
+    logs = np.empty(rows.count)
+    if rows.count == 1:
+        chunk(0, 1)
+    else:
+        machine = evaluator.machine(look_up=given is None or not given.regions)
+        for _ in evaluator.in_chunks(rows.count, chunk, machine):
+            pass
+    return logs
+
+
+def conditional_log_likelihoods(evaluator: Evaluator, rows: Rows, given: list[int]) -> Floats:
+    """Return the log-probability of the rest of each row, given its cells of the variables at some positions."""
+
+    def chunk(start: int, stop: int) -> None:
+        cells = rows.cells(start, stop)
+        known = np.full_like(cells, np.nan)
+        known[given] = cells[given]
+        logs[:, start:stop] = [evaluator.log_mass(Evidence(part, {})) for part in (cells, known)]
+
+    logs = np.empty((2, rows.count))
+    for _ in evaluator.in_chunks(rows.count, chunk, evaluator.machine(look_up=True)):
+        pass
+    report_impossible(logs[1], rows, "the answer there is NaN")
+    return logs[0] - np.where(logs[1] > -np.inf, logs[1], np.nan)
+
+
+def log_probability(evaluator: Evaluator, event: Evidence, given: Evidence) -> float:
+    """Return ln P(event | given), which is a log-density in each real variable that the event gives one value."""
+    log_given = _log_mass_of_given(evaluator, given)
+    log_ratio = float(_joint_log_mass(evaluator, event, given)[0]) - log_given
+    is_density = any(not evaluator.schema.variables[v].whole for v in np.flatnonzero(~np.isnan(event.cells[:, 0])))
+    is_weighted = any((region.weights > 1).any() for region in event.regions.values())
+    return log_ratio if is_density or is_weighted else min(log_ratio, 0.0)  # rounding must not lift it above 1
+
+
+def _log_mass_of_given(evaluator: Evaluator, given: Evidence) -> float:
+    log_mass = float(evaluator.log_mass(given)[0])
+    require_possible(log_mass, given, evaluator.schema)
+    return log_mass
+
+
+def _joint_log_mass(evaluator: Evaluator, evidence: Evidence, given: Evidence | None) -> Floats:
+    if given is None:
+        return evaluator.log_mass(evidence)
+    both, contradicts = evidence.combined(given)
+    return np.where(contradicts, -math.inf, evaluator.log_mass(both))

@@ -1,0 +1,59 @@
+"""Exact samples: selection picks one atom per variable, and each atom then draws a cell."""
+
+import numpy as np
+
+from sumprod.arrays import Floats, Seed
+from sumprod.data.conditions import EVERYWHERE
+from sumprod.data.evidence import Evidence
+from sumprod.errors import InputError
+from sumprod.queries.evaluator import Evaluator
+from sumprod.queries.impossible import require_possible
+
+
+class Seeds:
+    """Independent generators for the chunks of one job, whichever threads run them."""
+
+    def __init__(self, seed: Seed) -> None:
+        try:
+            self._entropy = np.random.default_rng(seed).integers(2**63, size=2).tolist()
+        except (TypeError, ValueError):
+            raise InputError(f"A seed is a whole number from 0 up, a NumPy generator or None, not {seed!r}.") from None
+
+    def for_chunk(self, start: int) -> np.random.Generator:
+        """Return the generator of the chunk that starts at a row."""
+        return np.random.default_rng([*self._entropy, start])
+
+
+def complete(evaluator: Evaluator, evidence: Evidence, draws: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Return the log-mass of each row, and the rows with their missing cells drawn, as variables by draws by rows.
+
+    The cells of an impossible row stay missing.
+    """
+    layout = evaluator.layout
+    seeds = rng.integers(2**64, size=(draws, evidence.cells.shape[1]), dtype=np.uint64)
+    inputs = evaluator.prepare(evidence).inputs
+    logs, chosen = evaluator.machine(look_up=False).select(inputs, seeds, layout.channel_variable)
+    places = chosen - layout.atom_start[:-1, None, None]
+    wanted = np.isnan(evidence.cells)[:, None] & (logs > -np.inf)
+    cells = np.where(wanted, places, evidence.cells[:, None])
+    for position in layout.numeric[wanted[layout.numeric].any(axis=(1, 2))].tolist():
+        own = np.broadcast_to(wanted[position], seeds.shape)
+        region = evidence.regions.get(position, EVERYWHERE)
+        cells[position][own] = evaluator.atoms(position).draw(places[position][own], region, rng)
+    return logs, cells
+
+
+def sample(evaluator: Evaluator, count: int, given: Evidence, seed: Seed) -> Floats:
+    """Return independent samples given one row of evidence, as variables by samples."""
+    if not isinstance(count, int | np.integer) or count < 0:
+        raise InputError(f"The number of samples must be a whole number from 0 up, not {count!r}.")
+    seeds, cells = Seeds(seed), np.empty((len(evaluator.schema), count))
+
+    def chunk(start: int, stop: int) -> None:
+        logs, drawn = complete(evaluator, given, stop - start, seeds.for_chunk(start))
+        require_possible(logs[0], given, evaluator.schema)
+        cells[:, start:stop] = drawn[:, :, 0]
+
+    for _ in evaluator.in_chunks(count, chunk, evaluator.machine(look_up=False)):
+        pass
+    return cells
