@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from sumprod.data.schema import Schema
 from sumprod.data.variables import Unknown
 from sumprod.errors import InputError
 
-Conditions = Mapping[Any, Any] | pd.Series | None
+Conditions: TypeAlias = Mapping[Any, Any] | pd.Series | None
 
 
 class Evidence(NamedTuple):

@@ -118,7 +118,7 @@ def _values(column: pd.Series) -> Column:
 
 def _as_matrix(table: Table, width: int) -> np.ndarray:
     if isinstance(table, np.ma.MaskedArray):
-        table = table.astype(float if table.dtype.kind in "biuf" else object).filled(np.nan)
+        table = np.ma.filled(table.astype(float if table.dtype.kind in "biuf" else object), np.nan)
     # Objects keep the numbers of a mixed list from turning into text.
     matrix = np.array(table, object) if isinstance(table, list | tuple) else np.asarray(table)
     if matrix.ndim != 2 or matrix.shape[1] != width:
