@@ -1,0 +1,7 @@
+"""Deep circuits whose structure is chosen in advance, with random parameters for `learn.em` to fit."""
+
+from sumprod.structures import regions
+from sumprod.structures.networks import einsum, hclt, rat_spn
+from sumprod.structures.regions import RegionGraph
+
+__all__ = ["RegionGraph", "einsum", "hclt", "rat_spn", "regions"]

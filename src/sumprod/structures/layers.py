@@ -1,0 +1,78 @@
+"""Filling a region graph with layers of sums and products."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import numpy as np
+
+from sumprod.graph.assembler import Assembler, View
+from sumprod.structures.regions import RegionGraph
+from sumprod.structures.starting import random_weights
+
+Layer = Literal["cp", "cp-transposed", "tucker"]
+
+
+def weight_count(graph: RegionGraph, layer: Layer, units: int, outputs: int) -> int:
+    """Return the number of weights that `add_layers` would make."""
+    total = 0 if graph.regions[-1].partitions else units * outputs
+    for number, region in enumerate(graph.regions, 1):
+        is_root = number == len(graph.regions)
+        width = outputs if is_root else units
+        total += width * len(region.partitions) * (len(region.partitions) > 1)
+        for parts in map(len, region.partitions):
+            if layer == "cp":
+                total += parts * units**2 + is_root * width * units
+            elif layer == "tucker" and parts > 1:
+                total += (parts - 2) * units**3 + width * units**2
+            else:
+                total += width * units
+    return total
+
+
+def add_layers(
+    assembler: Assembler,
+    graph: RegionGraph,
+    layer: Layer,
+    add_leaves: Callable[[int], int],
+    outputs: int,
+    rng: np.random.Generator,
+) -> int:
+    """Add a node for each region, as wide as the leaves that `add_leaves` gives a variable, and return the root's.
+
+    For parts a and b, a partition computes Ua ⊙ Vb ("cp"), W(a ⊙ b) ("cp-transposed") or W(a ⊗ b) ("tucker"). A
+    region with several partitions mixes them unit by unit. The root has `outputs` units.
+    """
+
+    def dense(child: int, width: int) -> int:
+        return assembler.dense(child, random_weights(rng, width, assembler.width(child)))
+
+    def hadamard(children: Sequence[int]) -> int:
+        return children[0] if len(children) == 1 else assembler.product(children)
+
+    def kronecker(first: int, second: int) -> int:
+        units = assembler.width(first)
+        return assembler.product([View(first, ((units, 1), (units, 0))), View(second, ((units, 0), (units, 1)))])
+
+    def partition(children: list[int], is_root: bool) -> int:
+        units = assembler.width(children[0])
+        if layer == "cp":
+            product = hadamard([dense(child, units) for child in children])
+            return dense(product, outputs) if is_root else product
+        if layer == "tucker" and len(children) > 1:
+            while len(children) > 2:  # in pairs, since one product of n parts would have units^n units
+                children = [*children[2:], dense(kronecker(*children[:2]), units)]
+            children = [kronecker(*children)]
+        return dense(hadamard(children), outputs if is_root else units)
+
+    nodes: list[int] = []
+    for number, region in enumerate(graph.regions, 1):
+        is_root = number == len(graph.regions)
+        if region.variables:
+            product = hadamard(list(map(add_leaves, region.variables)))
+            nodes.append(dense(product, outputs) if is_root else product)
+            continue
+        ways = [partition([nodes[part] for part in parts], is_root) for parts in region.partitions]
+        if len(ways) > 1:
+            ways = [assembler.sum(ways, np.full((assembler.width(ways[0]), len(ways)), 1 / len(ways)))]
+        nodes += ways
+    return nodes[-1]

@@ -1,0 +1,157 @@
+"""Region graphs: the ways in which a deep circuit splits its variables, which are numbered from 0."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sumprod.arrays import Integers, Seed
+from sumprod.errors import InputError
+from sumprod.structures.limits import require_counts, require_few_parts
+
+Partition = tuple[int, ...]  # the numbers of regions that share no variable
+Shape = Sequence[int]  # of an image: height, width and optionally channels, the last varying fastest
+
+
+class Region(NamedTuple):
+    """A set of variables: either a leaf that treats its `variables` as independent, or the union of each partition."""
+
+    variables: tuple[int, ...] = ()
+    partitions: tuple[Partition, ...] = ()
+
+
+class RegionGraph:
+    """Regions, children first, so that the last is the root. Each method adds one and returns its number.
+
+    >>> graph = RegionGraph()
+    >>> a, b, c = graph.leaf(0), graph.leaf(1), graph.leaf(2)
+    >>> root = graph.split([graph.split([a, b]), c], [a, graph.split([b, c])])
+    >>> graph
+    <RegionGraph: 6 regions, 4 partitions>
+    """
+
+    def __init__(self) -> None:
+        self.regions: list[Region] = []
+
+    def __repr__(self) -> str:
+        partitions = sum(len(region.partitions) for region in self.regions)
+        return f"<RegionGraph: {len(self.regions):,} regions, {partitions:,} partitions>"
+
+    def leaf(self, *variables: int) -> int:
+        """Add a region that is not split further."""
+        if not variables or not all(isinstance(v, int | np.integer) and v >= 0 for v in variables):
+            raise InputError(f"A leaf region needs the numbers of its variables, not {variables!r}.")
+        self.regions.append(Region(variables=tuple(map(int, variables))))
+        return len(self.regions) - 1
+
+    def split(self, *partitions: Iterable[int]) -> int:
+        """Add a region with one or more partitions into earlier regions."""
+        listed, known = tuple(map(tuple, partitions)), range(len(self.regions))
+        if not listed or not all(parts and all(part in known for part in parts) for parts in listed):
+            raise InputError(f"A region needs partitions that list earlier regions, not {listed!r}.")
+        self.regions.append(Region(partitions=listed))
+        return len(self.regions) - 1
+
+    def joined(self, parts: Sequence[int]) -> int:
+        """Return the region that some parts make up, which is new unless there is only one."""
+        return parts[0] if len(parts) == 1 else self.split(parts)
+
+
+def random_tree(count: int, repetitions: int = 1, depth: int | None = None, seed: Seed = 0) -> RegionGraph:
+    """Halve the variables at random, to single ones or `depth` times. The root has a partition for each repetition."""
+    require_counts(count=count, repetitions=repetitions, depth=1 if depth is None else depth)
+    require_few_parts(2 * count * repetitions)
+    rng, graph = np.random.default_rng(seed), RegionGraph()
+
+    def halves(variables: Integers, levels: int) -> list[int]:  # the recursion is at most log2(count) deep
+        parts = [part for part in np.array_split(variables, 2) if len(part)]
+        return [
+            graph.leaf(*sorted(part)) if levels == 1 or len(part) == 1 else graph.split(halves(part, levels - 1))
+            for part in parts
+        ]
+
+    graph.split(*[halves(rng.permutation(count), depth or count) for _ in range(repetitions)])
+    return graph
+
+
+def chain(count: int) -> RegionGraph:
+    """Split off one variable after another, as a hidden Markov model does."""
+    require_counts(count=count)
+    require_few_parts(2 * count)
+    return latent_trees([range(-1, count - 1)])
+
+
+def latent_trees(trees: Iterable[Sequence[int] | Integers]) -> RegionGraph:
+    """Split each variable from the subtrees below it. A tree lists each variable's parent, with -1 for its root."""
+    graph, partitions = RegionGraph(), []
+    for parents in trees:
+        children: dict[int, list[int]] = {variable: [] for variable in range(-1, len(parents))}
+        for variable, parent in enumerate(parents):
+            children.get(parent, []).append(variable)
+        order = list(children[-1])
+        for variable in order:  # which grows as it is read
+            order += children[variable]
+        if len(children[-1]) != 1 or len(order) != len(parents):
+            raise InputError("The parents do not form a tree: it needs one root, with parent -1, above all the others.")
+        below: dict[int, int] = {}
+        for variable in reversed(order):
+            parts = [graph.leaf(variable), *(below[child] for child in children[variable])]
+            if variable == order[0]:
+                partitions.append(parts)
+            else:
+                below[variable] = graph.split(parts)
+    graph.split(*partitions)
+    return graph
+
+
+def quad_tree(shape: Shape) -> RegionGraph:
+    """Join the pixels of an image in squares of two by two, and those squares likewise."""
+    return _pyramid(shape, both_ways=False)
+
+
+def quad_graph(shape: Shape) -> RegionGraph:
+    """Like `quad_tree`, but each square has two partitions: into its two rows, and into its two columns."""
+    return _pyramid(shape, both_ways=True)
+
+
+def poon_domingos(shape: Shape, step: int | None = None) -> RegionGraph:
+    """Cut each rectangle of an image in two at every multiple of `step` pixels, by default a quarter of the image."""
+    pixels = _pixels(shape)
+    step = -(-max(pixels.shape[:2]) // 4) if step is None else step
+    require_counts(step=step)
+    rows, columns = (-(-side // step) for side in pixels.shape[:2])
+    require_few_parts(rows * (rows + 1) * columns * (columns + 1) * (rows + columns - 2) // 6)
+    graph, at = RegionGraph(), dict[tuple[int, int, int, int], int]()
+    for height, width in itertools.product(range(1, rows + 1), range(1, columns + 1)):
+        for top, left in itertools.product(range(rows - height + 1), range(columns - width + 1)):
+            cuts = [(at[top, left, h, width], at[top + h, left, height - h, width]) for h in range(1, height)]
+            cuts += [(at[top, left, height, w], at[top, left + w, height, width - w]) for w in range(1, width)]
+            patch = pixels[top * step :, left * step :][:step, :step]
+            at[top, left, height, width] = graph.split(*cuts) if cuts else graph.leaf(*patch.ravel())
+    return graph
+
+
+def _pixels(shape: Shape) -> Integers:
+    """Return the numbers of the variables of an image, as height by width by channels."""
+    if np.ndim(shape) != 1 or len(shape) not in (2, 3):
+        raise InputError(f"The shape of an image is (height, width) or (height, width, channels), not {shape!r}.")
+    height, width, channels = (*shape, 1)[:3]
+    require_counts(height=height, width=width, channels=channels)
+    require_few_parts(2 * height * width * channels)
+    return np.arange(height * width * channels).reshape(height, width, channels)
+
+
+def _pyramid(shape: Shape, both_ways: bool) -> RegionGraph:
+    graph = RegionGraph()
+
+    def square(block: Integers) -> int:
+        if both_ways and block.shape == (2, 2):
+            return graph.split(*([graph.split(line) for line in lines.tolist()] for lines in (block, block.T)))
+        return graph.joined(block.ravel().tolist())
+
+    grid = np.array([[graph.leaf(*pixel) for pixel in row] for row in _pixels(shape)])
+    while grid.size > 1:
+        rows, columns = (range(0, side, 2) for side in grid.shape)
+        grid = np.array([[square(grid[row : row + 2, column : column + 2]) for column in columns] for row in rows])
+    return graph
