@@ -1,0 +1,84 @@
+"""Checking conditional probability tables and factors."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sumprod.arrays import Flags, Floats
+from sumprod.bayesnet.arcs import FamilyError
+from sumprod.data.schema import Schema
+from sumprod.data.variables import Discrete, Variable
+from sumprod.errors import InputError
+from sumprod.graph.nodes import TOLERANCE
+
+
+def discrete_schema(variables: Iterable[Variable]) -> Schema:
+    """Return the schema of a network's variables."""
+    schema = Schema(variables)
+    if not schema.variables:
+        raise InputError("A network needs at least one variable.")
+    for variable in schema.variables:
+        if not isinstance(variable, Discrete):
+            raise InputError(f"The variables of a network must be Discrete or Binary, but {variable!r} is not.")
+    return schema
+
+
+def describe_row(parents: Sequence[Discrete], row: int) -> str:
+    """Return the words that pick out a row of a table, such as " given a=x, b=y", or none if it has only one."""
+    places = np.unravel_index(row, [len(parent.states) for parent in parents])
+    context = ", ".join(f"{parent.name}={parent.states[place]}" for parent, place in zip(parents, places, strict=True))
+    return context and f" given {context}"
+
+
+def checked_factor(values: ArrayLike, scope: Sequence[Discrete], what: str, name: str = "") -> Floats:
+    """Return a read-only copy of an array with one axis per variable and no negative entry."""
+    try:
+        array = np.array(values, np.float64, order="C")
+    except (TypeError, ValueError):
+        raise FamilyError(f"The {what} must be a rectangular array of numbers.", name) from None
+    shape = tuple(len(variable.states) for variable in scope)
+    if array.shape != shape:
+        axes = ", ".join(variable.name for variable in scope)
+        raise FamilyError(f"The {what} needs the axes ({axes}) and so the shape {shape}, not {array.shape}.", name)
+    if not (array.min() >= 0 and array.max() < np.inf):
+        entry = int(np.argmin((array >= 0) & (array < np.inf)))
+        problem = f"The {what} holds {array.flat[entry]}, but entries must be finite and not negative."
+        raise FamilyError(problem, name, entry // shape[-1] if shape else 0)
+    array.flags.writeable = False
+    return array
+
+
+def checked_table(values: ArrayLike, parents: Sequence[Discrete], child: Discrete) -> Floats:
+    """Return a read-only table whose rows sum to 1.
+
+    A row that misses 1 by rounding is divided by its sum. Equal rows stay equal, and a second check changes nothing.
+    """
+    table = checked_factor(values, [*parents, child], f"table of {child.name}", child.name)
+    rows = table.reshape(-1, len(child.states))
+    with np.errstate(over="ignore"):
+        totals = rows.sum(axis=1)
+    misses = np.abs(totals - 1)
+    if misses.max() <= 1e-13:
+        return table
+    far = np.flatnonzero(misses > TOLERANCE)
+    if len(far) and len(wrong := far[~_are_rounded(rows[far], misses[far])]):
+        row = int(wrong[0])
+        raise FamilyError(
+            f"The probabilities of {child.name}{describe_row(parents, row)} must sum to 1, "
+            f"but {rows[row, :12].tolist()} sum to {totals[row]:.6g}.",
+            child.name,
+            row,
+        )
+    table = (rows / np.where(misses > 1e-13, totals, 1.0)[:, None]).reshape(table.shape)
+    table.flags.writeable = False
+    return table
+
+
+def _are_rounded(rows: Floats, misses: Floats) -> Flags:
+    """Return which rows could have summed to 1 before they were cut to three or more decimals, as 0.333 three times."""
+    rounded = np.zeros(len(rows), bool)
+    for decimals in range(3, 8):
+        has_no_more = (np.round(np.minimum(rows, 1), decimals) == rows).all(axis=1)
+        rounded |= has_no_more & (misses < 0.499 * np.count_nonzero(rows, axis=1) * 10.0**-decimals)
+    return rounded & (misses < 0.02)
