@@ -1,0 +1,28 @@
+"""The one thing that a circuit's notes say about its network: that the arrows are causal.
+
+The claim holds a checksum of the graph and the parameters. A circuit that is re-learned or rewritten may inherit the
+note, but the checksum then fails, so the claim never outlives the model that it was made about.
+"""
+
+import zlib
+
+from sumprod.circuit import Circuit
+
+_NOTE = "causal_checksum"
+
+
+def assume_causal(circuit: Circuit) -> Circuit:
+    """Return the circuit with the claim that the arrows of its network are causal, which no data can confirm."""
+    return circuit.with_parameters(circuit.parameters, {**circuit.notes, _NOTE: _checksum(circuit)})
+
+
+def is_causal(circuit: Circuit) -> bool:
+    """Return whether the arrows of a circuit's network are known to be causal."""
+    return _NOTE in circuit.notes and circuit.notes[_NOTE] == _checksum(circuit)
+
+
+def _checksum(circuit: Circuit) -> int:
+    checksum = 0
+    for array in (*circuit.graph.arrays, circuit.parameters):
+        checksum = zlib.crc32(array.astype(array.dtype.newbyteorder("<"), "C", copy=False).data, checksum)
+    return checksum
