@@ -1,0 +1,121 @@
+"""Training rows in which every cell is one of a few outcomes: a state, or a bin of a numeric column."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from sumprod.arrays import Flags, Floats, Integers, starts_of
+from sumprod.data.schema import Schema
+from sumprod.data.variables import Count, Discrete, Variable
+from sumprod.errors import InputError
+from sumprod.learn.bins import histogram_of
+from sumprod.learn.splitting.tallies import estimate, tally
+from sumprod.learn.training import Sample
+from sumprod.leaves import Categorical, Histogram, Table
+from sumprod.parallel import in_order
+
+_UNSEEN_ROWS = 0.25  # the weight that a marginal gives to an outcome that never occurs
+
+
+@dataclass(frozen=True, eq=False)
+class Binned:
+    """A sample, the leaf family of each of its variables, and the outcome of each cell."""
+
+    schema: Schema
+    sample: Sample
+    families: tuple[Table, ...]
+    sizes: Integers  # the number of outcomes of each variable
+    codes: Integers  # rows by variables; a missing cell has its variable's size
+
+    @staticmethod
+    def of(schema: Schema, sample: Sample, bins: int | None = None) -> "Binned":
+        """Return the rows of a sample that have weight, with bins chosen for each numeric variable."""
+        if not sample.weights.all():
+            sample = sample.take(np.flatnonzero(sample.weights))
+        families: list[Table] = [Categorical()] * len(schema)
+        sizes, codes = schema.state_counts.copy(), np.empty(sample.cells.shape, np.int32)
+
+        def bin_column(position: int) -> None:
+            cells = sample.cells[position]
+            family = families[position] = _histogram(schema.variables[position], cells, sample.weights, bins)
+            sizes[position] = len(family.slopes)
+            codes[position] = np.fmin(_locate(family, cells), sizes[position])
+
+        list(in_order(bin_column, np.flatnonzero(sizes == 0).tolist()))
+        for position in np.flatnonzero(schema.state_counts):
+            codes[position] = np.fmin(sample.cells[position], sizes[position])
+        return Binned(schema, sample, tuple(families), sizes, np.ascontiguousarray(codes.T))
+
+    def take(self, rows: Integers) -> "Binned":
+        """Return some of the rows, with the same bins."""
+        return replace(self, sample=self.sample.take(rows), codes=self.codes[rows])
+
+    def reweighted(self, weights: Floats) -> "Binned":
+        """Return the rows that have weight under other weights."""
+        return replace(self, sample=Sample(self.sample.cells, weights)).take(np.flatnonzero(weights))
+
+    def within_bins(self, sample: Sample) -> Sample:
+        """Return other rows with gaps for the cells that no bin holds, which every model would find impossible."""
+        cells = sample.cells.copy()
+        for row, family in zip(cells, self.families, strict=True):
+            if isinstance(family, Histogram):
+                row[_locate(family, row) < 0] = np.nan
+        return Sample(cells, sample.weights)
+
+    @cached_property
+    def is_ordered(self) -> Flags:
+        """Whether the outcomes of each variable are bins."""
+        return np.array([not isinstance(variable, Discrete) for variable in self.schema.variables])
+
+    @cached_property
+    def is_weighted(self) -> bool:
+        """Whether any row has a weight other than one."""
+        return bool((self.sample.weights != 1).any())
+
+    @cached_property
+    def starts(self) -> Integers:
+        """Where each variable begins in a tally of all of them."""
+        return starts_of(self.sizes + 1)
+
+    @cached_property
+    def marginals(self) -> Floats:
+        """The share of each outcome in its column, never zero, laid out as a tally."""
+        rows, variables = map(np.arange, self.codes.shape)
+        counts, starts = tally(self.codes, self.sample.weights, rows, variables, self.sizes)
+        counts[counts == 0] = _UNSEEN_ROWS
+        counts[starts[1:] - 1] = 0.0
+        return counts / np.repeat(np.add.reduceat(counts, starts[:-1]), self.sizes + 1)
+
+    def marginal(self, position: int) -> Floats:
+        """Return the share of each outcome of one variable, which is never zero."""
+        return self.marginals[self.starts[position] :][: self.sizes[position]]
+
+    def leaf_masses(self, position: int, counts: Floats, pseudocount: float, smoothing: float) -> Floats:
+        """Return masses for the counts of a variable's leaves, as leaves by outcomes.
+
+        Counts are smoothed across neighbouring bins, and gain `pseudocount` rows that are spread like the marginal.
+        """
+        leaves, size = counts.shape
+        own, is_ordered = np.full(leaves, self.starts[position]), np.full(leaves, self.is_ordered[position])
+        flat, starts = np.column_stack([counts, np.zeros(leaves)]).ravel(), np.arange(leaves + 1) * (size + 1)
+        priors = self.marginals, own, self.marginals, own
+        masses = estimate(flat, starts, is_ordered, *priors, float(pseudocount), float(smoothing))
+        return masses.reshape(leaves, size + 1)[:, :size]
+
+
+def _histogram(variable: Variable, cells: Floats, weights: Floats, bins: int | None) -> Histogram:
+    observed = ~np.isnan(cells)
+    if not observed.any():
+        raise InputError(f"{variable.name} has no values to learn from.")
+    if isinstance(variable, Count) and (least := cells[observed].min()) < 0:
+        raise InputError(f"{variable.name} is a count, so it cannot be {least:g}.")
+    if variable.whole and len(fractions := cells[observed & (cells != np.floor(cells))]):
+        raise InputError(f"{variable.name} takes whole numbers, so it cannot be {fractions[0]:g}.")
+    return histogram_of(variable, cells[observed], weights[observed], bins)
+
+
+def _locate(family: Histogram, cells: Floats) -> Floats:
+    found = np.empty(len(cells))
+    family.locate(cells, found, np.zeros(len(cells)))
+    return found

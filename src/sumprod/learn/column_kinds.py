@@ -1,0 +1,175 @@
+"""Deciding what kind of variable each column of a table is, and which columns to leave out."""
+
+import re
+import warnings
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from sumprod.arrays import Floats
+from sumprod.data.schema import Schema, refuse_duplicates
+from sumprod.data.variables import Binary, Count, Date, Discrete, Integer, Real, State, Variable, _spelling
+from sumprod.errors import InputError, SumprodWarning, suggestion
+from sumprod.learn.identifiers import why_numbers_identify, why_text_identifies
+
+Kinds = Mapping[Any, str | Variable] | None
+KINDS = ("discrete", "count", "integer", "real", "date", "ignore")
+
+_MOST_CODES = 10  # distinct values; a numeric column with more is a measurement
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ].*)?")
+
+
+class _Choice(NamedTuple):
+    variable: Variable | None  # None leaves the column out
+    reason: str
+
+
+def infer_schema(frame: pd.DataFrame, kinds: Kinds, weights: Floats) -> tuple[Schema, list[dict[str, Any]]]:
+    """Return the variables of a table, and for each column its name, kind, reason and number of missing cells."""
+    names = list(map(str, frame.columns))
+    refuse_duplicates(names, "columns")
+    chosen = _checked_kinds(kinds, names)
+    choices, notes = {}, []
+    for name, (_, column) in zip(names, frame.items(), strict=True):
+        values = column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
+        observed = ~pd.isna(values)
+        if name in chosen:
+            choice = _Choice(_variable_of_kind(name, chosen[name], values[observed]), "set by kinds")
+        else:
+            used = observed & (weights > 0)
+            choice = _infer(name, values[observed], weights[observed]) if used.any() else _Choice(None, "it is empty")
+        choices[name] = choice
+        missing = len(values) - int(np.count_nonzero(observed))
+        notes.append({"name": name, "kind": _kind_of(choice.variable), "reason": choice.reason, "missing": missing})
+
+    left_out = {name: reason for name, (variable, reason) in choices.items() if variable is None}
+    if len(left_out) == len(names):
+        raise InputError(f"The table has no column to model. {_listed(left_out) if names else ''}".strip())
+    if unasked := {name: reason for name, reason in left_out.items() if name not in chosen}:
+        warnings.warn(_listed(unasked), SumprodWarning, stacklevel=4)
+    return Schema([variable for variable, _ in choices.values() if variable is not None], left_out), notes
+
+
+def _listed(reasons: Mapping[str, str]) -> str:
+    listed = ", ".join(f"{name} ({reason})" for name, reason in list(reasons.items())[:10])
+    more = f" and {len(reasons) - 10} more" if len(reasons) > 10 else ""
+    return f"Left out of the model: {listed}{more}. To keep a column, give its kind."
+
+
+def _checked_kinds(kinds: Kinds, names: list[str]) -> dict[str, str | Variable]:
+    if kinds is not None and not isinstance(kinds, Mapping):
+        raise InputError(f"Kinds go in a dictionary, such as {{'age': 'real'}}, not in a {type(kinds).__name__}.")
+    chosen = {str(name): kind for name, kind in (kinds or {}).items()}
+    known = set(names)
+    for name, kind in chosen.items():
+        if name not in known:
+            raise InputError(f"The table has no column {name!r}. {suggestion(name, names)}")
+        if isinstance(kind, Variable) and kind.name != name:
+            raise InputError(f"The variable for the column {name!r} must have its name, not {kind.name!r}.")
+        if not isinstance(kind, Variable) and kind not in KINDS:
+            raise InputError(f"{kind!r} is not a kind of column (for {name}). {suggestion(kind, KINDS)}")
+    return chosen
+
+
+def _kind_of(variable: Variable | None) -> str:
+    by_class = {Discrete: "discrete", Count: "count", Integer: "integer", Real: "real", Date: "date"}
+    return next((kind for cls, kind in by_class.items() if isinstance(variable, cls)), "ignore")
+
+
+def _variable_of_kind(name: str, kind: str | Variable, values: Any) -> Variable | None:
+    if isinstance(kind, Variable):
+        return kind
+    if kind == "discrete":
+        return _discrete(name, values)
+    if kind == "date":
+        return _date(name, values)
+    return {"count": Count(name, rounds=True), "integer": Integer(name, rounds=True), "real": Real(name)}.get(kind)
+
+
+def _infer(name: str, values: Any, weights: Floats) -> _Choice:
+    """Return the choice for a column's observed values."""
+    if values.dtype.kind in "iuf":
+        return _infer_numbers(name, np.asarray(values, float), weights)
+    content = pd.api.types.infer_dtype(values)
+    if content in ("integer", "floating", "mixed-integer-float", "decimal"):
+        return _infer_numbers(name, np.asarray(values, float), weights)
+    if content == "boolean":
+        return _Choice(Discrete(name, (False, True)), "true or false")
+    if content in ("datetime64", "datetime", "date"):
+        return _Choice(_date(name, values), "dates")
+    if content.startswith("timedelta") or content == "complex" or not all(map(pd.api.types.is_hashable, values[:100])):
+        return _Choice(None, f"its {type(values[0]).__name__} values are not numbers, text or dates")
+    return _infer_text(name, values, weights)
+
+
+def _infer_numbers(name: str, numbers: Floats, weights: Floats) -> _Choice:
+    if ((numbers == 0) | (numbers == 1)).all():
+        return _Choice(Binary(name), "only 0 and 1")
+    if (numbers != np.floor(numbers)).any():
+        return _Choice(Real(name), "numbers with fractions")
+    distinct, position = np.unique(numbers, return_inverse=True)
+    if reason := why_numbers_identify(name, numbers, len(distinct), weights.sum()):
+        return _Choice(None, reason)
+    if np.abs(distinct).max() >= 2.0**52:
+        return _Choice(Real(name), "numbers too large to count")
+    counts = np.bincount(position, weights)
+    # A rare value suggests others that are rarer still, which a list of states would refuse.
+    none_rare = counts.min() >= max(5, 0.02 * counts.sum())
+    if 2 <= len(distinct) <= _MOST_CODES and np.abs(distinct).max() <= _MOST_CODES and none_rare:
+        return _Choice(Discrete(name, distinct.astype(int)), f"{len(distinct)} small whole numbers, none rare")
+    if distinct[0] >= 0:
+        return _Choice(Count(name, rounds=True), "whole numbers from 0 up")
+    return _Choice(Integer(name, rounds=True), "whole numbers")
+
+
+def _infer_text(name: str, values: Any, weights: Floats) -> _Choice:
+    codes, distinct = pd.factorize(values)
+    counts, texts = np.bincount(codes, weights), pd.Series(np.asarray(distinct, object)).astype(str).str.strip()
+    is_categorical = isinstance(values.dtype, pd.CategoricalDtype)
+    if not is_categorical and all(map(_ISO_DATE.fullmatch, texts)):
+        try:
+            return _Choice(_date(name, distinct), "ISO dates")
+        except InputError as error:
+            return _Choice(None, str(error).rstrip("."))
+    if not is_categorical and len(texts) > _MOST_CODES and not texts.str.match(r"0\d").any():  # 007 is a code
+        numbers = pd.to_numeric(texts, errors="coerce").to_numpy(float, na_value=np.nan)
+        if not np.isnan(numbers).any():
+            return _infer_numbers(name, numbers[codes], weights)
+        if np.isnan(numbers).mean() < 0.1:
+            return _Choice(None, f"it mixes numbers with text such as {texts[np.isnan(numbers)].iloc[0]!r}")
+    if reason := why_text_identifies(name, counts):
+        return _Choice(None, reason)
+    variable = _discrete(name, values)
+    return _Choice(variable, f"{'a categorical' if is_categorical else 'text'} with {len(variable.states)} states")
+
+
+def _discrete(name: str, values: Any) -> Discrete:
+    """Return a variable with a categorical's own states, or else with the commonest spelling of each value, sorted."""
+    is_categorical = isinstance(values.dtype, pd.CategoricalDtype)
+    found = values.categories if is_categorical else pd.Series(values).value_counts().index
+    states: dict[Any, State] = {}
+    for state in map(_state, found.tolist()):
+        states.setdefault(_spelling(state), state)
+    listed = list(states.values())
+    if not is_categorical:
+        listed.sort(key=lambda state: (isinstance(state, str), state))
+    return Binary(name) if list(map(repr, listed)) == ["0", "1"] else Discrete(name, listed)
+
+
+def _state(value: Any) -> State:
+    if isinstance(value, np.generic | Decimal):
+        value = float(value) if isinstance(value, Decimal) else value.item()
+    if isinstance(value, float) and value.is_integer():  # gaps turn a column of codes into floats
+        return int(value)
+    return value if isinstance(value, int | float) else str(value).strip()
+
+
+def _date(name: str, values: Any) -> Date:
+    """Return a variable that counts days, unless some value has a time of day or a time zone."""
+    seconds = Date(name, "s").encode(values)
+    if len(values) and (zone := pd.Timestamp(values[0]).tz) is not None:
+        return Date(name, "s", str(zone))
+    return Date(name, "s" if (seconds % 86400).any() else "D")

@@ -1,0 +1,89 @@
+"""What every method of `fit` is given."""
+
+from collections.abc import Callable
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from sumprod.arrays import Floats
+from sumprod.data.rows import Table, _as_matrix, as_pandas, row_weights
+from sumprod.errors import InputError
+from sumprod.learn.binned import Binned
+from sumprod.learn.column_kinds import Kinds, infer_schema
+from sumprod.learn.training import Sample
+
+
+class Job(NamedTuple):
+    """The rows to learn from, and how hard to try."""
+
+    data: Binned
+    validation: Sample | float | None
+    effort: str
+    rng: np.random.Generator
+    report: Callable[[float], None]  # takes the fraction of the work that is done
+
+    def split(self, default_fraction: float) -> tuple[Binned, Sample | None]:
+        """Return the rows to train on and those to judge by, which are None if too few can be spared."""
+        if isinstance(self.validation, Sample):
+            return self.data, self.validation
+        weights, fraction = self.data.sample.weights, self.validation or default_fraction
+        if (weights == np.floor(weights)).all():  # a row that stands for several may fall on both sides
+            held = self.rng.binomial(weights.astype(np.int64), fraction).astype(float)
+        else:
+            held = weights * (self.rng.random(len(weights)) < fraction)
+        if not 0 < held.sum() < weights.sum():
+            return self.data, None
+        return self.data.reweighted(weights - held), self.data.reweighted(held).sample
+
+
+def read_training(table: Table, kinds: Kinds, weights: Any, bins: int | None) -> tuple[Binned, dict[str, Any]]:
+    """Return the binned rows of any table, and the notes about its columns that a model keeps."""
+    if bins is not None and not (isinstance(bins, int | np.integer) and 1 <= bins <= 1000):
+        raise InputError(f"The number of bins must be from 1 to 1000, not {bins!r}.")
+    frame = _as_frame(table)
+    if not len(frame):
+        raise InputError("The table has no rows to learn from.")
+    counts = _as_counts(row_weights(weights, len(frame)))
+    schema, columns = infer_schema(frame, kinds, counts)
+    return Binned.of(schema, Sample.of(frame, schema, counts), bins), {"columns": columns}
+
+
+def read_validation(validation: Table | float | None, data: Binned, table: Table) -> Sample | float | None:
+    """Return validation rows, with gaps for the values that the training table rules out, or a checked fraction."""
+    if validation is None:
+        return None
+    if isinstance(validation, Real):
+        if not 0 < float(validation) < 1:
+            raise InputError(f"Cannot hold out {validation!r} of the rows: give rows, or a fraction between 0 and 1.")
+        return float(validation)
+    frame = as_pandas(validation)
+    if frame is None:  # an array has all the table's columns, also those that were left out
+        names = _as_frame(table).columns
+        frame = _as_frame(validation)
+        if frame.shape[1] != len(names):
+            raise InputError(f"The validation rows have {frame.shape[1]} columns, and the table has {len(names)}.")
+        frame.columns = names
+    return data.within_bins(Sample.of(frame, data.schema, unknown="missing"))
+
+
+def _as_frame(table: Table) -> pd.DataFrame:
+    if isinstance(table, pd.Series):  # to a learner it is one column, not one row
+        return table.to_frame()
+    frame = as_pandas(table)
+    if frame is not None:
+        return frame
+    shape = np.shape(np.array(table, object) if isinstance(table, list | tuple) else table)
+    if len(shape) != 2:
+        found = f"an array of shape {shape}" if shape else f"a {type(table).__name__}"
+        raise InputError(f"Expected a data frame or a two-dimensional array, not {found}. read_table reads files.")
+    return pd.DataFrame(_as_matrix(table, shape[1]), copy=False)
+
+
+def _as_counts(weights: Floats) -> Floats:
+    """Return whole weights as they are, and others scaled to add up to the effective number of rows."""
+    if (weights == np.floor(weights)).all() and weights.sum() < 2.0**53:
+        return weights
+    weights = weights / weights.max()
+    return weights * weights.sum() / (weights @ weights)

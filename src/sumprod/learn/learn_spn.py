@@ -1,0 +1,183 @@
+"""LearnSPN (Gens and Domingos, 2013): products where columns are independent, and sums over clusters of rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sumprod.arrays import Floats, Integers, Seed, starts_of
+from sumprod.circuit import Circuit
+from sumprod.data.rows import Table
+from sumprod.errors import InputError, suggestion
+from sumprod.graph.assembler import Assembler
+from sumprod.learn.binned import Binned
+from sumprod.learn.column_kinds import Kinds
+from sumprod.learn.job import read_training
+from sumprod.learn.splitters import Slice, Splitter, g_test, mixture_clusters, rdc
+from sumprod.learn.splitting.tallies import estimate, tally
+from sumprod.parallel import in_order
+
+_CELLS_PER_BATCH = 100_000  # less work than this is not worth handing to a thread
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The choices that shape one run. `learnspn` explains them."""
+
+    min_rows: float
+    significance: float = 0.001
+    pseudocount: float = 1.0
+    smoothing: float = 0.5
+    split_columns: str | Splitter = "g-test"
+    split_rows: Splitter = mixture_clusters
+
+    def __post_init__(self) -> None:
+        for name in ("min_rows", "significance", "pseudocount", "smoothing"):
+            if not (isinstance(value := getattr(self, name), int | float | np.number) and 0 <= value < np.inf):
+                raise InputError(f"{name} must be a number from 0 up, not {value!r}.")
+        if not callable(self.split_columns) and self.split_columns not in (names := ("g-test", "rdc")):
+            raise InputError(f"{self.split_columns!r} does not split columns. {suggestion(self.split_columns, names)}")
+
+    def column_splitter(self) -> Splitter:
+        """Return the function that `split_columns` is or names."""
+        if callable(self.split_columns):
+            return self.split_columns
+        return g_test(self.significance) if self.split_columns == "g-test" else rdc()
+
+
+class _Task(NamedTuple):
+    """A slice that waits in the queue, with the masses of its parent, toward which its own are shrunk."""
+
+    part: Slice
+    parent: Floats
+    parent_starts: Integers
+
+
+class Branch(NamedTuple):
+    """What a slice became: the product of some leaves and some sums. The sums' children are later branches."""
+
+    variables: Integers  # of the leaves
+    masses: Floats  # of the leaves, laid out as a tally
+    sums: list[Floats]  # the weights of each
+
+
+def learnspn(
+    table: Table,
+    *,
+    min_rows: float | None = None,
+    significance: float = 0.001,
+    pseudocount: float = 1.0,
+    smoothing: float = 0.5,
+    split_columns: str | Splitter = "g-test",
+    split_rows: Splitter = mixture_clusters,
+    bins: int | None = None,
+    kinds: Kinds = None,
+    weights: Any = None,
+    seed: Seed = 0,
+) -> Circuit:
+    """Return the circuit of one run of LearnSPN on a table with any kinds of column and any missing cells.
+
+    The variables of a slice are split into independent groups by `split_columns`: "g-test" at the level `significance`,
+    "rdc" or a function. The rows of each group are clustered by `split_rows`, and each cluster is a new slice. One with
+    fewer than `min_rows` rows is a product of leaves. Each leaf is smoothed across neighbouring bins, the more the
+    greater `smoothing` is, and gains `pseudocount` rows that are spread like those of the slice above it.
+
+    >>> rows = [[0, 0], [1, 1]] * 50
+    >>> round(learnspn(rows, pseudocount=0).prob({"0": 1}, given={"1": 1}), 6)
+    1.0
+    """
+    data, notes = read_training(table, kinds, weights, bins)
+    least = default_min_rows(data) if min_rows is None else min_rows
+    settings = Settings(least, significance, pseudocount, smoothing, split_columns, split_rows)
+    return assemble(data, [grow(data, settings, seed)], notes)
+
+
+def default_min_rows(data: Binned, parameters: float = 1e6) -> float:
+    """Return a smallest slice to split that keeps a run to about so many parameters, however long the table is."""
+    slices = np.clip(parameters / data.sizes.sum(), 8, 2000)
+    return max(20.0, 2 * float(data.sample.weights.sum()) / slices)
+
+
+def grow(data: Binned, settings: Settings, seed: Seed) -> list[Branch]:
+    """Return the branches of one run, breadth first. The slices of one depth are split on all cores."""
+    rng = np.random.default_rng(seed)
+    rows, variables = map(np.arange, data.codes.shape)
+    queue = [_Task(Slice(data, rows, variables, 0), data.marginals, data.starts)]
+    split = partial(_split, settings, settings.column_splitter())
+    branches = []
+    while queue:
+        seeds = rng.integers(2**31, size=len(queue)).tolist()
+        work = np.cumsum([len(task.part.rows) * len(task.part.variables) for task in queue]) // _CELLS_PER_BATCH
+        bounds = [0, *(np.flatnonzero(np.diff(work)) + 1).tolist(), len(queue)]
+        batches = [(queue[start:stop], seeds[start:stop]) for start, stop in zip(bounds, bounds[1:], strict=False)]
+        queue = []
+        for branch, tasks in chain.from_iterable(in_order(lambda batch: list(map(split, *batch)), batches)):
+            branches.append(branch)
+            queue += tasks
+    return branches
+
+
+def _split(settings: Settings, split_columns: Splitter, task: _Task, seed: int) -> tuple[Branch, list[_Task]]:
+    data, rows, variables, _ = task.part
+    counts, starts = tally(data.codes, data.sample.weights, rows, variables, data.sizes)
+    priors = data.marginals, data.starts[variables], task.parent, task.parent_starts
+    masses = estimate(
+        counts, starts, data.is_ordered[variables], *priors, float(settings.pseudocount), float(settings.smoothing)
+    )
+    if _weight(data, rows) < settings.min_rows or len(variables) == 1:
+        return Branch(variables, masses, []), []
+
+    groups = _labels(split_columns(Slice(data, rows, variables, seed)), len(variables))
+    is_leaf, sums, tasks = np.ones(len(variables), bool), [], []
+    for group in np.flatnonzero(np.bincount(groups) > 1).tolist():
+        places = np.flatnonzero(groups == group)
+        own, own_starts = variables[places], starts[places]
+        labels = _labels(settings.split_rows(Slice(data, rows, own, seed + group)), len(rows))
+        clusters = [rows[labels == label] for label in np.flatnonzero(np.bincount(labels))]
+        if len(clusters) > 1:
+            is_leaf[places] = False
+            sums.append(np.array([_weight(data, cluster) for cluster in clusters]) / _weight(data, rows))
+            tasks += [_Task(Slice(data, cluster, own, 0), masses, own_starts) for cluster in clusters]
+    return Branch(variables[is_leaf], masses[is_leaf.repeat(starts[1:] - starts[:-1])], sums), tasks
+
+
+def _weight(data: Binned, rows: Integers) -> float:
+    return data.sample.weights[rows].sum() if data.is_weighted else len(rows)
+
+
+def _labels(given: Any, count: int) -> Integers:
+    labels = np.asarray(given)
+    if labels.shape != (count,) or labels.dtype.kind not in "biu" or labels.min() < 0:
+        raise InputError(f"A splitter must return {count} whole numbers from 0 up, not {given!r}.")
+    return labels
+
+
+def assemble(data: Binned, runs: Sequence[list[Branch]], notes: dict[str, Any] | None = None) -> Circuit:
+    """Return the even mixture of some runs."""
+    assembler, branches = Assembler(data.schema), list(chain.from_iterable(runs))
+    variables = np.concatenate([branch.variables for branch in branches])
+    masses, starts = np.concatenate([branch.masses for branch in branches]), starts_of(data.sizes[variables] + 1)
+    order, nodes = np.argsort(variables, kind="stable"), np.empty(len(variables), np.int64)
+    for position, leaves in enumerate(np.split(order, np.cumsum(np.bincount(variables))[:-1])):
+        table = masses[starts[leaves, None] + np.arange(data.sizes[position])]
+        made = assembler.scalar_inputs(position, data.families[position], table)
+        nodes[leaves] = np.arange(made.start, made.stop)
+
+    unused, roots = nodes.tolist(), []
+    for run in reversed(runs):
+        built: list[int] = []  # backward, the last branch first: children are taken in the order they were built
+        taken = 0
+        for branch in reversed(run):
+            factors = unused[len(unused) - len(branch.variables) :]
+            del unused[len(unused) - len(factors) :]
+            for weights in reversed(branch.sums):
+                factors.append(assembler.sum(built[taken : taken + len(weights)][::-1], weights))
+                taken += len(weights)
+            built.append(assembler.product(factors) if len(factors) > 1 else factors[0])
+        roots.append(built[-1])
+    if len(roots) > 1:
+        assembler.sum(roots, np.full(len(roots), 1 / len(roots)))
+    return Circuit.from_graph(*assembler.finish(), notes)
