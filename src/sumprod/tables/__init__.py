@@ -1,5 +1,6 @@
-"""Reading and writing tables."""
+"""Reading tables as people save them, and writing them back."""
 
-from sumprod.tables.reading import read_table
+from sumprod.tables.reading import TableFile, read_table
+from sumprod.tables.writing import write_table
 
-__all__ = ["read_table"]
+__all__ = ["TableFile", "read_table", "write_table"]
