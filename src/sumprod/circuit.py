@@ -73,7 +73,7 @@ class Circuit:
     def _bind(self, layout: Layout, parameters: ArrayLike, notes: Mapping[str, Any]) -> None:
         values = np.asarray(parameters, np.float64)
         check_parameters(layout.graph, values)
-        self.evaluator = Evaluator(layout, values)
+        self.evaluator = Evaluator(layout, values, notes.get("precision") == "float32")
         self.graph, self.schema, self.parameters = layout.graph, layout.graph.schema, self.evaluator.parameters
         self.notes: Mapping[str, Any] = MappingProxyType(json.loads(json.dumps(dict(notes))))  # saved with the model
 

@@ -3,22 +3,20 @@
 import threading
 
 import numpy as np
-from llvmlite import binding
+
+from sumprod.engine.target import SLOT_BYTES
 
 _KEPT_BYTES = 1 << 28  # larger buffers are freed after each call
-_TILE_BYTES = 1 << 31  # what the buffers of one thread may take, unless a single row needs more
+_TILE_BYTES = 1 << 31  # what the values of one thread may take, unless a single row needs more
 _CACHE_LINE = 64
-
-# A slot fills eight registers with AVX-512, and two wide slots must fit in registers too.
-_SLOT_BYTES = 512 if binding.get_host_cpu_features().get("avx512f") else 256
-FULL_TILE = 128  # a multiple of every tile
+FULL_TILE = 64  # a multiple of every tile
 
 
 def tile_rows(rows: int, slots: int, bytes_per_number: int) -> int:
     """Return how many rows to compute at once. Few different answers mean few kernels to compile."""
     if rows < 4:
         return 1
-    for lanes in (_SLOT_BYTES // bytes_per_number, 8):
+    for lanes in (SLOT_BYTES // bytes_per_number, 8):
         if slots * lanes * bytes_per_number <= _TILE_BYTES:
             return lanes
     return 1
@@ -33,7 +31,7 @@ _kept = _Kept()
 
 
 def buffer(purpose: str, dtype: np.dtype, slots: int) -> np.ndarray:
-    """Return at least `slots` uninitialised slots, aligned to a cache line, that only this thread uses."""
+    """Return uninitialised slots, aligned to a cache line, that only this thread uses."""
     found = _kept.buffers.get((purpose, dtype))
     if found is None or len(found) < slots:
         size = slots * dtype.itemsize
@@ -42,4 +40,4 @@ def buffer(purpose: str, dtype: np.dtype, slots: int) -> np.ndarray:
         found = memory[skip : skip + size].view(dtype)
         if size <= _KEPT_BYTES:
             _kept.buffers[purpose, dtype] = found
-    return found
+    return found[:slots]

@@ -3,8 +3,9 @@
 from typing import Any, NamedTuple
 
 from sumprod.arrays import Floats, Integers
-from sumprod.engine.lanes import Lanes, Memory, Number, like_buffer, primitive
+from sumprod.engine.lanes import Lanes, Memory, Number, like_buffer, primitive, tidy
 from sumprod.engine.vectors import Vector, Wide
+from sumprod.jit import helper
 
 STATES, CURVES, GIVEN = range(3)  # the forms of a channel
 FORM, FEATURE, COEFFICIENTS = range(3)  # the columns of `Inputs.channels`
@@ -23,30 +24,35 @@ class Inputs(NamedTuple):
     coefficients: Floats
 
 
+@helper
+def atom_value(inputs: Inputs, buffer: Any, channel: int, place: int, start: int) -> Number:
+    """Return the value of the atom at a place in a channel, for the tile of rows from `start`."""
+    form, feature = inputs.channels[channel, FORM], inputs.channels[channel, FEATURE]
+    if form == STATES:
+        value = _state_value(buffer, inputs.features, feature, start, float(place))
+    elif form == CURVES:
+        row = inputs.channels[channel, COEFFICIENTS] + place
+        value = _curve_value(buffer, inputs.features, feature, start, inputs.coefficients, row)
+    else:
+        value = _given_value(buffer, inputs.features, feature + place, start)
+    return tidy(value)
+
+
 def _feature(lanes: Lanes, features: Memory, feature: Any, start: Any, skip: int = 0) -> Vector:
     builder = features.builder
     return Vector.load(builder, features.at(builder.add(feature, feature.type(skip)), start), lanes.count)
 
 
 @primitive(like_buffer)
-def state_value(lanes: Lanes, buffer: Memory, features: Memory, feature: Any, start: Any, state: Vector) -> Number:
+def _state_value(lanes: Lanes, buffer: Memory, features: Memory, feature: Any, start: Any, state: Vector) -> Number:
     """Return the value of one atom of a STATES channel."""
     states = _feature(lanes, features, feature, start)
-    return lanes.convert(states.constant(0).where(states.differs(state), 1))
+    value = states.constant(0).where(states.differs(state), 1).resized(lanes.bits)
+    return Wide(value, value.constant(0)) if lanes.wide else value
 
 
 @primitive(like_buffer)
-def table_value(
-    lanes: Lanes, buffer: Memory, features: Memory, feature: Any, start: Any, table: Memory, first: Any
-) -> Number:
-    """Return the sum of the atoms of a STATES channel, weighted by the probabilities that start at `table[first]`."""
-    states = _feature(lanes, features, feature, start)
-    entries = states.at_least(0).gather(table.at(first)).resized(64)
-    return lanes.convert(entries.where(states > -1, states.constant(1).where(states.is_nan(), 0)))
-
-
-@primitive(like_buffer)
-def curve_value(
+def _curve_value(
     lanes: Lanes, buffer: Memory, features: Memory, feature: Any, start: Any, table: Memory, row: Any
 ) -> Number:
     """Return the value of one atom of a CURVES channel."""
@@ -57,6 +63,6 @@ def curve_value(
 
 
 @primitive(like_buffer)
-def given_value(lanes: Lanes, buffer: Memory, features: Memory, feature: Any, start: Any) -> Number:
+def _given_value(lanes: Lanes, buffer: Memory, features: Memory, feature: Any, start: Any) -> Number:
     """Return the value of one atom of a GIVEN channel."""
     return lanes.convert(Wide.exp(_feature(lanes, features, feature, start)))

@@ -1,7 +1,8 @@
 """The three passes, over tiles of rows. Each is written once, and compiled for the number system of its buffer.
 
 Every kernel writes the log of the root for each row. With plain numbers it writes NaN where the root is not safely
-above `log_floor`, and leaves that row out of all other results, so that the caller can redo it with wide numbers.
+above the floor, and leaves that row out of all other results, so that the caller can redo it with wide numbers.
+`scratch` is None for a program without matrices, which spares compiling their code.
 """
 
 from typing import Any
@@ -9,18 +10,8 @@ from typing import Any
 import numpy as np
 
 from sumprod.arrays import Floats, Integers
-from sumprod.engine.inputs import (
-    COEFFICIENTS,
-    CURVES,
-    FEATURE,
-    FORM,
-    STATES,
-    Inputs,
-    curve_value,
-    given_value,
-    state_value,
-    table_value,
-)
+from sumprod.engine.dense import matrix_down, matrix_up
+from sumprod.engine.inputs import FEATURE, Inputs, atom_value
 from sumprod.engine.lanes import (
     flow_per_value,
     is_wide,
@@ -37,78 +28,56 @@ from sumprod.engine.lanes import (
     total,
     write,
 )
-from sumprod.engine.program import ATOM, CONSTANT, LOOKUP, Program
+from sumprod.engine.lookups import store_codes
+from sumprod.engine.program import ATOM, CODES, CONSTANT, MATRIX, ROW, Program
+from sumprod.engine.terms import Buffer, Weights, send_flow, term_value
 from sumprod.jit import helper, kernel
-
-Buffer = np.ndarray
-
-
-@helper
-def _term_value(p: Program, weights: Floats, values: Buffer, term: int, lane: int | None) -> Any:
-    first, last = np.uint64(p.operand_start[term]), np.uint64(p.operand_start[term + 1])
-    weight = spread(values, weights[p.term_weight[term]], lane)
-    if first == last:
-        return weight
-    product = load(values, p.operand[first], lane)
-    for operand in range(first + np.uint64(1), last):
-        product = times(product, load(values, p.operand[operand], lane))
-        if operand & np.uint64(15) == 0:
-            product = tidy(product)
-    return times(product, weight)  # the weight comes last, as `least_log_product` assumes
-
-
-@helper
-def _leaf_value(p: Program, weights: Floats, inputs: Inputs, values: Buffer, step: int, start: int) -> Any:
-    channel = p.atom_channel[p.atom[step]]
-    form, feature = inputs.channels[channel, FORM], inputs.channels[channel, FEATURE]
-    if p.kind[step] == LOOKUP:
-        return table_value(values, inputs.features, feature, start, weights, p.term_weight[p.term_start[step]])
-    place = p.atom[step] - p.channel_start[channel]
-    if form == STATES:
-        return state_value(values, inputs.features, feature, start, float(place))
-    if form == CURVES:
-        row = inputs.channels[channel, COEFFICIENTS] + place
-        return curve_value(values, inputs.features, feature, start, inputs.coefficients, row)
-    return given_value(values, inputs.features, feature + place, start)
 
 
 @kernel(_nrt=False)
 def up_tile(
-    p: Program, weights: Floats, inputs: Inputs, values: Buffer, log_floor: float, logs: Floats, start: int
+    p: Program, weights: Weights, inputs: Inputs, values: Buffer, scratch: Buffer | None, logs: Floats, start: int
 ) -> bool:
     """Run the upward pass on the tile of rows from `start`. Return whether any row of it can be trusted."""
     for step in range(len(p.kind)):
-        if p.kind[step] >= ATOM:
-            value = _leaf_value(p, weights, inputs, values, step, start)
-        else:
-            value = _term_value(p, weights, values, p.term_start[step], None)
-            for term in range(p.term_start[step] + 1, p.term_start[step + 1]):
-                value = plus(value, _term_value(p, weights, values, term, None))
-        store(values, p.slot[step], tidy(value))
+        kind, detail = p.kind[step], p.detail[step]
+        if kind <= CONSTANT:
+            value = spread(values, 0.0, None)
+            for term in range(p.term_start[step], p.term_start[step + 1]):
+                addend = term_value(p, weights, values, term, None)
+                value = addend if is_wide(values) and term == p.term_start[step] else plus(value, addend)
+            store(values, p.slot[step], tidy(value))
+        elif kind == ATOM:
+            channel = p.atom_channel[detail]
+            store(values, p.slot[step], atom_value(inputs, values, channel, detail - p.channel_start[channel], start))
+        elif kind == CODES:
+            store_codes(values, p.slot[step], inputs.features, inputs.channels[detail, FEATURE], start)
+        elif scratch is not None and kind == MATRIX:
+            matrix_up(p, weights, values, scratch, step)
     any_trusted = False
     for lane in range(lane_count(values)):
         root = log_of(load(values, p.slot[-1], lane))
-        trusted = is_wide(values) or log_floor < root < np.inf
+        trusted = is_wide(values) or weights.log_floor < root < np.inf
         logs[start + lane] = root if trusted else np.nan
         any_trusted |= trusted
     return any_trusted
 
 
 @kernel(_nrt=False)
-def up(p: Program, weights: Floats, inputs: Inputs, values: Buffer, log_floor: float, logs: Floats) -> None:
+def up(p: Program, weights: Weights, inputs: Inputs, values: Buffer, scratch: Buffer | None, logs: Floats) -> None:
     """Run the upward pass. Like the others, it gives up on the remaining rows once a whole tile cannot be trusted."""
     for start in range(0, len(logs), lane_count(values)):
-        if not up_tile(p, weights, inputs, values, log_floor, logs, start):
+        if not up_tile(p, weights, inputs, values, scratch, logs, start):
             break
 
 
 @kernel(_nrt=False)
 def flows_down(
     p: Program,
-    weights: Floats,
+    weights: Weights,
     inputs: Inputs,
     values: Buffer,
-    log_floor: float,
+    scratch: Buffer | None,
     logs: Floats,
     flows: Buffer,
     row_weights: Floats,
@@ -125,56 +94,35 @@ def flows_down(
     for slot in range(len(p.kind)):
         store(flows, slot, nothing)
     for start in range(0, len(logs), lane_count(values)):
-        if not up_tile(p, weights, inputs, values, log_floor, logs, start):
+        if not up_tile(p, weights, inputs, values, scratch, logs, start):
             break
         for row in range(start, start + lane_count(values)):
             if not logs[row] > -np.inf:
                 row_weights[row] = 0.0
         store(flows, len(p.kind) - 1, read(flows, row_weights, start))
         for step in range(len(p.kind) - 1, -1, -1):
-            flow = load(flows, step, None)
-            if p.kind[step] == ATOM:
-                if atom_rows[p.atom[step]] >= 0:
-                    write(atom_flows, atom_rows[p.atom[step]], start, flow)
-            elif p.kind[step] == LOOKUP:
-                _count_lookups(p, weights, inputs, flows, step, start, counts)
-            else:
-                scale = flow_per_value(flow, load(values, step, None))
+            kind = p.kind[step]
+            if kind <= CONSTANT:
+                scale = flow_per_value(load(flows, step, None), load(values, step, None))
+                store(flows, step, nothing)
                 for term in range(p.term_start[step], p.term_start[step + 1]):
-                    part = share(_term_value(p, weights, values, term, None), scale)
-                    if len(counts):
-                        counts[p.term_weight[term]] += total(part)
-                    for operand in range(p.operand_start[term], p.operand_start[term + 1]):
-                        store(flows, p.operand[operand], plus(load(flows, p.operand[operand], None), part))
-            store(flows, step, nothing)
-
-
-@helper
-def _count_lookups(
-    p: Program, weights: Floats, inputs: Inputs, flows: Buffer, step: int, start: int, counts: Floats
-) -> None:
-    if not len(counts):
-        return
-    channel, first = p.atom_channel[p.atom[step]], p.term_weight[p.term_start[step]]
-    unobserved = 0.0
-    for lane in range(lane_count(flows)):
-        state, flow = inputs.features[inputs.channels[channel, FEATURE], start + lane], total(load(flows, step, lane))
-        if state >= 0:
-            counts[first + int(state)] += flow
-        else:
-            unobserved += flow
-    if unobserved:
-        for entry in range(first, first + p.channel_start[channel + 1] - p.channel_start[channel]):
-            counts[entry] += unobserved * weights[entry]
+                    part = share(term_value(p, weights, values, term, None), scale)
+                    send_flow(p, weights, values, flows, term, part, counts)
+            elif kind == ATOM:
+                if atom_rows[p.detail[step]] >= 0:
+                    write(atom_flows, atom_rows[p.detail[step]], start, load(flows, step, None))
+                store(flows, step, nothing)
+            elif scratch is not None and kind == MATRIX:
+                matrix_down(p, weights, values, scratch, flows, step, counts)
 
 
 @kernel(_nrt=False)
 def select_down(
     p: Program,
-    weights: Floats,
+    weights: Weights,
     inputs: Inputs,
     values: Buffer,
-    log_floor: float,
+    scratch: Buffer | None,
     logs: Floats,
     seeds: Integers,
     channel_variable: Integers,
@@ -185,9 +133,8 @@ def select_down(
 
     The steps that wait on the stack are over separate variables, so it needs no more than one place for each.
     """
-    one = spread(values, 1.0, 0)
     for start in range(0, len(logs), lane_count(values)):
-        if not up_tile(p, weights, inputs, values, log_floor, logs, start):
+        if not up_tile(p, weights, inputs, values, scratch, logs, start):
             break
         for lane in range(lane_count(values)):
             for draw in range(len(seeds) if logs[start + lane] > -np.inf else 0):
@@ -196,21 +143,34 @@ def select_down(
                     waiting -= 1
                     step = stack[waiting]
                     if p.kind[step] == ATOM:
-                        chosen[channel_variable[p.atom_channel[p.atom[step]]], draw, start + lane] = p.atom[step]
+                        chosen[channel_variable[p.atom_channel[p.detail[step]]], draw, start + lane] = p.detail[step]
                         continue
-                    picked: Any = np.int64(p.term_start[step])
-                    if p.term_start[step + 1] > picked + 1:
-                        state, left = _next_uniform(state)
-                        scale = flow_per_value(share(one, one), load(values, step, lane))
-                        for term in range(picked, p.term_start[step + 1]):
-                            part = total(share(_term_value(p, weights, values, term, lane), scale))
-                            picked = term if part > 0 else picked  # rounding must never pick an impossible term
-                            left -= part
-                            if left < 0:
-                                break
-                    for operand in range(p.operand_start[picked], p.operand_start[picked + 1]):
+                    state, level = _next_uniform(state)
+                    term = _term_at_level(p, weights, values, step, lane, level)
+                    for operand in range(p.operand_start[term], p.operand_start[term + 1]):
                         stack[waiting] = p.operand[operand]
                         waiting += p.kind[p.operand[operand]] != CONSTANT
+
+
+@helper
+def _term_at_level(p: Program, weights: Weights, values: Buffer, step: int, lane: int, level: float) -> Any:
+    """Return the term of a step at which the running total of the terms' shares passes a level from 0 to 1."""
+    row = np.int64(p.detail[step]) if p.kind[step] == ROW else 0
+    first, stop = np.int64(p.term_start[step - row]), np.int64(p.term_start[step - row + 1])
+    picked, one = first, spread(values, 1.0, lane)
+    if stop - first > 1:
+        scale = flow_per_value(share(one, one), load(values, step, lane))
+        for term in range(first, stop):
+            value = term_value(p, weights, values, term, lane)
+            if p.kind[step] >= MATRIX:
+                entry = p.detail[step - row] + row * (stop - first) + term - first
+                value = times(value, spread(values, weights.exact[entry], lane))
+            part = total(share(value, scale))
+            picked = term if part > 0 else picked  # rounding must never pick an impossible term
+            level -= part
+            if level < 0:
+                break
+    return picked
 
 
 @helper
@@ -225,11 +185,11 @@ def _next_uniform(state: Any) -> tuple[Any, float]:
 @kernel(_nrt=False)
 def least_log_product(p: Program, values: Buffer) -> float:
     """Return a lower bound on the log of every nonzero value and partial product of the last upward pass."""
-    least = 0.0
-    for step in range(len(p.kind)):
-        for term in range(p.term_start[step], p.term_start[step + 1]):
-            partial = 0.0
-            for operand in range(p.operand_start[term], p.operand_start[term + 1]):
+    least = min(log_of(load(values, len(p.kind) - 1, 0)), 0.0)
+    for term in range(len(p.term_weight)):
+        partial = 0.0
+        for operand in range(p.operand_start[term], p.operand_start[term + 1]):
+            if p.kind[p.operand[operand]] != CODES:
                 partial += min(log_of(load(values, p.operand[operand], 0)), 0.0)
-            least = min(least, partial) if partial > -np.inf else least
-    return min(least, log_of(load(values, len(p.kind) - 1, 0)))
+        least = min(least, partial) if partial > -np.inf else least
+    return least

@@ -2,13 +2,12 @@
 
 Plain float64 is tried first. What it loses to underflow at any one place is below 1e-307, and reaches the root
 multiplied by at most `exp(log_gain)`. A root that is 1e27 times larger than that is therefore exact. Any other row is
-redone with wide numbers, which cannot underflow.
+redone with wide numbers, which cannot underflow. Float32 is always wide.
 """
 
 import math
 from collections.abc import Callable
-from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,31 +16,12 @@ from sumprod.engine import kernels
 from sumprod.engine.buffers import buffer, tile_rows
 from sumprod.engine.inputs import Inputs
 from sumprod.engine.lanes import slot_dtype
-from sumprod.engine.lowering import Wiring, lower
-from sumprod.engine.program import Program, with_reused_slots
-from sumprod.graph.graph import Graph
+from sumprod.engine.plan import Plan, Routine
+from sumprod.engine.terms import Weights
 
 _LOG_SAFE_ROOT = math.log(1e-280)
+_MATRIX_FLOORS = {32: 2.0**-80, 64: 2.0**-900}
 _NO_COUNTS = np.empty(0)
-
-
-class Plan:
-    """The programs of a graph. Circuits that differ only in their parameters share it, if they keep its zeros."""
-
-    def __init__(self, graph: Graph, wiring: Wiring, weights: Floats, look_up: bool) -> None:
-        self.program = lower(graph, wiring, weights, look_up)
-        self.zeros = np.flatnonzero(weights == 0)
-        self.cost = len(self.program.operand) + len(self.program.kind)  # of one row, in operations
-
-    def suits(self, weights: Floats) -> bool:
-        """Return whether the plan is right for other weights."""
-        return not weights[self.zeros].any()
-
-    @cached_property
-    def upward(self) -> tuple[Program, int]:
-        """The program for the upward pass alone, and the number of its slots."""
-        program = with_reused_slots(self.program)
-        return program, int(program.slot.max()) + 1
 
 
 class Flows(NamedTuple):
@@ -55,15 +35,22 @@ class Flows(NamedTuple):
 _Pass = Callable[[tuple, slice | Integers, int], list[np.ndarray]]
 
 
-class Machine:
-    """A plan with weights. `log_gain` bounds the log of the derivative of the root by any value, for any evidence."""
+def bind(exact: Floats, fast: np.ndarray, largest: float, log_gain: float) -> Weights:
+    """Return the weights for kernels. `log_gain` bounds the log of the derivative of the root by any value."""
+    # A matrix with huge entries could overflow, or magnify what alignment dropped; then every output is redone.
+    matrix_floor = _MATRIX_FLOORS[fast.itemsize * 8] if largest <= 2.0**64 else math.inf
+    return Weights(exact, fast, _LOG_SAFE_ROOT + log_gain, matrix_floor)
 
-    def __init__(self, plan: Plan, weights: Floats, log_gain: float) -> None:
-        self.plan, self.weights, self.log_floor = plan, weights, _LOG_SAFE_ROOT + log_gain
+
+class Machine:
+    """A plan with weights."""
+
+    def __init__(self, plan: Plan, weights: Weights) -> None:
+        self.plan, self.weights, self.bits = plan, weights, weights.fast.itemsize * 8
 
     def up(self, inputs: Inputs) -> Floats:
         """Return the log of the root for each row."""
-        return self._run(_up, *self.plan.upward, inputs)[0]
+        return self._run(_up, self.plan.upward, inputs)[0]
 
     def flows(
         self, inputs: Inputs, atoms: Integers, row_weights: Floats | None = None, counts: Floats = _NO_COUNTS
@@ -73,23 +60,22 @@ class Machine:
         The flow into an atom is its posterior probability times the row's weight. An impossible row has no flow. A plan
         with lookups gives none to the atoms of their tables.
         """
-        program = self.plan.program
+        program = self.plan.two_way.program
         atom_rows = np.full(len(program.atom_channel), -1, np.int32)
         atom_rows[atoms] = np.arange(len(atoms))
         all_weights = np.ones(inputs.features.shape[1]) if row_weights is None else row_weights
 
         def run(shared: tuple, rows: slice | Integers, lanes: int) -> list[np.ndarray]:
-            flows = buffer("flows", slot_dtype(64, lanes, False), len(program.kind))
+            flows = buffer("flows", slot_dtype(self.bits, lanes, False), len(program.kind))
             weights = _padded(all_weights[rows], lanes, 0.0).copy()
             atom_flows = np.zeros((len(atoms), len(weights)))
             kernels.flows_down(*shared, flows, weights, atom_rows, atom_flows, counts)
             return [atom_flows]
 
-        return Flows(*self._run(run, program, len(program.kind), inputs))
+        return Flows(*self._run(run, self.plan.two_way, inputs))
 
     def select(self, inputs: Inputs, seeds: Integers, channel_variable: Integers) -> tuple[Floats, Integers]:
         """Return the log of the root by row, and the drawn atoms as variables by draws by rows; -1 where impossible."""
-        program = self.plan.program
         variables = int(channel_variable.max(initial=-1)) + 1
 
         def run(shared: tuple, rows: slice | Integers, lanes: int) -> list[np.ndarray]:
@@ -98,21 +84,35 @@ class Machine:
             kernels.select_down(*shared, own_seeds, channel_variable, np.empty(variables + 1, np.int64), chosen)
             return [chosen]
 
-        logs, chosen = self._run(run, program, len(program.kind), inputs)
+        logs, chosen = self._run(run, self.plan.two_way, inputs)
         return logs, chosen
 
-    def _run(self, run: _Pass, program: Program, slots: int, inputs: Inputs) -> list[np.ndarray]:
+    def measure(self, no_evidence: Inputs) -> tuple[float, float]:
+        """Return the log of the total mass, and a `log_gain` that holds while no atom is above 1.
+
+        No flow exceeds 1, so the derivative of the root by a value is at most their ratio; evidence only lowers it.
+        """
+        program, _, _, values, _, logs = shared = self.arguments(self.plan.two_way, no_evidence, 1, wide=True)
+        kernels.up(*shared)
+        return float(logs[0]), float(logs[0]) - kernels.least_log_product(program, values)
+
+    def arguments(self, routine: Routine, inputs: Inputs, lanes: int, wide: bool) -> tuple[Any, ...]:
+        """Return the arguments that all kernels share, with buffers of this thread, for whole tiles of rows."""
+        values = buffer("values", slot_dtype(self.bits, lanes, wide), routine.slots)
+        scratch = None
+        if routine.scratch_slots:
+            scratch = buffer("scratch", slot_dtype(self.bits, lanes, False), routine.scratch_slots)
+        return routine.program, self.weights, inputs, values, scratch, np.full(inputs.features.shape[1], np.nan)
+
+    def _run(self, run: _Pass, routine: Routine, inputs: Inputs) -> list[np.ndarray]:
         def attempt(rows: slice | Integers, wide: bool) -> list[np.ndarray]:
             features = inputs.features[:, rows]
             count = features.shape[1]
-            lanes = tile_rows(count, slots, 16 if wide else 8)
-            features = _padded(features, lanes, np.nan)
-            logs = np.full(features.shape[1], np.nan)
-            values = buffer("values", slot_dtype(64, lanes, wide), slots)
-            shared = program, self.weights, Inputs(features, *inputs[1:]), values, self.log_floor, logs
-            return [result[..., :count] for result in (logs, *run(shared, rows, lanes))]
+            lanes = tile_rows(count, routine.slots, self.bits // 8 * (1 + wide))
+            shared = self.arguments(routine, Inputs(_padded(features, lanes, np.nan), *inputs[1:]), lanes, wide)
+            return [result[..., :count] for result in (shared[-1], *run(shared, rows, lanes))]
 
-        results = attempt(slice(None), wide=False)
+        results = attempt(slice(None), wide=self.bits == 32)
         if len(doubtful := np.isnan(results[0]).nonzero()[0]):
             for result, exact in zip(results, attempt(doubtful, wide=True), strict=True):
                 result[..., doubtful] = exact
@@ -132,14 +132,3 @@ def _padded(array: np.ndarray, lanes: int, filler: float) -> np.ndarray:
     padded = np.full((*array.shape[:-1], count + -count % lanes), filler, array.dtype)
     padded[..., :count] = array
     return padded
-
-
-def measure(plan: Plan, weights: Floats, no_evidence: Inputs) -> tuple[float, float]:
-    """Return the log of the total mass, and a `log_gain` that holds while no atom is above 1.
-
-    No flow exceeds 1, so the derivative of the root by a value is at most their ratio; evidence only lowers it.
-    """
-    values = buffer("values", slot_dtype(64, 1, True), len(plan.program.kind))
-    logs = np.empty(1)
-    kernels.up(plan.program, weights, no_evidence, values, 0.0, logs)
-    return float(logs[0]), float(logs[0]) - kernels.least_log_product(plan.program, values)

@@ -7,25 +7,28 @@ import numpy as np
 from sumprod.arrays import Integers
 from sumprod.jit import kernel
 
-ADD, CONSTANT, ATOM, LOOKUP = range(4)  # the kinds of step
+ADD, CONSTANT, ATOM, CODES, MATRIX, ROW = range(6)  # the kinds of step
 
 
 class Program(NamedTuple):
     """Steps in the order they run; each fills one slot, and the last is the root.
 
-    - ADD: a sum of terms, each a weight times a product of operands. Products, sums and small tables are all this.
+    - ADD: a sum of terms, each a weight times a product of operands. Products, sums and tables are all this.
     - CONSTANT: the same, over no variable.
-    - ATOM: the value of an atom.
-    - LOOKUP: a large table over the channel that starts at its atom. Its one term points to the table's first entry.
+    - ATOM: the value of the atom `detail`.
+    - CODES: the outcomes of the channel `detail`, for operands that look up a table.
+    - MATRIX: the first output of the matrix that starts at weight `detail`, applied to this step's terms.
+    - ROW: output number `detail` of the MATRIX step before it.
     """
 
     kind: Integers  # by step
     slot: Integers
-    atom: Integers
+    detail: Integers
     term_start: Integers  # by step, and one more
-    term_weight: Integers  # by term: a position among the weights, which are the parameters followed by a 1
+    term_weight: Integers  # by term: a position among the weights
     operand_start: Integers  # by term, and one more
     operand: Integers  # slots
+    table: Integers  # by operand, or empty: the start and size of the table that it looks up; size 0 for none
     atom_channel: Integers  # by atom
     channel_start: Integers  # by channel, and one more
 
@@ -34,22 +37,27 @@ class Program(NamedTuple):
 def drop_unused(program: Program, root: int) -> tuple[int, int, int]:
     """Move the steps that the root needs to the front. Return the numbers of steps, terms and operands left."""
     p = program
-    used = np.zeros(root + 1, np.bool_)
+    used = np.zeros(root + 1, np.uint8)
     used[root] = True
     for step in range(root, -1, -1):
         if used[step]:
+            if p.kind[step] == ROW:
+                used[step - 1] = True
             for operand in range(p.operand_start[p.term_start[step]], p.operand_start[p.term_start[step + 1]]):
                 used[p.operand[operand]] = True
     steps = terms = operands = 0
     for step in range(root + 1):
         if used[step]:
             first_term, last_term = p.term_start[step], p.term_start[step + 1]
-            p.slot[step], p.kind[steps], p.atom[steps], p.term_start[steps] = steps, p.kind[step], p.atom[step], terms
+            p.slot[step], p.term_start[steps] = steps, terms
+            p.kind[steps], p.detail[steps] = p.kind[step], p.detail[step]
             for term in range(first_term, last_term):
                 first, last = p.operand_start[term], p.operand_start[term + 1]
                 p.term_weight[terms], p.operand_start[terms] = p.term_weight[term], operands
                 for operand in range(first, last):
                     p.operand[operands] = p.slot[p.operand[operand]]
+                    if len(p.table):
+                        p.table[operands, 0], p.table[operands, 1] = p.table[operand, 0], p.table[operand, 1]
                     operands += 1
                 terms += 1
             steps += 1
@@ -60,18 +68,16 @@ def drop_unused(program: Program, root: int) -> tuple[int, int, int]:
 
 
 @kernel
-def _reuse_slots(program: Program) -> tuple[Integers, Integers]:
-    p = program
-    slots, operands = np.full(len(p.kind), len(p.kind), np.uint32), np.empty_like(p.operand)
-    free = np.empty(len(p.kind), np.uint32)
-    slots[-1], slot_count, free_count = 0, 1, 0
-    # Going backward, a value takes a slot at its last use and gives it up at the step that makes it.
+def _reuse_slots(p: Program, slots: Integers, operands: Integers, free: Integers) -> None:
+    slots[-1], slot_count, free_count = 1, 2, 0
+    # Going backward, a value takes a slot at its last use and gives it up at the step that makes it. Slot 0 receives
+    # the outputs of matrices that nothing uses.
     for step in range(len(p.kind) - 1, -1, -1):
         free[free_count] = slots[step]
-        free_count += 1
+        free_count += slots[step] > 0
         for operand in range(p.operand_start[p.term_start[step]], p.operand_start[p.term_start[step + 1]]):
             source = p.operand[operand]
-            if slots[source] == len(p.kind):
+            if not slots[source]:
                 if free_count:
                     free_count -= 1
                     slots[source] = free[free_count]
@@ -79,10 +85,10 @@ def _reuse_slots(program: Program) -> tuple[Integers, Integers]:
                     slots[source] = slot_count
                     slot_count += 1
             operands[operand] = slots[source]
-    return slots, operands
 
 
 def with_reused_slots(program: Program) -> Program:
     """Return a program for the upward pass alone, whose values share few enough slots to stay in the cache."""
-    slots, operands = _reuse_slots(program)
+    slots, operands = np.zeros_like(program.slot), np.empty_like(program.operand)
+    _reuse_slots(program, slots, operands, np.empty(len(slots) + 1, np.uint32))
     return program._replace(slot=slots, operand=operands)

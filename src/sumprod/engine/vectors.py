@@ -120,27 +120,17 @@ class Vector:
         function = cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.{name}.v{self.count}f{self.bits}")
         return self._new(self.builder.call(function, [self.value]))
 
-    def gather(self, address: Any) -> "Vector":
-        """Return the floats at an address, indexed by these whole numbers."""
-        builder = self.builder
-        indices = builder.fptosi(self.value, ir.VectorType(INT32, self.count))
-        result = ir.VectorType(address.type.pointee, self.count)(None)
-        for lane in map(INT32, range(self.count)):
-            entry = builder.load(builder.gep(address, [builder.extract_element(indices, lane)]))
-            result = builder.insert_element(result, entry, lane)
-        return self._new(result)
-
     def power_of_two(self) -> "Vector":
         """Return 2 to the power of these whole numbers: 0 below the range of floats, or for NaN, and inf above it."""
         fraction, bias = _FRACTION_BITS[self.bits], _EXPONENT_BIAS[self.bits]
         # Adding 2^fraction leaves the biased exponent in the lowest bits.
-        shifted = (self.at_least(-bias).at_most(bias + 1) + (2.0**fraction + bias))._as_integers()
+        shifted = (self.at_least(-bias).at_most(bias + 1) + (2.0**fraction + bias)).as_integers()
         return self._from_integers(self.builder.shl(shifted, self._integers(fraction)))
 
     def split(self) -> tuple["Vector", "Vector"]:
         """Return m from 1 to 2 and whole e, such that these positive normal floats are m·2^e."""
         builder, fraction, bias = self.builder, _FRACTION_BITS[self.bits], _EXPONENT_BIAS[self.bits]
-        bits = self._as_integers()
+        bits = self.as_integers()
         mantissa = builder.or_(
             builder.and_(bits, self._integers((1 << fraction) - 1)), self._integers(bias << fraction)
         )
@@ -148,6 +138,10 @@ class Vector:
             builder.lshr(bits, self._integers(fraction)), self._integers((bias + fraction) << fraction)
         )
         return self._from_integers(mantissa), self._from_integers(shifted) - (2.0**fraction + bias)
+
+    def as_integers(self) -> Any:
+        """Return the same bits as an LLVM vector of integers."""
+        return self.builder.bitcast(self.value, self._integers(0).type)
 
     def _new(self, value: Any) -> "Vector":
         return Vector(self.builder, value)
@@ -159,9 +153,6 @@ class Vector:
 
     def _integers(self, number: int) -> Any:
         return ir.Constant(ir.VectorType(ir.IntType(self.bits), self.count), [number] * self.count)
-
-    def _as_integers(self) -> Any:
-        return self.builder.bitcast(self.value, self._integers(0).type)
 
     def _from_integers(self, value: Any) -> "Vector":
         return self._new(self.builder.bitcast(value, self.value.type))
@@ -179,7 +170,9 @@ class Wide:
 
     @staticmethod
     def of(plain: Vector) -> "Wide":
-        """Return float64 numbers, subnormal ones too, in wide form."""
+        """Return plain numbers in wide form. Only float64 ones may be subnormal."""
+        if plain.bits == 32:
+            return Wide(plain, plain.constant(0)).tidy()
         is_normal = plain > 2.0**-900
         return Wide(plain.where(is_normal, plain * 2.0**200), plain.constant(0).where(is_normal, -200)).tidy()
 

@@ -44,7 +44,7 @@ def expected_counts(evaluator: Evaluator, cells: Floats, row_weights: Floats) ->
     for part in parts:
         for total, addition in zip(totals, part, strict=True):
             total += addition
-    return logs, Counts(totals[0][:-1], totals[1:])
+    return logs, Counts(totals[0][: len(evaluator.parameters)], totals[1:])
 
 
 def _leaf_totals(evaluator: Evaluator, channel: Channel, flows: Floats, x: Floats) -> Floats:

@@ -11,9 +11,11 @@ from sumprod.arrays import Floats, log
 from sumprod.data.evidence import Evidence
 from sumprod.engine.buffers import FULL_TILE
 from sumprod.engine.inputs import CURVES, GIVEN, Inputs
-from sumprod.engine.machine import Machine, measure
+from sumprod.engine.lowering import WEIGHTS_TAIL
+from sumprod.engine.machine import Machine, bind
 from sumprod.errors import InputError
 from sumprod.graph.graph import INPUT, NONE, SUM
+from sumprod.jit import kernel
 from sumprod.leaves import Distribution, Histogram, LogQuadratic
 from sumprod.parallel import in_order
 from sumprod.queries.atoms import Atoms, NumberAtoms, StateAtoms
@@ -36,20 +38,38 @@ class Prepared(NamedTuple):
 class Evaluator:
     """The parameters of a circuit, bound to the layout of its graph."""
 
-    def __init__(self, layout: Layout, parameters: Floats) -> None:
-        self.layout, self.graph, self.schema = layout, layout.graph, layout.graph.schema
-        self.weights = np.append(parameters, 1.0)
+    def __init__(self, layout: Layout, parameters: Floats, float32: bool = False) -> None:
+        self.layout, self.graph, self.schema, self.float32 = layout, layout.graph, layout.graph.schema, float32
+        self.weights = np.concatenate([parameters, WEIGHTS_TAIL])
         self.weights.flags.writeable = False
-        self.parameters = self.weights[:-1]
+        self.parameters = self.weights[: len(parameters)]
         self._machines: dict[bool, Machine] = {}
 
     def machine(self, *, look_up: bool) -> Machine:
-        """Return the engine. Lookups make large tables fast, but take no regions and give no posteriors or samples."""
+        """Return the engine. Lookups make tables fast, but take no regions and give no posteriors or samples."""
         look_up &= self.layout.has_lookups
         if look_up not in self._machines:
             log_gain = self._mass_and_gain[1] + self._log_peaks
-            self._machines[look_up] = Machine(self.layout.plan(self.weights, look_up), self.weights, log_gain)
+            self._machines[look_up] = self._machine(look_up, self._fast_weights, log_gain)
         return self._machines[look_up]
+
+    def _machine(self, look_up: bool, fast: np.ndarray, log_gain: float) -> Machine:
+        largest = 1.0 if self._is_normalised else self.weights.max()
+        return Machine(self.layout.plan(self.weights, look_up), bind(self.weights, fast, largest, log_gain))
+
+    @cached_property
+    def _fast_weights(self) -> np.ndarray:
+        """The weights in float32, if that was asked for and holds every table entry to full precision."""
+        if not (self.float32 and self._is_normalised):
+            return self.weights
+        fast = np.empty(len(self.weights), np.float32)
+        if _narrow(self.weights, fast):
+            tiny = np.flatnonzero((fast == 0) & (self.weights > 0))
+            a = self.graph.arrays
+            if np.isin(np.searchsorted(a.block_start, tiny, "right") - 1, a.block[self.layout.wiring.is_table]).any():
+                return self.weights
+        fast.flags.writeable = False
+        return fast
 
     @property
     def log_partition(self) -> float:
@@ -166,22 +186,34 @@ class Evaluator:
 
     @cached_property
     def _mass_and_gain(self) -> tuple[float, float]:
-        if self._is_normalised():
+        if self._is_normalised:
             return 0.0, 0.0
         nothing = self.prepare(Evidence(np.full((len(self.schema), 1), np.nan), {})).inputs
-        log_mass, log_gain = measure(self.layout.plan(self.weights, self.layout.has_lookups), self.weights, nothing)
+        log_mass, log_gain = self._machine(self.layout.has_lookups, self.weights, 0.0).measure(nothing)
         if log_mass == -np.inf:
             raise InputError("The circuit is zero everywhere, so it describes no distribution.")
         return log_mass, log_gain
 
+    @cached_property
     def _is_normalised(self) -> bool:
-        """Return whether every unit is a distribution, as it is in learned circuits."""
+        """Whether every unit is a distribution, as it is in learned circuits."""
         a = self.graph.arrays
         if ((a.kind == INPUT) & (a.variable == NONE)).any() or ((a.kind == SUM) & (a.block == NONE)).any():
             return False
         starts, lengths = self.layout.weight_rows
         totals = np.add.reduceat(self.weights, np.column_stack([starts, starts + lengths]).ravel())[::2]
-        return bool((np.abs(totals - 1) < 1e-14).all())
+        return bool((np.abs(totals - 1) < 1e-13).all())
+
+
+@kernel
+def _narrow(weights: Floats, narrowed: np.ndarray) -> bool:
+    """Copy to float32, with zero for what would be subnormal. Return whether there was any such number."""
+    lost = False
+    for place in range(len(weights)):
+        is_tiny = weights[place] < 2.0**-126
+        narrowed[place] = 0.0 if is_tiny else weights[place]
+        lost |= is_tiny & (weights[place] > 0)
+    return lost
 
 
 def _log_densities(atoms: Atoms, cells: Floats) -> Floats:

@@ -7,8 +7,8 @@ import numpy as np
 
 from sumprod.arrays import Floats, Integers, ranges, starts_of
 from sumprod.engine.inputs import STATES
-from sumprod.engine.lowering import LOOKUP_FROM, Wiring
-from sumprod.engine.machine import Plan
+from sumprod.engine.lowering import Wiring
+from sumprod.engine.plan import Plan
 from sumprod.graph.graph import INPUT, NONE, Graph
 from sumprod.leaves import Categorical, Distribution, Family, Histogram, Indicator, Table
 
@@ -29,7 +29,7 @@ class Layout:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         a, schema = graph.arrays, graph.schema
-        first_atom, is_table = np.full(len(graph), NONE), np.zeros(len(graph), np.int64)
+        first_atom, is_table = np.full(len(graph), NONE), np.zeros(len(graph), bool)
         self.channels: list[Channel] = []
         self.channels_of: list[list[Channel]] = [[] for _ in schema.variables]
         for position, family, nodes in graph.leaf_groups:
@@ -48,13 +48,13 @@ class Layout:
 
         sizes = np.array([len(channel.atoms) for channel in self.channels], np.int64)
         self.channel_variable = np.array([channel.variable for channel in self.channels], np.int64)
-        reads_states = np.array([self.reads_states(channel.variable) for channel in self.channels], np.int64)
+        reads_states = np.array([self.reads_states(channel.variable) for channel in self.channels], bool)
         self.wiring = Wiring(first_atom, is_table, starts_of(sizes), reads_states)
         self.atom_start = starts_of(np.bincount(self.channel_variable, sizes, len(schema)))  # by variable
         self.numeric = np.flatnonzero(schema.state_counts == 0)
         # Until told otherwise each channel reads its variable's cell as a state, which is right for a missing cell too.
         self.channel_table = np.column_stack([np.full_like(sizes, STATES), self.channel_variable, np.zeros_like(sizes)])
-        self.has_lookups = bool((sizes * reads_states >= LOOKUP_FROM).any() and is_table.any())
+        self.has_lookups = bool(reads_states.any() and is_table.any())
         self._plans: dict[bool, Plan] = {}
 
     def _add(self, position: int, family: Family, size: int, parameter_index: Integers | None = None) -> None:
@@ -91,5 +91,5 @@ class Layout:
     def probability_rows(self) -> tuple[Integers, Integers]:
         """The start and length of each row of sum weights or of a table leaf's probabilities."""
         a = self.graph.arrays
-        holds_probabilities = ((a.kind != INPUT) & (a.block != NONE)) | (self.wiring.is_table > 0)
+        holds_probabilities = ((a.kind != INPUT) & (a.block != NONE)) | self.wiring.is_table
         return self.graph.rows_of(np.unique(a.block[holds_probabilities]))

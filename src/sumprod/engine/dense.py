@@ -1,0 +1,105 @@
+"""MATRIX steps, on the way up and on the way down.
+
+The inputs wait in the slots of `values` that follow the program's own. `scratch` holds three plain vectors: the aligned
+inputs, the outputs or their flow ratios, and the flow ratios of the inputs.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from sumprod.arrays import Floats
+from sumprod.engine.lanes import flow_per_value, is_wide, load, plus, share, spread, store, tidy, times, total
+from sumprod.engine.matrices import (
+    SPARE,
+    aligned,
+    count_products,
+    flow_ratio,
+    is_doubtful,
+    multiply,
+    restored,
+    top_exponent,
+)
+from sumprod.engine.program import ROW, Program
+from sumprod.engine.terms import Buffer, Weights, send_flow, term_value
+from sumprod.jit import helper
+
+
+def scratch_slots(rows: int, columns: int) -> int:
+    """Return the size of `scratch` for matrices up to some shape."""
+    return 2 * columns + rows + 3 * SPARE
+
+
+@helper
+def _shape(p: Program, step: int) -> tuple[int, Any]:
+    rows = 1
+    while step + rows < len(p.kind) and p.kind[step + rows] == ROW:
+        rows += 1
+    return rows, np.int64(p.term_start[step + 1]) - np.int64(p.term_start[step])
+
+
+@helper
+def _align_inputs(p: Program, weights: Weights, values: Buffer, scratch: Buffer, step: int, columns: int) -> Any:
+    top = spread(scratch, -np.inf, None)
+    for column in range(columns):
+        value = term_value(p, weights, values, p.term_start[step] + column, None)
+        store(values, len(values) - columns + column, value)
+        top = top_exponent(top, value)
+    for column in range(columns):
+        store(scratch, column, aligned(load(values, len(values) - columns + column, None), top))
+    return top
+
+
+@helper
+def _weighted_input(weights: Weights, values: Buffer, entry: int, column: int, columns: int) -> Any:
+    return times(load(values, len(values) - columns + column, None), spread(values, weights.exact[entry], None))
+
+
+@helper
+def matrix_up(p: Program, weights: Weights, values: Buffer, scratch: Buffer, step: int) -> None:
+    """Fill the slots of a MATRIX step and its rows."""
+    (rows, columns), matrix = _shape(p, step), np.int64(p.detail[step])
+    top, outputs = _align_inputs(p, weights, values, scratch, step, columns), columns + SPARE
+    multiply(weights.fast[matrix:], columns, 1, scratch, 0, columns, outputs, rows)
+    for row in range(rows):
+        output = load(scratch, outputs + row, None)
+        value = restored(values, output, top)
+        if is_wide(values) and is_doubtful(output, top, weights.matrix_floor):
+            value = spread(values, 0.0, None)
+            for column in range(columns):
+                entry = matrix + row * columns + column
+                if weights.exact[entry]:
+                    value = plus(value, _weighted_input(weights, values, entry, column, columns))
+            value = tidy(value)
+        store(values, p.slot[step + row], value)
+
+
+@helper
+def matrix_down(
+    p: Program, weights: Weights, values: Buffer, scratch: Buffer, flows: Buffer, step: int, counts: Floats
+) -> None:
+    """Send the flows of a MATRIX step and its rows to its terms, and clear them."""
+    (rows, columns), matrix = _shape(p, step), np.int64(p.detail[step])
+    top, ratios = _align_inputs(p, weights, values, scratch, step, columns), columns + SPARE
+    nothing, input_ratios = spread(flows, 0.0, None), ratios + rows + SPARE
+    for row in range(rows):
+        first = matrix + row * columns
+        flow, value = load(flows, step + row, None), load(values, step + row, None)
+        store(flows, step + row, nothing)
+        if is_wide(values) and is_doubtful(aligned(value, top), top, weights.matrix_floor):
+            store(scratch, ratios + row, nothing)
+            scale = flow_per_value(flow, value)
+            for column in range(columns):
+                if weights.exact[first + column]:
+                    part = share(_weighted_input(weights, values, first + column, column, columns), scale)
+                    send_flow(p, weights, values, flows, p.term_start[step] + column, part, counts)
+                    if len(counts):
+                        counts[first + column] += total(part)
+        else:
+            store(scratch, ratios + row, flow_ratio(flow, aligned(value, top)))
+            if len(counts):
+                count_products(scratch, ratios + row, 0, columns, weights.fast[first:], counts[first:])
+    multiply(weights.fast[matrix:], 1, columns, scratch, ratios, rows, input_ratios, columns)
+    for column in range(columns):
+        part = times(load(scratch, column, None), load(scratch, input_ratios + column, None))
+        send_flow(p, weights, values, flows, p.term_start[step] + column, part, counts)

@@ -1,0 +1,151 @@
+"""Table leaves under observed or missing cells, where one entry is read instead of a sum over all atoms.
+
+Each tile first turns a STATES feature into *codes*: integers in a slot, which index the table [0, 1, *probabilities].
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from sumprod.arrays import Floats
+from sumprod.engine.lanes import Lanes, Memory, Number, lane_count, load, primitive, store, total
+from sumprod.engine.target import HAS_AVX512
+from sumprod.engine.vectors import INT32, INT64, Vector, Wide
+from sumprod.jit import helper
+
+OUTSIDE, MISSING, FIRST_STATE = range(3)
+OVERREAD = 32  # entries past the end of the last table that must be readable
+_MOST_BLOCKS = 10 if HAS_AVX512 else 4  # a longer table is read one lane at a time
+
+
+def _codes(buffer: Memory, slot: Any, lane: Any = None) -> Any:
+    lanes = Lanes.in_buffer(buffer.kind)
+    return Vector.load(buffer.builder, buffer.fields(slot, lane)[0], lanes.count if lane is None else 1).as_integers()
+
+
+def _repeated(builder: ir.IRBuilder, number: Any, like: Any) -> Any:
+    return Vector.of(builder, builder.trunc(number, like.type.element)).spread(like.type.count).value
+
+
+@primitive(lambda *_: types.none)
+def store_codes(_: Any, buffer: Memory, slot: Any, features: Memory, feature: Any, start: Any) -> None:
+    """Fill a slot with the codes of a STATES feature."""
+    builder, lanes = buffer.builder, Lanes.in_buffer(buffer.kind)
+    states = Vector.load(builder, features.at(feature, start), lanes.count)
+    codes = (states + FIRST_STATE).where(states > -1, states.constant(MISSING).where(states.is_nan(), OUTSIDE))
+    integers = builder.fptosi(codes.value, ir.VectorType(INT32, lanes.count))
+    Vector(builder, builder.zext(integers, ir.VectorType(ir.IntType(lanes.bits), lanes.count))).store(
+        buffer.fields(slot)[0]
+    )
+
+
+@primitive(lambda buffer, slot, lane, *_: Lanes.in_buffer(buffer, lane))
+def table_value(lanes: Lanes, buffer: Memory, slot: Any, lane: Any, tables: Memory, first: Any, size: Any) -> Number:
+    """Return the entries for the codes in a slot, from the table of `size` probabilities at `tables[first]`."""
+    builder, codes, table = buffer.builder, _codes(buffer, slot, lane), tables.at(first)
+    if lanes.count * lanes.bits < 512:
+        entries = _gathered(builder, table, codes)
+    else:
+        block = 1024 // lanes.bits if HAS_AVX512 else 1
+        result = cgutils.alloca_once(builder, ir.VectorType(table.type.pointee, lanes.count))
+        with builder.if_else(builder.icmp_signed("<=", size, INT64(_MOST_BLOCKS * block))) as (short, long):
+            with short:
+                _select_by_blocks(builder, table, size, codes, block, result)
+            with long:
+                builder.store(_gathered(builder, table, codes).value, result)
+        entries = Vector(builder, builder.load(result))
+    return Wide.of(entries) if lanes.wide else entries
+
+
+def _special_entries(builder: ir.IRBuilder, table: Any, codes: Any) -> Vector:
+    is_missing = builder.icmp_signed("==", codes, _repeated(builder, INT64(MISSING), codes))
+    return Vector(builder, builder.uitofp(is_missing, ir.VectorType(table.type.pointee, codes.type.count)))
+
+
+def _gathered(builder: ir.IRBuilder, table: Any, codes: Any) -> Vector:
+    first_state = _repeated(builder, INT64(FIRST_STATE), codes)
+    is_state = builder.icmp_signed(">=", codes, first_state)
+    places = builder.select(is_state, builder.sub(codes, first_state), codes.type(None))
+    special = _special_entries(builder, table, codes)
+    entries = special.value
+    for lane in map(INT32, range(codes.type.count)):
+        entry = builder.load(builder.gep(table, [builder.extract_element(places, lane)]))
+        entries = builder.insert_element(entries, entry, lane)
+    return Vector(builder, entries).where(Vector(builder, is_state), special)
+
+
+def _select_by_blocks(builder: ir.IRBuilder, table: Any, size: Any, codes: Any, block: int, result: Any) -> None:
+    """Hold one block of the table at a time in registers, and let each lane whose code reaches it take its entry."""
+    if block == 1:
+        builder.store(_special_entries(builder, table, codes).value, result)
+    else:
+        head = Vector.load(builder, table, block)
+        special = Vector(builder, ir.Constant(head.value.type, [0.0, 1.0] * (block // 2)))
+        builder.store(_permuted(head.pick([block, block + 1, *range(block - 2)], special), codes).value, result)
+    start, stop = INT64(max(block, FIRST_STATE)), builder.add(size, INT64(FIRST_STATE))
+    with cgutils.for_range_slice(builder, start, stop, INT64(block)) as (code, _):
+        entries = Vector.load(builder, builder.gep(table, [builder.sub(code, INT64(FIRST_STATE))]), block)
+        reached = Vector(builder, builder.icmp_signed(">=", codes, _repeated(builder, code, codes)))
+        entries = entries.spread(codes.type.count) if block == 1 else _permuted(entries, codes)
+        builder.store(entries.where(reached, Vector(builder, builder.load(result))).value, result)
+
+
+def _permuted(entries: Vector, codes: Any) -> Vector:
+    """Return `entries[codes % len(entries)]`, where the entries fill two AVX-512 registers."""
+    builder, half = entries.builder, entries.count // 2
+    low, high = (entries.pick(list(range(start, start + half))).value for start in (0, half))
+    name = f"llvm.x86.avx512.vpermi2var.{'ps' if entries.bits == 32 else 'pd'}.512"
+    parts = []
+    for start in range(0, codes.type.count, half):
+        places = Vector(builder, codes).pick(list(range(start, start + half))).value
+        kind = ir.FunctionType(low.type, [low.type, places.type, low.type])
+        permute = cgutils.get_or_insert_function(builder.module, kind, name)
+        parts.append(Vector(builder, builder.call(permute, [low, places, high])))
+    while len(parts) > 1:
+        parts = [a.pick(list(range(2 * a.count)), b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
+@primitive(lambda *_: types.int64)
+def _code_at(_: Any, buffer: Memory, slot: Any, lane: Any) -> Any:
+    return buffer.builder.zext(buffer.builder.extract_element(_codes(buffer, slot, lane), INT32(0)), INT64)
+
+
+@primitive(lambda *_: types.Tuple([types.uint64, types.float64]))
+def _lanes_with(_: Any, buffer: Memory, slot: Any, code: Any, flow: Vector) -> Any:
+    """Return the lanes that hold a code, as bits, and their total flow."""
+    builder, codes = buffer.builder, _codes(buffer, slot)
+    equal = builder.icmp_signed("==", codes, _repeated(builder, code, codes))
+    bits = builder.zext(builder.bitcast(equal, ir.IntType(codes.type.count)), INT64)
+    return cgutils.make_anonymous_struct(builder, [bits, flow.where(Vector(builder, equal), 0).total()])
+
+
+@primitive(lambda *_: types.int64)
+def _first_lane(_: Any, buffer: Memory, bits: Any) -> Any:
+    return buffer.builder.cttz(bits, ir.IntType(1)(0))
+
+
+@helper
+def count_entries(values: Any, slot: int, flows: Any, flow: Any, probabilities: Floats, counts: Floats) -> None:
+    """Add each lane's flow to the count of its code's entry; that of a missing cell is shared by the probabilities."""
+    done, unobserved = _lanes_with(values, slot, MISSING, flow)
+    if unobserved:
+        for entry in range(len(counts)):
+            counts[entry] += unobserved * probabilities[entry]
+    left = (~np.uint64(0) >> np.uint64(64 - lane_count(values))) & ~done
+    # Lanes with one code would wait for each other, so the first two codes are added up in registers.
+    for _ in range(2):
+        if left:
+            code = _code_at(values, slot, _first_lane(values, left))
+            done, amount = _lanes_with(values, slot, code, flow)
+            counts[np.uint64(max(code - FIRST_STATE, 0))] += amount  # no flow reaches a lane that is OUTSIDE
+            left &= ~done
+    if left:
+        store(flows, slot, flow)  # codes have no flow of their own, so their slot is free
+    while left:
+        lane = _first_lane(values, left)
+        counts[np.uint64(max(_code_at(values, slot, lane) - FIRST_STATE, 0))] += total(load(flows, slot, lane))
+        left &= left - np.uint64(1)

@@ -1,0 +1,58 @@
+"""One term of a step, on the way up and on the way down."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sumprod.arrays import Floats
+from sumprod.engine.lanes import load, plus, spread, store, tidy, times, total
+from sumprod.engine.lookups import count_entries, table_value
+from sumprod.engine.program import Program
+from sumprod.jit import helper
+
+Buffer = np.ndarray
+
+
+class Weights(NamedTuple):
+    """The numbers that a program runs with."""
+
+    exact: Floats
+    fast: np.ndarray  # the same in the float size of the buffers, for tables and matrices
+    log_floor: float  # with plain numbers, a root above this is exact
+    matrix_floor: float  # with wide numbers, an aligned output of a matrix above this is exact
+
+
+@helper
+def _operand_value(p: Program, weights: Weights, values: Buffer, operand: Any, lane: int | None) -> Any:
+    if len(p.table) and p.table[operand, 1]:
+        return table_value(values, p.operand[operand], lane, weights.fast, p.table[operand, 0], p.table[operand, 1])
+    return load(values, p.operand[operand], lane)
+
+
+@helper
+def term_value(p: Program, weights: Weights, values: Buffer, term: int, lane: int | None) -> Any:
+    """Return the value of a term in one lane, or in all if `lane` is None."""
+    first, last = np.uint64(p.operand_start[term]), np.uint64(p.operand_start[term + 1])
+    product = _operand_value(p, weights, values, first, lane) if first < last else spread(values, 1.0, lane)
+    for operand in range(first + np.uint64(1), last):
+        product = times(product, _operand_value(p, weights, values, operand, lane))
+        if operand & np.uint64(15) == 0:
+            product = tidy(product)
+    weight = weights.exact[p.term_weight[term]]  # it comes last, as `least_log_product` assumes
+    return product if weight == 1 else times(product, spread(values, weight, lane))
+
+
+@helper
+def send_flow(
+    p: Program, weights: Weights, values: Buffer, flows: Buffer, term: int, flow: Any, counts: Floats
+) -> None:
+    """Add the flow through a term to each of its operands, and to the counts if they are wanted."""
+    if len(counts) and p.term_weight[term] < len(counts) - 1:
+        counts[p.term_weight[term]] += total(flow)
+    for operand in range(np.uint64(p.operand_start[term]), np.uint64(p.operand_start[term + 1])):
+        slot = p.operand[operand]
+        if not (len(p.table) and p.table[operand, 1]):
+            store(flows, slot, plus(load(flows, slot, None), flow))
+        elif len(counts):
+            first, stop = p.table[operand, 0], p.table[operand, 0] + p.table[operand, 1]
+            count_entries(values, slot, flows, flow, weights.exact[first:stop], counts[first:stop])
