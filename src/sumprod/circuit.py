@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
@@ -24,6 +25,7 @@ from sumprod.graph.validation import check_graph, check_parameters
 from sumprod.queries import imputation, moments, posteriors, probability, sampling
 from sumprod.queries.evaluator import Evaluator
 from sumprod.queries.layout import Layout
+from sumprod.queries.single_row import SingleRow
 
 Names = Name | Iterable[Name]
 
@@ -100,6 +102,9 @@ class Circuit:
 
         `given` is conditions that hold for all rows, or the names of columns to condition each row on.
         """
+        is_one_row = type(rows) is np.ndarray and rows.size == len(self.schema.variables)
+        if is_one_row and given is None and (logs := self._single_row.log_prob(rows)) is not None:
+            return logs
         bound = Rows(rows, self.schema, unknown)
         if given is None:
             return probability.log_likelihoods(self.evaluator, bound)
@@ -180,6 +185,10 @@ class Circuit:
         if draws is None:
             return imputation.impute(self.evaluator, bound)
         return imputation.impute_draws(self.evaluator, bound, draws, seed)
+
+    @cached_property
+    def _single_row(self) -> SingleRow:
+        return SingleRow(self.evaluator)
 
     def _evidence(self, conditions: Conditions, unknown: Unknown) -> Evidence:
         return encode_evidence(self.schema, conditions, unknown)

@@ -14,11 +14,11 @@ from sumprod.jit import kernel
 
 Table = Any  # a pandas, Polars or Arrow table, a two-dimensional array, or one row as a mapping
 
-_NATIVE_DTYPES = frozenset(map(np.dtype, ["f8", "f4", "i8", "i4", "u1"]))
+NATIVE_DTYPES = frozenset(map(np.dtype, ["f8", "f4", "i8", "i4", "u1"]))
 
 
 @kernel
-def _transpose(matrix: np.ndarray, range_sizes: Integers, cells: Floats) -> bool:
+def transpose(matrix: np.ndarray, range_sizes: Integers, cells: Floats) -> bool:
     """Copy rows by variables into variables by rows. Return whether all are finite and, in a range, legal states."""
     legal = True
     for first in range(0, len(matrix), 64):
@@ -76,7 +76,7 @@ class Rows:
             self.columns = _match_columns(self.frame, schema)
             self.count = len(self.frame)
             dtypes = set(self.frame.dtypes)
-            is_matrix = len(dtypes) == 1 and dtypes <= _NATIVE_DTYPES and min(self.columns, default=0) >= 0
+            is_matrix = len(dtypes) == 1 and dtypes <= NATIVE_DTYPES and min(self.columns, default=0) >= 0
             self._arrays = None if is_matrix else [_values(column) for _, column in self.frame.items()]
 
     @property
@@ -105,9 +105,9 @@ class Rows:
 
     def _encode_matrix(self, matrix: np.ndarray, cells: Floats) -> None:
         schema = self.schema
-        if matrix.dtype not in _NATIVE_DTYPES and matrix.dtype.kind in "biuf":
+        if matrix.dtype not in NATIVE_DTYPES and matrix.dtype.kind in "biuf":
             matrix = matrix.astype(float)
-        is_legal = matrix.dtype in _NATIVE_DTYPES and _transpose(matrix, schema.range_sizes, cells)
+        is_legal = matrix.dtype in NATIVE_DTYPES and transpose(matrix, schema.range_sizes, cells)
         for position in schema.recoded if is_legal else range(len(schema)):
             cells[position] = schema.variables[position].encode(matrix[:, position], self.unknown)
 

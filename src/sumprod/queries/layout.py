@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from sumprod.arrays import Floats, Integers, ranges, starts_of
-from sumprod.engine.inputs import STATES
 from sumprod.engine.lowering import Wiring
 from sumprod.engine.plan import Plan
 from sumprod.graph.graph import INPUT, NONE, Graph
@@ -52,8 +51,6 @@ class Layout:
         self.wiring = Wiring(first_atom, is_table, starts_of(sizes), reads_states)
         self.atom_start = starts_of(np.bincount(self.channel_variable, sizes, len(schema)))  # by variable
         self.numeric = np.flatnonzero(schema.state_counts == 0)
-        # Until told otherwise each channel reads its variable's cell as a state, which is right for a missing cell too.
-        self.channel_table = np.column_stack([np.full_like(sizes, STATES), self.channel_variable, np.zeros_like(sizes)])
         self.has_lookups = bool(reads_states.any() and is_table.any())
         self._plans: dict[bool, Plan] = {}
 

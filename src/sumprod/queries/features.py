@@ -1,0 +1,132 @@
+"""Turning evidence into the features that the engine reads."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from sumprod.arrays import Floats, log
+from sumprod.data.evidence import Evidence
+from sumprod.data.variables import Discrete
+from sumprod.engine.inputs import CURVES, GIVEN, STATES, Inputs
+from sumprod.leaves import Distribution, Histogram, LogQuadratic
+from sumprod.queries.atoms import Atoms, NumberAtoms, StateAtoms
+from sumprod.queries.layout import Channel, Layout
+
+
+class Prepared(NamedTuple):
+    """Evidence as the engine takes it. The root's log plus `log_scale` is the log of the unnormalised probability."""
+
+    inputs: Inputs
+    log_scale: Floats | float
+
+
+class Features:
+    """The atoms of a circuit with its parameters.
+
+    The features are the cells, in which histograms have replaced numbers by bins; then three for each LogQuadratic
+    channel; then the log-values of all other atoms that the evidence bears on.
+    """
+
+    def __init__(self, layout: Layout, parameters: Floats) -> None:
+        self._layout, self._parameters, width = layout, parameters, len(layout.graph.schema)
+        self._numeric = [channel for position in layout.numeric for channel in layout.channels_of[position]]
+        # Until told otherwise a channel reads its variable's cell as a state, which is right for a missing cell too.
+        variables = layout.channel_variable
+        self._channels = np.column_stack([np.full_like(variables, STATES), variables, np.zeros_like(variables)])
+        by_family = defaultdict(list)
+        for channel in self._numeric:
+            if isinstance(channel.family, LogQuadratic):
+                by_family[channel.family].append(channel)
+        self._curves = [(family, np.array([c.variable for c in own])) for family, own in by_family.items()]
+        self._fixed_count, first_row, coefficients = width, 0, [np.empty((0, 5))]
+        for family, channels in by_family.items():
+            index = np.concatenate([channel.parameter_index for channel in channels], axis=1)
+            coefficients.append(np.column_stack(np.broadcast_arrays(*family.coefficients(parameters[index]))))
+            for channel in channels:
+                self._channels[channel.number] = CURVES, self._fixed_count, first_row
+                self._fixed_count, first_row = self._fixed_count + 3, first_row + len(channel.atoms)
+        self._coefficients = np.concatenate(coefficients)
+        self._others = [channel for channel in self._numeric if not isinstance(channel.family, LogQuadratic)]
+        self._other_variables = np.array([channel.variable for channel in self._others], np.int64)
+        given = (len(channel.atoms) for channel in self._others if not layout.reads_states(channel.variable))
+        self.per_row = self._fixed_count + sum(given)  # when there are no regions
+
+    def atoms(self, position: int) -> Atoms:
+        """Return the atoms of a variable."""
+        if isinstance(variable := self._layout.graph.schema.variables[position], Discrete):
+            return StateAtoms(variable)
+        return NumberAtoms([self._distributions(channel) for channel in self._layout.channels_of[position]])
+
+    def log_peaks(self) -> float:
+        """Return the log of the most that densities above 1 can multiply any value by."""
+        peaks: dict[int, float] = defaultdict(float)
+        for channel in self._numeric:
+            family, parameters = self._distributions(channel)
+            peaks[channel.variable] = max(peaks[channel.variable], float(family.log_peak(parameters).max()))
+        return sum(peaks.values())
+
+    def of_states(self, cells: Floats) -> Inputs:
+        """Return the inputs for cells of variables that are all discrete."""
+        return Inputs(cells, self._channels, self._coefficients)
+
+    def prepare(self, evidence: Evidence, tilts: Mapping[int, Floats] | None = None) -> Prepared:
+        """Return the inputs for some evidence. `tilts` multiply the atoms of some variables by exp(tilt), at most 1."""
+        (cells, regions), tilts = evidence, tilts or {}
+        if not (self._numeric or regions or tilts):
+            return Prepared(self.of_states(cells), 0.0)
+        features, log_scale = self._fixed_features(cells), np.zeros(cells.shape[1])
+        given: list[tuple[Channel, Floats]] = []
+        for position in sorted({*regions, *tilts}):
+            logs = self._atom_logs(position, evidence, log_scale)
+            logs += tilts[position][:, None] if position in tilts else 0.0
+            for channel in self._layout.channels_of[position]:
+                given.append((channel, logs[: len(channel.atoms)]))
+                logs = logs[len(channel.atoms) :]
+        observed = np.flatnonzero(~np.isnan(cells[self._other_variables]).all(axis=1)) if self._others else ()
+        for channel in map(self._others.__getitem__, observed):
+            position = channel.variable
+            if position in regions or position in tilts:
+                continue
+            if isinstance(channel.family, Histogram) and self._layout.reads_states(position):
+                channel.family.locate(features[position], features[position], log_scale)
+            else:
+                given.append((channel, _log_densities(NumberAtoms([self._distributions(channel)]), cells[position])))
+        channels, count = self._channels.copy(), len(features)
+        for channel, logs in given:
+            channels[channel.number], count = (GIVEN, count, 0), count + len(logs)
+        stacked = np.concatenate([features, *(logs for _, logs in given)]) if given else features
+        return Prepared(Inputs(stacked, channels, self._coefficients), log_scale)
+
+    def _fixed_features(self, cells: Floats) -> Floats:
+        features, start = np.empty((self._fixed_count, cells.shape[1])), len(cells)
+        features[:start] = cells
+        for family, positions in self._curves:
+            own = features[start : start + 3 * len(positions)]
+            own[0::3], own[1::3], own[2::3] = family.features_anywhere(cells[positions])
+            start += len(own)
+        return features
+
+    def _atom_logs(self, position: int, evidence: Evidence, log_scale: Floats) -> Floats:
+        """Return the log-value of each atom of a variable, by row, and add what was factored out to `log_scale`."""
+        atoms, x = self.atoms(position), evidence.cells[position]
+        logs = _log_densities(atoms, x)
+        if (region := evidence.regions.get(position)) is not None:
+            largest = math.log(region.weights.max(initial=1.0))  # the underflow guard needs masses of at most 1
+            log_scale += largest
+            logs += np.where(np.isnan(x), atoms.log_masses(region)[:, None], log(region.weight_at(x))) - largest
+        return logs
+
+    def _distributions(self, channel: Channel) -> tuple[Distribution, Floats]:
+        if isinstance(channel.family, Histogram):
+            return channel.family.bin_family, channel.family.bins
+        assert isinstance(channel.family, Distribution)
+        return channel.family, self._parameters[channel.parameter_index]
+
+
+def _log_densities(atoms: Atoms, cells: Floats) -> Floats:
+    """Return the log-density of each atom at each cell, which is 0 where the cell is missing."""
+    missing = np.isnan(cells)
+    return np.where(missing, 0.0, atoms.log_densities(np.where(missing, 0.0, cells)))
