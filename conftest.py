@@ -1,0 +1,12 @@
+"""Tests and doctests that need an optional library are not collected without it."""
+
+import os
+from importlib.util import find_spec
+
+collect_ignore = []
+if find_spec("torch") is None:
+    collect_ignore += ["src/sumprod/nn", "tests/nn"]
+elif find_spec("triton") is None:
+    collect_ignore += ["src/sumprod/nn/triton", "tests/nn/test_triton.py"]
+elif not os.path.exists("/dev/nvidiactl"):
+    os.environ.setdefault("TRITON_INTERPRET", "1")  # Triton reads this when it is first imported

@@ -1,0 +1,209 @@
+"""Folding a graph: numbering its units and its weights so that like nodes of equal depth lie side by side."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+
+from sumprod.arrays import Floats, Integers, ranges, starts_of
+from sumprod.circuit import Circuit
+from sumprod.errors import LimitError
+from sumprod.graph.graph import DENSE, IDENTITY, INPUT, NONE, PRODUCT, SUM
+from sumprod.jit import kernel
+from sumprod.leaves import Categorical, Constant, Distribution, Family, Histogram, Indicator, Ramp
+from sumprod.nn.layers import Dense, Group, Layer, Product, Sum
+from sumprod.nn.leaves import Densities, Indicators, Pieces, Tables
+
+MAX_EDGES = 200_000_000  # of products and sparse sums, between units: each takes an index
+
+# Leaves in the order of their units. Autograd gives values to the first four, and the last three read weights.
+_DENSITY, _INDICATOR, _RAMP, _HISTOGRAM, _CATEGORICAL, _CONSTANT, _INNER = range(7)
+_ROLES = ((Ramp, _RAMP), (Distribution, _DENSITY), (Indicator, _INDICATOR), (Histogram, _HISTOGRAM),
+          (Categorical, _CATEGORICAL), (Constant, _CONSTANT))  # fmt: skip
+
+
+class Folding:
+    """The layers of a circuit. Units are numbered leaves first and the root last; weights are numbered by group."""
+
+    def __init__(self, circuit: Circuit) -> None:
+        self.graph = graph = circuit.graph
+        a = graph.arrays
+        fan_in = np.diff(a.edge_start)
+        if (edges := int((a.width * fan_in)[a.kind != DENSE].sum())) > MAX_EDGES:
+            raise LimitError(f"The circuit has {edges:,} edges outside dense layers, and the limit is {MAX_EDGES:,}.")
+        self._roles = np.array([*map(_role, graph.families), _INNER])[a.family]
+        depth, columns = _depths(a.edge_start, a.edge_child), np.append(a.block_columns, 0)[a.block]
+        variant = np.array(
+            [n if _role(f) == _DENSITY else getattr(f, "whole", 0) for n, f in enumerate(graph.families)]
+        )
+        has_shape = (a.kind == DENSE) | np.isin(self._roles, [_DENSITY, _HISTOGRAM, _CATEGORICAL, _CONSTANT])
+        keys = np.array(
+            [depth, self._roles, a.kind, np.append(variant, 0)[a.family], fan_in, columns, a.width * has_shape]
+        )
+        order = np.lexsort(keys[::-1])
+        self.first_unit = np.empty(len(graph), np.int64)
+        self.first_unit[order] = starts_of(a.width[order])[:-1]
+        self.unit_count, self.leaf_count, self.given_count = (
+            int(a.width[self._roles <= last].sum()) for last in (_INNER, _CONSTANT, _HISTOGRAM)
+        )
+        self.is_normalized = _is_normalized(circuit)
+        self._place_weights(order)
+        self._place_families(order)
+
+        self.densities: list[Densities] = []
+        self.indicators: list[Indicators] = []
+        self.pieces: list[Pieces] = []
+        self.tables: list[Tables] = []
+        self.layers: list[Layer] = []
+        self._state_rows = len(graph.schema) + 1  # one for each variable, one of zeros, and one for each node of Pieces
+        self._maps: dict[int, Integers] = {}
+        for nodes in np.split(order, np.flatnonzero(np.diff(keys[:, order]).any(axis=0)) + 1):
+            first = int(self.first_unit[nodes[0]])
+            units = slice(first, first + int(a.width[nodes].sum()))
+            if a.kind[nodes[0]] == INPUT:
+                self._add_leaves(nodes, units, circuit.parameters)
+            else:
+                self.layers.append(self._layer(nodes, units, int(depth[nodes[0]])))
+        self._copies = {torch.device("cpu"): self}
+
+    def on(self, device: torch.device) -> "Folding":
+        """Return the same folding, with its index tensors on a device."""
+        if device not in self._copies:
+            moved = self._copies[device] = copy.copy(self)
+            for name in ("densities", "indicators", "pieces", "tables", "layers"):
+                setattr(moved, name, [part.to(device) for part in getattr(self, name)])
+        return self._copies[device]
+
+    def fold(self, parameters: Floats, weights: np.ndarray) -> np.ndarray:
+        """Copy the weights among a circuit's parameters into `weights`, in the order of the groups, and return it."""
+        _copy_runs(parameters, self._block_starts, weights, self._folded_starts, self._block_sizes)
+        return weights
+
+    def unfold(self, weights: np.ndarray, parameters: Floats) -> Floats:
+        """Copy weights to their places among a circuit's parameters, and return those."""
+        _copy_runs(weights, self._folded_starts, parameters, self._block_starts, self._block_sizes)
+        return parameters
+
+    def _place_weights(self, order: Integers) -> None:
+        a = self.graph.arrays
+        users = order[(a.block[order] != NONE) & (self._roles[order] >= _HISTOGRAM)]
+        users = users[np.sort(np.unique(a.block[users], return_index=True)[1])]
+        roles, columns = self._roles[users], a.block_columns[a.block[users]]
+        # Sums come first, and long powers of two before short ones, so that their rows are aligned for wide loads.
+        keys = np.array([-roles, -(columns & -columns), columns])
+        rank = np.lexsort(keys[::-1])
+        blocks, roles, columns = a.block[users[rank]], roles[rank], columns[rank]
+        self._block_starts, self._block_sizes = a.block_start[blocks], np.diff(a.block_start)[blocks]
+        self._folded_starts = starts_of(self._block_sizes)
+        self.weight_count = int(self._folded_starts[-1])
+        self.sum_weight_count = int(self._block_sizes[roles == _INNER].sum())
+        self.groups: list[Group] = []
+        self._group_of, self._first_row = np.zeros((2, len(a.block_columns)), np.int64)  # by block
+        for own in np.split(np.arange(len(blocks)), np.flatnonzero(np.diff(keys[:, rank]).any(axis=0)) + 1):
+            if len(own):
+                rows = starts_of(self._block_sizes[own] // columns[own])
+                self._group_of[blocks[own]], self._first_row[blocks[own]] = len(self.groups), rows[:-1]
+                sums_to_one = self.is_normalized or roles[own[0]] in (_HISTOGRAM, _CATEGORICAL)
+                start = int(self._folded_starts[own[0]])
+                self.groups.append(Group(start, int(rows[-1]), int(columns[own[0]]), sums_to_one))
+
+    def _place_families(self, order: Integers) -> None:
+        a, nodes = self.graph.arrays, order[self._roles[order] == _DENSITY]
+        self.families: dict[Distribution, Integers] = {}  # where its parameters are in a circuit, as columns by leaves
+        for number in np.unique(a.family[nodes]):
+            own = nodes[a.family[nodes] == number]
+            own = own[np.sort(np.unique(a.block[own], return_index=True)[1])]
+            self._first_row[a.block[own]] = starts_of(a.width[own])[:-1]
+            self.families[self.graph.families[number]] = self.graph.parameter_index(own)
+
+    def _add_leaves(self, nodes: Integers, units: slice, parameters: Floats) -> None:
+        a, role, tensor = self.graph.arrays, self._roles[nodes[0]], torch.from_numpy
+        families: list[Any] = [self.graph.families[number] for number in a.family[nodes]]
+        variables, widths = a.variable[nodes], a.width[nodes]
+        if role == _INDICATOR:
+            states = ranges([family.first for family in families], widths)
+            self.indicators.append(Indicators(units, tensor(np.repeat(variables, widths)), tensor(states)))
+        elif role == _RAMP:
+            bins = parameters[self.graph.parameter_index(nodes)][:, :, None]
+            self._add_pieces(units, families[0], np.repeat(variables, widths), bins)
+        elif role == _DENSITY:
+            number = list(self.families).index(families[0])
+            self.densities.append(Densities(units, families[0], tensor(variables), tensor(self._rows(nodes)), number))
+        else:
+            states, pieces = np.where(variables == NONE, len(self.graph.schema), variables), None
+            if role == _HISTOGRAM:
+                states, pieces = self._state_rows + np.arange(len(nodes)), len(self.pieces)
+                self._add_pieces(units, families[0].bin_family, variables, np.stack([f.bins for f in families], axis=1))
+            weighted = self._weighted(nodes, self._rows(nodes))
+            self.tables.append(Tables(units, *weighted, tensor(variables), tensor(states), pieces))
+
+    def _add_pieces(self, units: slice, family: Ramp, variables: Integers, bins: Floats) -> None:
+        table = np.array([*bins, family.mode(bins), family.log_peak(bins)])
+        self.pieces.append(Pieces(units, family, torch.from_numpy(variables), torch.from_numpy(table)))
+        self._state_rows += len(variables)
+
+    def _layer(self, nodes: Integers, units: slice, depth: int) -> Layer:
+        a, kind = self.graph.arrays, self.graph.arrays.kind[nodes[0]]
+        edges, widths = a.edge_start[nodes] + np.arange(len(self.graph.edges(nodes[0])))[:, None], a.width[nodes]
+        firsts = self.first_unit[a.edge_child[edges]] + a.edge_offset[edges]
+        if kind == DENSE:
+            inputs = torch.from_numpy(firsts.T + np.arange(a.width[a.edge_child[edges[0, 0]]]))
+            return Dense(units, *self._weighted(nodes, self._rows(nodes)), depth, inputs)
+        read = self._mapped(firsts.ravel(), a.edge_map[edges].ravel(), np.tile(widths, len(edges)))
+        children = torch.from_numpy(read.reshape(len(edges), -1).T.copy())
+        if kind == PRODUCT:
+            return Product(units, depth, children)
+        if a.block[nodes[0]] == NONE:
+            return Sum(units, None, torch.empty(0), None, depth, children)
+        rows = self._mapped(self._first_row[a.block[nodes]], a.row_map[nodes], widths)
+        return Sum(units, *self._weighted(nodes, rows), depth, children)
+
+    def _rows(self, nodes: Integers) -> Integers:
+        a = self.graph.arrays
+        return self._first_row[a.block[nodes], None] + np.arange(a.width[nodes[0]])
+
+    def _weighted(self, nodes: Integers, rows: Integers) -> tuple[Group, torch.Tensor, slice | None]:
+        group, flat = self.groups[self._group_of[self.graph.arrays.block[nodes[0]]]], rows.ravel()
+        run = slice(int(flat[0]), int(flat[-1]) + 1) if (np.diff(flat) == 1).all() else None
+        return group, torch.from_numpy(rows), run
+
+    def _mapped(self, firsts: Integers, maps: Integers, widths: Integers) -> Integers:
+        """Return the concatenation of `first + map(u)` over the units u of some readers."""
+        index, starts = ranges(firsts, widths), starts_of(widths)
+        for number in np.unique(maps[maps != IDENTITY]).tolist():
+            own = np.flatnonzero(maps == number)
+            if number not in self._maps:
+                self._maps[number] = self.graph.mapped(number, widths[own[0]])
+            index[ranges(starts[own], widths[own])] = (firsts[own, None] + self._maps[number]).ravel()
+        return index
+
+
+def _role(family: Family) -> int:
+    return next(role for kind, role in _ROLES if isinstance(family, kind))
+
+
+def _is_normalized(circuit: Circuit) -> bool:
+    a = circuit.graph.arrays
+    if (((a.kind == INPUT) & (a.variable == NONE)) | ((a.kind == SUM) & (a.block == NONE))).any():
+        return False
+    starts, lengths = circuit.evaluator.layout.weight_rows
+    totals = np.add.reduceat(circuit.evaluator.weights, np.column_stack([starts, starts + lengths]).ravel())[::2]
+    return bool((np.abs(totals - 1) < 1e-12).all())
+
+
+@kernel
+def _depths(edge_start: Integers, edge_child: Integers) -> Integers:
+    depths = np.zeros(len(edge_start) - 1, np.int64)
+    for node in range(len(depths)):
+        for edge in range(edge_start[node], edge_start[node + 1]):
+            depths[node] = max(depths[node], depths[edge_child[edge]] + 1)
+    return depths
+
+
+@kernel
+def _copy_runs(source: np.ndarray, starts: Integers, target: np.ndarray, places: Integers, sizes: Integers) -> None:
+    for run in range(len(sizes)):
+        read, written = source[starts[run] :], target[places[run] :]
+        for entry in range(sizes[run]):
+            written[entry] = read[entry]

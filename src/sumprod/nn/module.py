@@ -1,0 +1,219 @@
+"""A circuit as a PyTorch module."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sumprod.arrays import Seed
+from sumprod.circuit import Circuit, Names
+from sumprod.data.rows import Table
+from sumprod.errors import ImpossibleEvidenceWarning, InputError
+from sumprod.nn import queries
+from sumprod.nn.folding import Folding
+from sumprod.nn.layers import Drop
+from sumprod.nn.parameters import Parameters, constrain, unconstrain
+from sumprod.nn.passes import Inputs, LayerPass, Run, log_mass
+from sumprod.nn.tensors import Codec
+
+_CHUNK_VALUES = 1 << 26  # units times rows, where no gradient is kept
+
+
+class CircuitModule(torch.nn.Module):
+    """Any circuit as a module, whose output is the log-probability of each row. NaN cells are summed out.
+
+    Rows are a tensor with a column for each variable, or any table that a `Circuit` takes. The one parameter, `raw`,
+    is unconstrained, and exact zeros stay zero. Every method takes other numbers in its place as `raw=`: one set, or a
+    set for each row, as a network would give them.
+
+    In training mode, `input_dropout` is the chance that a cell is summed out, and `sum_dropout` the chance that a sum
+    below the root loses a child, though never all of them (Peharz et al. 2019).
+
+    >>> import sumprod as sp
+    >>> module = CircuitModule(sp.Circuit(sp.Bernoulli(sp.Binary("coin"), 0.5)))
+    >>> optimizer = torch.optim.SGD(module.parameters(), lr=1.0)
+    >>> for _ in range(50):
+    ...     optimizer.zero_grad()
+    ...     (-module(torch.tensor([[1], [1], [1], [0]])).mean()).backward()
+    ...     optimizer.step()
+    >>> round(module.to_circuit().prob({"coin": 1}), 4)
+    0.75
+    """
+
+    anchors: Tensor
+
+    def __init__(
+        self,
+        circuit: Circuit,
+        *,
+        input_dropout: float = 0.0,
+        sum_dropout: float = 0.0,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        super().__init__()
+        if not isinstance(circuit, Circuit):
+            raise InputError(f"A CircuitModule is made from a Circuit, not from a {type(circuit).__name__}.")
+        if not (0 <= input_dropout < 1 and 0 <= sum_dropout < 1):
+            raise InputError(f"A dropout rate is from 0 up to below 1, not {input_dropout!r} and {sum_dropout!r}.")
+        self.input_dropout, self.sum_dropout = input_dropout, sum_dropout
+        self.schema, self.variables, self.codec = circuit.schema, circuit.variables, Codec(circuit.schema)
+        self._circuit, self._folding = circuit, Folding(circuit)
+        raw, anchors = unconstrain(Parameters.of(self._folding, circuit.parameters, dtype, torch.device("cpu")))
+        self.raw = torch.nn.Parameter(raw)
+        self.register_buffer("anchors", anchors.view(torch.int64))  # as bits, which `.float()` leaves alone
+
+    def extra_repr(self) -> str:
+        return f"{len(self.variables):,} variables, {len(self._folding.layers):,} layers, {len(self.raw):,} parameters"
+
+    def encode(self, rows: Table) -> Tensor:
+        """Return a table as a float64 tensor. A state that is text becomes its position, and a date its number."""
+        return self.codec.rows(self.codec.cells(rows, self.raw.device))
+
+    def forward(self, rows: Table, given: Names | None = None, *, raw: Tensor | None = None) -> Tensor:
+        """Return the log-probability of each row, or that of the rest of each row given the columns that are named."""
+        cells, parameters = self._bind(rows, raw)
+        known = torch.zeros(len(cells), 1, dtype=torch.bool)
+        known[[] if given is None else self.schema.find_all(given)] = True
+        known = known.to(cells.device)
+        if self.training and self.input_dropout:
+            is_dropped = torch.rand_like(cells) < self.input_dropout
+            cells = cells.masked_fill(is_dropped if given is None else is_dropped & known, torch.nan)
+        seed = _torch_seed() if self.training and self.sum_dropout else None
+
+        def log_ratio(rates: Tensor | None) -> Tensor:
+            def log_mass_of(part: Tensor) -> Tensor:  # both terms of the ratio lose the same children
+                return self._log_mass(part, parameters, None if rates is None else _dropout(rates, seed or 0))
+
+            if given is None and self._folding.is_normalized:
+                return log_mass_of(cells)
+            if given is None and rates is None:
+                return log_mass_of(cells) - log_mass_of(cells.new_full((len(cells), parameters.sets), torch.nan))
+            return log_mass_of(cells) - log_mass_of(cells.masked_fill(~known, torch.nan))
+
+        if seed is None:
+            return log_ratio(None)
+        rates = parameters.weights.new_full(cells.shape[1:], self.sum_dropout)
+        logs = log_ratio(rates)
+        # A row that dropout alone makes impossible would give an infinite loss, so it loses no children.
+        return logs if logs.isfinite().all() else log_ratio(rates * logs.isfinite())
+
+    @torch.no_grad()
+    def posteriors(self, rows: Table, targets: Names | None = None, *, raw: Tensor | None = None) -> dict[str, Tensor]:
+        """Return the distribution of each discrete variable, or of each target, as rows by states, with no gradient."""
+        counts = self.schema.state_counts
+        positions = np.flatnonzero(counts) if targets is None else np.array(self.schema.find_all(targets), int)
+        if not counts[positions].all():
+            raise InputError(f"{self.schema.names[positions[np.argmin(counts[positions])]]} is not discrete.")
+        cells, parameters = self._bind(rows, raw)
+        query = partial(queries.posteriors, self.folding, self._run(parameters), targets=positions)
+        table = self._answer(query, cells, parameters, "the posteriors there are NaN")
+        parts = table.split(counts[positions].tolist()) if len(positions) else []
+        return {self.schema.names[position]: part.T for position, part in zip(positions, parts, strict=True)}
+
+    @torch.no_grad()
+    def sample(self, rows: int | Table, seed: Seed = None, *, raw: Tensor | None = None) -> Tensor:
+        """Return some number of samples, or some rows with their missing cells drawn from their posterior, in float64.
+
+        Without a seed, `torch.manual_seed` decides the draws.
+        """
+        if isinstance(rows, int | np.integer):
+            if rows < 0:
+                raise InputError(f"The number of samples must be a whole number from 0 up, not {rows}.")
+            rows = torch.full((int(rows), len(self.variables)), torch.nan)
+        query = partial(
+            queries.sample, self.folding, rng=np.random.default_rng(_torch_seed() if seed is None else seed)
+        )
+        return self.codec.rows(self._answer(query, *self._bind(rows, raw), "nothing is drawn there"))
+
+    @torch.no_grad()
+    def max_product(self, rows: Table, *, raw: Tensor | None = None) -> Tensor:
+        """Return the rows with their missing cells filled in from the circuit's largest single term, in float64.
+
+        That is the most probable completion if the circuit is deterministic, and otherwise only an approximation.
+        """
+        query = partial(queries.max_product, self.folding)
+        return self.codec.rows(self._answer(query, *self._bind(rows, raw), "nothing is filled in there"))
+
+    @torch.no_grad()
+    def to_circuit(self, raw: Tensor | None = None) -> Circuit:
+        """Return the circuit with the current parameters, or with one set of raw numbers."""
+        parameters = self.constrained((self.raw if raw is None else raw).double())
+        if parameters.sets > 1:
+            raise InputError(f"A circuit has one set of parameters, not {parameters.sets}.")
+        return self._circuit.with_parameters(parameters.unfold(self._folding, self._circuit.parameters))
+
+    @torch.no_grad()
+    def load_circuit(self, circuit: Circuit) -> None:
+        """Take the parameters of a circuit that has the same graph, such as `sp.learn.em` makes of `to_circuit()`."""
+        if circuit.graph is not self._circuit.graph:
+            raise InputError("The circuit has another graph than the module; make a new module of it.")
+        self._circuit, self._folding = circuit, Folding(circuit)
+        raw, anchors = unconstrain(Parameters.of(self._folding, circuit.parameters, self.raw.dtype, self.raw.device))
+        self.raw.copy_(raw)
+        self.anchors.copy_(anchors.view(torch.int64))
+
+    @property
+    def folding(self) -> Folding:
+        """The layers, on the module's device."""
+        return self._folding.on(self.raw.device)
+
+    def constrained(self, raw: Tensor | None = None) -> Parameters:
+        """Return the log-weights and the leaves' parameters that some raw numbers, by default `self.raw`, stand for."""
+        raw = self.raw if raw is None else raw
+        if raw.ndim not in (1, 2) or raw.shape[-1] != len(self.raw):
+            raise InputError(f"Expected {len(self.raw)} raw numbers, or a row of them per row, not {tuple(raw.shape)}.")
+        if self.raw.dtype not in (torch.float32, torch.float64):
+            raise InputError(f"Log-probabilities need float32 or float64, and the module is {self.raw.dtype}.")
+        raw = raw.to(torch.promote_types(raw.dtype, self.raw.dtype))
+        return constrain(self._folding, torch.atleast_2d(raw), self.anchors.view(torch.float64))
+
+    def _bind(self, rows: Table, raw: Tensor | None) -> tuple[Tensor, Parameters]:
+        cells, parameters = self.codec.cells(rows, self.raw.device), self.constrained(raw)
+        if parameters.sets != 1 and cells.shape[1] not in (1, parameters.sets):
+            raise InputError(f"There are {parameters.sets} sets of parameters for {cells.shape[1]} rows.")
+        return cells if parameters.sets == 1 else cells.expand(-1, parameters.sets).contiguous(), parameters
+
+    def _run(self, parameters: Parameters, drop: Drop | None = None) -> Run:
+        return partial(LayerPass, self.folding, drop=drop)
+
+    def _log_mass(self, cells: Tensor, parameters: Parameters, drop: Drop | None) -> Tensor:
+        run = self._run(parameters, drop)
+
+        def part(cells: Tensor, parameters: Parameters) -> tuple[Tensor]:
+            return (log_mass(run, Inputs.of(self.folding, cells, parameters), parameters.weights),)
+
+        if not cells.shape[1]:
+            return parameters.weights.new_empty(0)
+        return part(cells, parameters)[0] if drop else self._in_chunks(part, cells, parameters)[0]
+
+    def _in_chunks(self, query: Callable, cells: Tensor, parameters: Parameters) -> list[Tensor]:
+        size = max(_CHUNK_VALUES // self._folding.unit_count // 128, 1) * 128
+        chunks = [slice(start, start + size) for start in range(0, cells.shape[1], size)]
+        results = [query(cells[:, rows], parameters.take(rows)) for rows in chunks]
+        return [torch.cat(parts, -1) if len(parts) > 1 else parts[0] for parts in zip(*results, strict=True)]
+
+    def _answer(self, query: Callable, cells: Tensor, parameters: Parameters, outcome: str) -> Tensor:
+        if not cells.shape[1]:  # the shape of the answer is that for one row, without the row
+            return query(cells.new_full((len(cells), 1), torch.nan), self.constrained())[1][:, :0]
+        logs, answer = self._in_chunks(query, cells, parameters)
+        if impossible := (logs == -torch.inf).nonzero()[:, 0].tolist():
+            message = f"{len(impossible)} of the rows, first row {impossible[0]}, have probability zero, so {outcome}."
+            warnings.warn(ImpossibleEvidenceWarning(message, impossible), stacklevel=4)
+        return answer
+
+
+def _torch_seed() -> int:
+    return int(torch.randint(2**62, ()))
+
+
+def _dropout(rates: Tensor, seed: int) -> Drop:
+    generator = torch.Generator(rates.device).manual_seed(seed)
+
+    def drop(logs: Tensor) -> Tensor:
+        noise = torch.rand(logs.shape, generator=generator, device=logs.device)
+        return logs.masked_fill_((noise < rates) & (noise < noise.amax(-2, keepdim=True)), -torch.inf)
+
+    return drop

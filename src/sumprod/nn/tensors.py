@@ -1,0 +1,51 @@
+"""Rows as tensors.
+
+A tensor holds the values of numeric variables and numeric states. It cannot hold text or dates, so there it holds the
+position of a state, or a count of days or seconds since 1970.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sumprod.data.rows import Rows, Table
+from sumprod.data.schema import Schema
+from sumprod.data.variables import Date, Discrete, Integer, Variable
+
+
+class Codec:
+    """Turns tables and tensors, as rows by variables, into cells, as variables by rows, and cells back into tensors."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema, self._as_numbers = schema, Schema(map(_as_number, schema.variables))
+        sizes = self._as_numbers.range_sizes
+        self._is_range = torch.from_numpy(sizes > 0)[:, None]
+        self._sizes = torch.from_numpy(sizes)[:, None]
+
+    def cells(self, rows: Table, device: torch.device) -> Tensor:
+        """Return checked cells. Gradients reach the real variables of a tensor."""
+        if not isinstance(rows, Tensor):
+            return torch.from_numpy(Rows(rows, self.schema).cells()).to(device)
+        if rows.ndim != 2 or rows.shape[1] != len(self.schema):
+            Rows(rows.detach().cpu().double().numpy(), self.schema)  # raises, naming the shape
+        cells = rows.to(device).T.to(torch.float64, memory_format=torch.contiguous_format)
+        is_no_state = (cells < 0) | (cells >= self._sizes.to(device)) | (cells > cells.floor())
+        if self._as_numbers.recoded or torch.where(self._is_range.to(device), is_no_state, cells.isinf()).any():
+            encoded = cells.new_tensor(Rows(cells.T.numpy(force=True), self._as_numbers).cells())
+            return torch.where(encoded == cells, cells, encoded)
+        return cells
+
+    def rows(self, cells: Tensor) -> Tensor:
+        """Return the float64 tensor that holds some cells."""
+        rows = cells.T.clone(memory_format=torch.contiguous_format)
+        for position in self._as_numbers.recoded:
+            if isinstance(variable := self._as_numbers.variables[position], Discrete):
+                labels = rows.new_tensor(np.append(variable.numeric_states(), np.nan))
+                rows[:, position] = labels[cells[position].nan_to_num(-1).long()]
+        return rows
+
+
+def _as_number(variable: Variable) -> Variable:
+    if isinstance(variable, Discrete) and variable.numbers is None:
+        return Discrete(variable.name, len(variable.states))
+    return Integer(variable.name) if isinstance(variable, Date) else variable
