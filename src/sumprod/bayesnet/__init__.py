@@ -1,18 +1,38 @@
 """Bayesian and Markov networks: their files, their circuits, and the way back."""
 
-import gzip
-from pathlib import Path
-
-from sumprod.bayesnet.formats import bif
+from sumprod.bayesnet.causal import causal_effect, do_calculus, intervene
+from sumprod.bayesnet.causal_claim import assume_causal, is_causal
+from sumprod.bayesnet.causal_sensitivity import sensitivity
+from sumprod.bayesnet.conversions import from_networkx, from_pgmpy, from_pyagrum
+from sumprod.bayesnet.decompilation import decompile
+from sumprod.bayesnet.decompile_witnesses import Witness, witnesses
+from sumprod.bayesnet.drawing import draw
+from sumprod.bayesnet.fitting import fit
+from sumprod.bayesnet.formats import read, read_evidence, read_markov, write
+from sumprod.bayesnet.latent import LatentNetwork
 from sumprod.bayesnet.markov import MarkovNetwork
 from sumprod.bayesnet.network import BayesianNetwork
-from sumprod.files import PathLike
 
-__all__ = ["BayesianNetwork", "MarkovNetwork", "read"]
-
-
-def read(path: PathLike) -> BayesianNetwork:
-    """Return the network in a BIF file."""
-    data = Path(path).read_bytes()
-    draft = bif.parse((gzip.decompress(data) if str(path).endswith(".gz") else data).decode(), str(path))
-    return BayesianNetwork(draft.variables.values(), draft.parents, draft.tables)
+__all__ = [
+    "BayesianNetwork",
+    "LatentNetwork",
+    "MarkovNetwork",
+    "Witness",
+    "assume_causal",
+    "causal_effect",
+    "decompile",
+    "do_calculus",
+    "draw",
+    "fit",
+    "from_networkx",
+    "from_pgmpy",
+    "from_pyagrum",
+    "intervene",
+    "is_causal",
+    "read",
+    "read_evidence",
+    "read_markov",
+    "sensitivity",
+    "witnesses",
+    "write",
+]

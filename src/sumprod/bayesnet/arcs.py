@@ -16,12 +16,16 @@ class FamilyError(InputError):
         self.name, self.row = name, row
 
 
+def arcs_of(parents: Parents) -> list[tuple[str, str]]:
+    """Return each parent with its child."""
+    return [(parent, name) for name, own in parents.items() for parent in own]
+
+
 def children_of(parents: Parents) -> dict[str, list[str]]:
     """Return each variable's children."""
     children: dict[str, list[str]] = {name: [] for name in parents}
-    for name, own in parents.items():
-        for parent in own:
-            children[parent].append(name)
+    for parent, name in arcs_of(parents):
+        children[parent].append(name)
     return children
 
 

@@ -1,16 +1,23 @@
-"""Checking conditional probability tables and factors."""
+"""Checking the variables of a network, its conditional probability tables and its factors."""
 
+import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sumprod.arrays import Flags, Floats
-from sumprod.bayesnet.arcs import FamilyError
-from sumprod.data.schema import Schema
+from sumprod.arrays import Flags, Floats, Integers
+from sumprod.bayesnet.arcs import FamilyError, Parents
+from sumprod.data.schema import Name, Schema
 from sumprod.data.variables import Discrete, Variable
-from sumprod.errors import InputError
-from sumprod.graph.nodes import TOLERANCE
+from sumprod.errors import InputError, LimitError
+
+MAX_ENTRIES = 10**8  # in all the tables that a file or a fit asks for
+MAX_AXES = 32
+
+_TOLERANCE = 1e-4  # published networks miss 1 by up to 4e-5
+_EXACT = 1e-13  # a row this near to 1 is kept bit for bit
 
 
 def discrete_schema(variables: Iterable[Variable]) -> Schema:
@@ -22,6 +29,53 @@ def discrete_schema(variables: Iterable[Variable]) -> Schema:
         if not isinstance(variable, Discrete):
             raise InputError(f"The variables of a network must be Discrete or Binary, but {variable!r} is not.")
     return schema
+
+
+def checked_scope(schema: Schema, names: Name | Iterable[Name], what: str, owner: str = "") -> tuple[str, ...]:
+    """Return the names along a table's axes. `what` they are, such as "parents of x", is for the error."""
+    if isinstance(names, set | frozenset):
+        raise FamilyError(f"The {what} must be a list, in the order of the table's axes, not a set.", owner)
+    scope = tuple(schema.names[schema.find(name)] for name in ([names] if isinstance(names, Name) else names))
+    if len(set(scope)) < len(scope):
+        raise FamilyError(f"The {what} list {Counter(scope).most_common(1)[0][0]} twice.", owner)
+    return scope
+
+
+def checked_parents(schema: Schema, parents: Parents) -> dict[str, tuple[str, ...]]:
+    """Return the parents of every variable, given those of the variables that have some."""
+    listed = {schema.names[schema.find(name)]: own for name, own in parents.items()}
+    return {name: checked_scope(schema, listed.get(name, ()), f"parents of {name}", name) for name in schema.names}
+
+
+def state_names(variable: Discrete) -> list[str]:
+    """Return the states as text, for a format or a library that knows no other kind."""
+    names = list(map(str, variable.states))
+    if len(set(names)) < len(names):
+        twice = Counter(names).most_common(1)[0][0]
+        first, second, *_ = (state for state in variable.states if str(state) == twice)
+        raise InputError(f"The states {first!r} and {second!r} of {variable.name} collide as text. Rename one.")
+    return names
+
+
+def require_room(shapes: Iterable[Sequence[int]], earlier: int = 0) -> int:
+    """Return the number of entries in tables of some shapes and in `earlier` ones, unless it is past the limit."""
+    entries = earlier
+    for shape in shapes:
+        if len(shape) > MAX_AXES:
+            raise LimitError(f"A table is over {len(shape)} variables; the limit is {MAX_AXES}.")
+        entries += math.prod(shape)
+    if entries > MAX_ENTRIES:
+        raise LimitError(f"The tables need {entries:,} entries; the limit is {MAX_ENTRIES:,}.")
+    return entries
+
+
+def entry_numbers(cells: Floats, positions: Sequence[int], shape: Sequence[int]) -> Integers:
+    """Return where each row of data, given as variables by rows, falls in a flattened table over some variables."""
+    entries = np.zeros(cells.shape[1])
+    for position, size in zip(positions, shape, strict=True):
+        entries *= size
+        entries += cells[position]
+    return entries.astype(np.intp)
 
 
 def describe_row(parents: Sequence[Discrete], row: int) -> str:
@@ -59,9 +113,9 @@ def checked_table(values: ArrayLike, parents: Sequence[Discrete], child: Discret
     with np.errstate(over="ignore"):
         totals = rows.sum(axis=1)
     misses = np.abs(totals - 1)
-    if misses.max() <= 1e-13:
+    if misses.max() <= _EXACT:
         return table
-    far = np.flatnonzero(misses > TOLERANCE)
+    far = np.flatnonzero(misses > _TOLERANCE)
     if len(far) and len(wrong := far[~_are_rounded(rows[far], misses[far])]):
         row = int(wrong[0])
         raise FamilyError(
@@ -70,7 +124,7 @@ def checked_table(values: ArrayLike, parents: Sequence[Discrete], child: Discret
             child.name,
             row,
         )
-    table = (rows / np.where(misses > 1e-13, totals, 1.0)[:, None]).reshape(table.shape)
+    table = (rows / np.where(misses > _EXACT, totals, 1.0)[:, None]).reshape(table.shape)
     table.flags.writeable = False
     return table
 
@@ -78,7 +132,7 @@ def checked_table(values: ArrayLike, parents: Sequence[Discrete], child: Discret
 def _are_rounded(rows: Floats, misses: Floats) -> Flags:
     """Return which rows could have summed to 1 before they were cut to three or more decimals, as 0.333 three times."""
     rounded = np.zeros(len(rows), bool)
-    for decimals in range(3, 8):
+    for decimals in range(3, 7):
         has_no_more = (np.round(np.minimum(rows, 1), decimals) == rows).all(axis=1)
         rounded |= has_no_more & (misses < 0.499 * np.count_nonzero(rows, axis=1) * 10.0**-decimals)
     return rounded & (misses < 0.02)

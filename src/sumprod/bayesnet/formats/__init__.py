@@ -1,1 +1,94 @@
-"""The file formats of networks."""
+"""Reading and writing network files. Each format is a module with `parse` and `lines`."""
+
+import gzip
+import zlib
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from sumprod.bayesnet.formats import bif, hugin, notes, uai, xdsl, xmlbif
+from sumprod.bayesnet.markov import MarkovNetwork
+from sumprod.bayesnet.network import BayesianNetwork
+from sumprod.errors import FileFormatError, InputError, LimitError, suggestion
+from sumprod.files import PathLike, replacing
+
+MAX_BYTES = 2**28  # after decompression
+
+# By name, and by the ending of a file.
+FORMATS: dict[str, ModuleType] = {
+    "bif": bif,
+    "xmlbif": xmlbif,
+    "bifxml": xmlbif,
+    "xml": xmlbif,
+    "hugin": hugin,
+    "net": hugin,
+    "xdsl": xdsl,
+    "uai": uai,
+}
+
+
+def ending_of(path: PathLike) -> str:
+    """Return the ending of a file's name, without the dot and before any ".gz"."""
+    return Path(Path(path).name.lower().removesuffix(".gz")).suffix[1:]
+
+
+def read(path: PathLike, format: str | None = None) -> BayesianNetwork:
+    """Return the network in a BIF, XMLBIF, Hugin, XDSL or UAI file, gzipped or not. The ending tells the format."""
+    module, data = _module(path, format), _contents(path)
+    if module is bif and data.lstrip().startswith(b"<"):  # Weka gives XMLBIF this ending
+        module = xmlbif
+    return notes.restored(module.parse(data, str(path)).network(), data, str(path))
+
+
+def read_markov(path: PathLike) -> MarkovNetwork:
+    """Return the product of the tables in a UAI file, MARKOV or BAYES. Variables are "0", "1", ...; states 0, 1, ..."""
+    return uai.parse_markov(_contents(path), str(path))
+
+
+def read_any(path: PathLike) -> BayesianNetwork | MarkovNetwork:
+    """Return the network of either kind that a file holds."""
+    return read_markov(path) if ending_of(path) == "uai" and uai.is_markov(_contents(path), str(path)) else read(path)
+
+
+def read_evidence(path: PathLike) -> dict[str, int]:
+    """Return the observations in a UAI evidence file, as conditions for a query."""
+    return uai.parse_evidence(_contents(path), str(path))
+
+
+def write(network: BayesianNetwork | MarkovNetwork, path: PathLike, format: str | None = None) -> None:
+    """Write a network with all its digits, gzipped if the path ends in ".gz". Only UAI holds Markov networks."""
+    module = _module(path, format)
+    if not isinstance(network, BayesianNetwork | MarkovNetwork):
+        raise InputError(f"Expected a network and then a path, not {type(network).__name__}.")
+    note: dict[str, Any] = {}
+    if isinstance(network, BayesianNetwork):
+        if module is not uai:
+            network, note = notes.with_legal_names(network, module.LEGAL_NAME, module.LEGAL_STATE)
+        note |= {} if network.causal else {"causal": False}
+    elif module is not uai:
+        raise InputError(f"Cannot write {path}: only the UAI format holds Markov networks.")
+    comments = [module.COMMENT.format(notes.as_text(note))] if note else []
+    data = "\n".join([*module.lines(network), *comments, ""]).encode()
+    with replacing(path) as scratch:
+        scratch.write_bytes(gzip.compress(data, 6, mtime=0) if str(path).lower().endswith(".gz") else data)
+
+
+def _module(path: PathLike, format: str | None) -> ModuleType:
+    name = ending_of(path) if format is None else format
+    if name not in FORMATS:
+        problem = f"The ending of {path} names no network format" if format is None else f"{format!r} is not a format"
+        raise InputError(f"{problem}. {suggestion(None, FORMATS)}")
+    return FORMATS[name]
+
+
+def _contents(path: PathLike) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            data = (gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file).read(MAX_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise FileFormatError(f"The gzip file {path} is damaged: {error}.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > MAX_BYTES:
+        raise LimitError(f"{path} holds more than the limit of {MAX_BYTES >> 20} MiB of text.")
+    return data

@@ -1,17 +1,23 @@
 """The Bayesian Interchange Format, as bnlearn and JavaBayes write it."""
 
+import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from sumprod.bayesnet.formats.draft import Draft, shape_of
-from sumprod.bayesnet.formats.scanner import Scanner
+from sumprod.bayesnet.formats.draft import Draft, rows_as_text, shape_of
+from sumprod.bayesnet.formats.scanner import Scanner, decode, without_comments
+from sumprod.bayesnet.network import BayesianNetwork
 from sumprod.bayesnet.tables import describe_row
 from sumprod.data.variables import Discrete
 from sumprod.errors import suggestion
 
+COMMENT = "// {}"
+LEGAL_NAME = LEGAL_STATE = re.compile(r'[^"\x00-\x1f]+')
+
+_BARE = re.compile(r"(?:[\w.<>=+%-]|/(?![/*]))+")
 _COMMENTS = re.compile(r'("[^"]*")|/(?:(?<!:/)/[^\n]*|\*.*?(?:\*/|\Z))', re.DOTALL)
 _NAME = re.compile(r'"([^"]*)"|([^\s,|"]+)')
 _NETWORK = re.compile(r'network\b(?:"[^"]*"|[^{};"]++)*+\{')
@@ -24,9 +30,10 @@ _ENTRY = re.compile(r'(?:\(((?:"[^"]*"|[^();"]++)*+)\)|(table|default)\b)([^;(){
 _END = re.compile(r"\}\s*;?")
 
 
-def parse(text: str, source: str) -> Draft:
-    """Return the network in a BIF text."""
-    scanner = Scanner(text, source, _COMMENTS if "//" in text or "/*" in text else None)
+def parse(data: bytes, source: str) -> Draft:
+    """Return the network in a file."""
+    text = decode(data, source)
+    scanner = Scanner(without_comments(text, _COMMENTS) if "//" in text or "/*" in text else text, source)
     families = []
     while not scanner.is_done:
         if header := scanner.accept(_PROBABILITY):
@@ -117,3 +124,21 @@ def _row_number(draft: Draft, entry: re.Match[str], parents: Sequence[Discrete],
             draft.fail(f"{parent.name} has no state {label!r}. {suggestion(label, own)}", entry.start())
         row = row * len(own) + own[label]
     return row
+
+
+def lines(network: BayesianNetwork) -> Iterator[str]:
+    """Yield the lines of a network's file."""
+    yield "network unknown {\n}"
+    states = {variable.name: [_quoted(str(state)) for state in variable.states] for variable in network.variables}
+    for name, own in states.items():
+        yield f"variable {_quoted(name)} {{\n  type discrete [ {len(own)} ] {{ {', '.join(own)} }};\n}}"
+    for name, parents in network.parents.items():
+        yield f"probability ( {_quoted(name)}{' | ' if parents else ''}{', '.join(map(_quoted, parents))} ) {{"
+        contexts = itertools.product(*(states[parent] for parent in parents))
+        for context, row in zip(contexts, rows_as_text(network.table(name), ", "), strict=True):
+            yield f"  ({', '.join(context)}) {row};" if parents else f"  table {row};"
+        yield "}"
+
+
+def _quoted(name: str) -> str:
+    return name if _BARE.fullmatch(name) else f'"{name}"'

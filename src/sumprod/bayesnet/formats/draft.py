@@ -1,6 +1,7 @@
 """What every reader shares: the variables and tables found so far, and errors that give the line."""
 
-import math
+import itertools
+import re
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
@@ -8,11 +9,10 @@ import numpy as np
 
 from sumprod.arrays import Floats
 from sumprod.bayesnet.arcs import FamilyError
+from sumprod.bayesnet.network import BayesianNetwork
+from sumprod.bayesnet.tables import require_room
 from sumprod.data.variables import Discrete, State
 from sumprod.errors import FileFormatError, InputError, LimitError, suggestion
-
-MAX_ENTRIES = 10**8  # in all the tables of a file
-MAX_AXES = 32
 
 
 class Draft:
@@ -23,6 +23,7 @@ class Draft:
         self.variables: dict[str, Discrete] = {}
         self.parents: dict[str, Sequence[str]] = {}
         self.tables: dict[str, Floats] = {}
+        self.advice = ""  # what follows the message about a wrong row
         self._places: dict[str, int] = {}
         self._row_places: dict[str, Callable[[int], int]] = {}
         self._entries = 0
@@ -46,12 +47,11 @@ class Draft:
         for name in names:
             if name not in self.variables:
                 self.fail(f"The variable {name!r} is not declared. {suggestion(name, self.variables)}", place)
-        if len(names) > MAX_AXES:
-            self.fail(f"A table is over {len(names)} variables; the limit is {MAX_AXES}.", place, LimitError)
         scope = [self.variables[name] for name in names]
-        self._entries += math.prod(shape_of(scope))
-        if self._entries > MAX_ENTRIES:
-            self.fail(f"The tables need {self._entries:,} entries; the limit is {MAX_ENTRIES:,}.", place, LimitError)
+        try:
+            self._entries = require_room([shape_of(scope)], self._entries)
+        except LimitError as error:
+            self.fail(str(error), place, LimitError)
         return scope
 
     def numbers(self, words: Sequence[str], count: int, what: str, place: int) -> Floats:
@@ -63,26 +63,37 @@ class Draft:
         except ValueError as error:
             self.fail(f"{what} holds {str(error).partition(': ')[2][:50]}, which is not a number.", place)
 
-    def define(
-        self, scope: Sequence[Discrete], table: Floats, place: int, row_place: Callable[[int], int] | None = None
-    ) -> None:
+    def define(self, scope: Sequence[Discrete], table: Floats, place: int, row_place: Callable[[int], int]) -> None:
         """Add the table of the last variable in a scope. `row_place` finds a row by its number, if one is wrong."""
         *parents, name = (variable.name for variable in scope)
         if name in self.tables:
             self.fail(f"{name} has a second table.", place)
         self.parents[name], self.tables[name], self._places[name] = parents, table.reshape(shape_of(scope)), place
-        if row_place:
-            self._row_places[name] = row_place
+        self._row_places[name] = row_place
 
-    def blame(self, error: InputError) -> NoReturn:
-        """Raise an error of the finished network again, with the line that caused it."""
-        if not isinstance(error, FamilyError):
-            self.fail(str(error), 0)
-        if error.row is not None and error.name in self._row_places:
-            self.fail(str(error), self._row_places[error.name](error.row))
-        self.fail(str(error), self._places[error.name])
+    def network(self) -> BayesianNetwork:
+        """Return the finished network."""
+        if not self.variables:
+            self.fail("The file declares no variable.", 0)
+        try:
+            return BayesianNetwork(self.variables.values(), self.parents, self.tables)
+        except FamilyError as error:
+            if error.row is None:
+                self.fail(str(error), self._places[error.name])
+            self.fail(f"{error} {self.advice}".strip(), self._row_places[error.name](error.row))
 
 
 def shape_of(scope: Sequence[Discrete]) -> list[int]:
     """Return the shape of a table over some variables."""
     return [len(variable.states) for variable in scope]
+
+
+def word_start(text: str, word: int) -> int:
+    """Return where a word of a text starts, given its number; past the last word, where the text ends."""
+    found = next(itertools.islice(re.finditer(r"\S+", text), word, None), None)
+    return found.start() if found else len(text.rstrip())
+
+
+def rows_as_text(table: Floats, separator: str = " ") -> list[str]:
+    """Return each row of a table, with the fewest digits that read back as the same numbers."""
+    return [separator.join(map(repr, row)) for row in table.reshape(-1, table.shape[-1] if table.ndim else 1).tolist()]

@@ -1,19 +1,37 @@
 """Reading the text of a file from left to right, a statement at a time."""
 
+import io
 import re
 from typing import NoReturn
 
 from sumprod.bayesnet.formats.draft import Draft
+from sumprod.errors import FileFormatError
 
 _SPACE = re.compile(r"\s*")
 
 
-class Scanner:
-    """A position in a text. `comments` matches either a comment or, in its first group, a quotation to keep."""
+def decode(data: bytes, source: str) -> str:
+    """Return the text of a file in UTF-8, UTF-16 or Latin-1, with every line ending in a line feed."""
+    import charset_normalizer
 
-    def __init__(self, text: str, source: str, comments: re.Pattern[str] | None = None) -> None:
-        if comments:
-            text = comments.sub(lambda found: found[1] or " " + "\n" * found[0].count("\n"), text)
+    # Lists of numbers look messy to the library, so it may reject nothing for that.
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    matches = charset_normalizer.from_bytes(data, threshold=99, cp_isolation=encodings, preemptive_behaviour=False)
+    if not matches:
+        raise FileFormatError(f"{source} is not text in UTF-8, UTF-16 or Latin-1.")
+    text = str(min(matches, key=lambda match: "utf_8" not in match.could_be_from_charset))
+    return io.StringIO(text, newline=None).read() if "\r" in text else text
+
+
+def without_comments(text: str, pattern: re.Pattern[str]) -> str:
+    """Return a text on the same lines. The pattern matches a comment or, as its first group, a quotation to keep."""
+    return pattern.sub(lambda found: found[1] or " " + "\n" * found[0].count("\n"), text)
+
+
+class Scanner:
+    """A position in a text, and the network found so far."""
+
+    def __init__(self, text: str, source: str) -> None:
         self.text, self.place = text, 0
         self.draft = Draft(source, lambda place: text.count("\n", 0, place) + 1)
         self._advance(0)

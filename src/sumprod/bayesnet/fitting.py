@@ -1,0 +1,136 @@
+"""Fitting the tables of a network whose arcs are given."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sumprod.arrays import Floats, Seed
+from sumprod.bayesnet.arcs import Parents
+from sumprod.bayesnet.decompile_tables import find_tables, with_tables
+from sumprod.bayesnet.network import BayesianNetwork
+from sumprod.bayesnet.tables import checked_parents, discrete_schema, entry_numbers, require_room
+from sumprod.data.rows import Table, as_pandas
+from sumprod.data.variables import Discrete, Unknown
+from sumprod.errors import InputError, suggestion
+from sumprod.learn.training import Sample
+from sumprod.queries.counts import expected_counts
+from sumprod.queries.sampling import Seeds
+
+Tables = dict[str, Floats]
+
+
+def fit(
+    rows: Table,
+    structure: Parents | BayesianNetwork,
+    variables: Iterable[Discrete] | None = None,
+    *,
+    pseudocount: float = 0.1,
+    weights: Any = None,
+    epochs: int = 200,
+    tolerance: float = 1e-6,
+    seed: Seed = 0,
+    unknown: Unknown = "error",
+    on_epoch: Callable[[int, float], None] | None = None,
+) -> BayesianNetwork:
+    """Return the network with P(x | u) ∝ count(x, u) + pseudocount. `structure` is a network, or each one's parents.
+
+    Without `variables`, they are the columns that `structure` names, with the values found there as states. Full rows
+    are counted. If cells are missing, EM takes expected counts from the compiled circuit, starting from the network's
+    tables or else from random ones, until `epochs` have passed or the mean log-likelihood of a row changes by less
+    than `tolerance`. `on_epoch` receives the number of each epoch and that mean at its start.
+
+    >>> rows = {"rain": [1, 1, 0, 0], "grass": ["wet", "wet", "wet", "dry"]}
+    >>> fit(rows, {"grass": ["rain"]}, pseudocount=0).table("grass").tolist()
+    [[0.5, 0.5], [0.0, 1.0]]
+    """
+    if not (0 <= pseudocount < np.inf and epochs >= 1 and tolerance >= 0):
+        raise InputError("Fitting needs a pseudocount and a tolerance from 0 up, and epochs from 1 up.")
+    if isinstance(structure, BayesianNetwork):
+        if variables is not None:
+            raise InputError("A network has its own variables; pass its parents to fit it over others.")
+        network = structure
+    else:
+        network = _random_network(_columns(rows, structure) if variables is None else variables, structure, seed)
+    sample = Sample.of(rows, network.schema, weights, unknown)
+    is_full = ~np.isnan(sample.cells).any(axis=0)
+    if is_full.all():
+        return _with(network, _estimates(_counts(network, sample), pseudocount))
+
+    # A little of the uniform distribution makes every row possible, whatever zeros the tables have.
+    tables = {name: 0.999 * table + 0.001 / table.shape[-1] for name, table in network.tables.items()}
+    circuit = _with(network, tables).compile()
+    places = {name: table.index for name, table in find_tables(circuit).items()}
+    full, partial = (sample.take(np.flatnonzero(own & (sample.weights > 0))) for own in (is_full, ~is_full))
+    known, last_score = _counts(network, full), -np.inf
+    for epoch in range(1, epochs + 1):
+        logs, flows = expected_counts(with_tables(circuit, {n: tables[n] for n in places}).evaluator, *partial)
+        score = (logs @ partial.weights + _log_likelihood(known, tables)) / sample.weights.sum()
+        expected = {name: known[name] + flows.weights[at].reshape(known[name].shape) for name, at in places.items()}
+        tables |= _estimates(expected, pseudocount)
+        if on_epoch is not None:
+            on_epoch(epoch, score)
+        if abs(score - last_score) < tolerance:
+            break
+        last_score = score
+    return _with(network, tables)
+
+
+def _with(network: BayesianNetwork, tables: Tables) -> BayesianNetwork:
+    return BayesianNetwork(network.variables, network.parents, tables, network.causal)
+
+
+def _columns(rows: Table, parents: Parents) -> list[Discrete]:
+    """Return a variable for each column that the arcs name."""
+    frame = as_pandas(rows)
+    if frame is None or not isinstance(parents, Mapping):
+        raise InputError("Give a data frame and a mapping from each variable to its parents, or give `variables` too.")
+    named = {str(n) for name, own in parents.items() for n in (name, *([own] if isinstance(own, str) else own))}
+    columns = {str(name): column for name, column in frame.items()}
+    if absent := sorted(named - set(columns)):
+        raise InputError(
+            f"The table has no column {absent[0]!r}; list a hidden variable in `variables`. "
+            f"{suggestion(absent[0], columns)}"
+        )
+    return [Discrete(name, _states(name, column)) for name, column in columns.items() if name in named]
+
+
+def _states(name: str, column: pd.Series) -> list[Any]:
+    states = pd.Categorical(column).categories.tolist()
+    if column.dtype.kind != "f":
+        return states
+    if not all(state.is_integer() for state in states):
+        raise InputError(f"{name} holds fractions, but a network is discrete. Cut it into bins, or give `variables`.")
+    return list(map(int, states))  # a missing cell turns whole numbers into floats
+
+
+def _random_network(variables: Iterable[Discrete], parents: Parents, seed: Seed) -> BayesianNetwork:
+    """Return a start for EM, whose rows differ so that the states of a hidden variable can part."""
+    variables = list(variables)
+    schema, rng = discrete_schema(variables), Seeds(seed).for_chunk(0)
+    families = {name: [*own, name] for name, own in checked_parents(schema, parents).items()}
+    shapes = {name: schema.state_counts[schema.find_all(family)].tolist() for name, family in families.items()}
+    require_room(shapes.values())
+    return BayesianNetwork(variables, parents, _estimates({n: rng.random(shape) for n, shape in shapes.items()}, 0.2))
+
+
+def _counts(network: BayesianNetwork, full: Sample) -> Tables:
+    counts = {}
+    for names, table in network.factors:
+        entries = entry_numbers(full.cells, network.schema.find_all(names), table.shape)
+        counts[names[-1]] = np.bincount(entries, full.weights, table.size).reshape(table.shape)
+    return counts
+
+
+def _estimates(counts: Tables, pseudocount: float) -> Tables:
+    """Return each row divided by its sum. A row that no data reaches is uniform."""
+    tables = {}
+    for name, own in counts.items():
+        smoothed = own + np.where(own.any(axis=-1, keepdims=True), pseudocount, 1.0)
+        tables[name] = smoothed / smoothed.sum(axis=-1, keepdims=True)
+    return tables
+
+
+def _log_likelihood(counts: Tables, tables: Tables) -> float:
+    return sum(float(own[own > 0] @ np.log(tables[name][own > 0])) for name, own in counts.items())
