@@ -40,7 +40,7 @@ from sumprod.parallel import get_threads, set_threads
 __version__ = "0.1.0"
 
 # Subpackages, and names from them, load on first use so that a query starts quickly.
-_SUBPACKAGES = ("bayesnet", "learn", "nn", "structures")
+_SUBPACKAGES = ("algebra", "bayesnet", "learn", "nn", "structures")
 _LAZY_NAMES = {"fit": "learn", "read_table": "tables", "write_table": "tables"}
 
 

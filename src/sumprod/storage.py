@@ -3,7 +3,8 @@
 import dataclasses
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -27,46 +28,55 @@ _FAMILIES = {name: getattr(leaves, name) for name in leaves.__all__}
 
 def write(path: PathLike, graph: Graph, parameters: Floats, notes: Mapping[str, Any]) -> None:
     """Save a circuit. The file is replaced only once the new one is complete."""
-    description = json.dumps(
-        {
-            "variables": [_describe(variable, _VARIABLES) for variable in graph.schema.variables],
-            "left_out": graph.schema.left_out,
-            "families": [_describe(family, _FAMILIES) for family in graph.families],
-            "notes": dict(notes),
-        }
-    )
-    tensors = {name: _narrowed(array) for name, array in graph.arrays._asdict().items()}
-    tensors |= {
-        "parameters": np.ascontiguousarray(parameters),
-        "description": np.frombuffer(description.encode(), np.uint8),
+    description = {
+        "variables": [_describe(variable, _VARIABLES) for variable in graph.schema.variables],
+        "left_out": graph.schema.left_out,
+        "families": [_describe(family, _FAMILIES) for family in graph.families],
+        "notes": dict(notes),
     }
-    metadata = {"sumprod": json.dumps({"version": VERSION, "checksum": _checksum(tensors)})}
-    with replacing(path) as scratch:
-        scratch.write_bytes(safetensors.numpy.save(tensors, metadata))
+    tensors = {name: _narrowed(array) for name, array in graph.arrays._asdict().items()}
+    write_tensors(path, "model", {**tensors, "parameters": parameters}, description)
 
 
 def read(path: PathLike) -> tuple[Graph, Floats, dict[str, Any]]:
     """Return the graph, parameters and notes in a file. They are checked when they become a circuit."""
-    if not Path(path).is_file():
-        raise InputError(f"There is no model file {path}.")
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            header = json.loads((file.metadata() or {})["sumprod"])
-            if header["version"] > VERSION:
-                raise FileFormatError(f"{path} has format version {header['version']}; upgrade sumprod to open it.")
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if _checksum(tensors) != header["checksum"]:
-            raise FileFormatError(f"{path} is damaged: its contents do not match its checksum.")
-        description = json.loads(tensors["description"].tobytes())
+    with reading(path, "model") as (tensors, description):
         variables = [_VARIABLES[fields.pop("type")](**fields) for fields in description["variables"]]
         families = tuple(_FAMILIES[fields.pop("type")](**fields) for fields in description["families"])
         arrays = Arrays._make(tensors[name].astype(np.int64, casting="safe") for name in Arrays._fields)
         graph = Graph(Schema(variables, map(str, description["left_out"])), families, arrays)
         return graph, tensors["parameters"].astype(np.float64, casting="equiv", copy=False), dict(description["notes"])
+
+
+def write_tensors(path: PathLike, kind: str, arrays: Mapping[str, np.ndarray], description: Any) -> None:
+    """Save arrays and a JSON description under a checksum. `kind` says what they are, such as "checkpoint"."""
+    tensors = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    tensors["description"] = np.frombuffer(json.dumps(description).encode(), np.uint8)
+    metadata = {"sumprod": json.dumps({"version": VERSION, "kind": kind, "checksum": _checksum(tensors)})}
+    with replacing(path) as scratch:
+        scratch.write_bytes(safetensors.numpy.save(tensors, metadata))
+
+
+@contextmanager
+def reading(path: PathLike, kind: str) -> Iterator[tuple[dict[str, np.ndarray], Any]]:
+    """Yield the arrays and the description in a file. A block that cannot use them is reported as a damaged file."""
+    if not Path(path).is_file():
+        raise InputError(f"There is no {kind} file {path}.")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = json.loads((file.metadata() or {})["sumprod"])
+            if header["version"] > VERSION:
+                raise FileFormatError(f"{path} has format version {header['version']}; upgrade sumprod to open it.")
+            if (found := header.get("kind", "model")) != kind:
+                raise FileFormatError(f"{path} holds a sumprod {found}, not a {kind}.")
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if _checksum(tensors) != header["checksum"]:
+            raise FileFormatError(f"{path} is damaged: its contents do not match its checksum.")
+        yield tensors, json.loads(tensors["description"].tobytes())
     except FileFormatError:
         raise
     except (safetensors.SafetensorError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise FileFormatError(f"{path} is not a sumprod model, or is cut short or damaged ({error}).") from None
+        raise FileFormatError(f"{path} is not a sumprod {kind}, or is cut short or damaged ({error}).") from None
 
 
 def _describe(item: Variable | leaves.Family, known: Mapping[str, type]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The rows that a learner trains on, and those it holds out."""
 
+from collections.abc import Iterator
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -11,9 +12,11 @@ from sumprod.data.schema import Schema
 from sumprod.data.variables import Unknown
 from sumprod.errors import InputError
 
+_PART = 1 << 22  # cells that are held as floats at one time
+
 
 class Sample(NamedTuple):
-    """Encoded rows, as variables by rows, with a weight each."""
+    """Encoded rows, as variables by rows, with a weight each. Only a `compact` sample has cells that are not floats."""
 
     cells: Floats
     weights: Floats
@@ -21,14 +24,43 @@ class Sample(NamedTuple):
     @staticmethod
     def of(table: Table, schema: Schema, weights: Any = None, unknown: Unknown = "error") -> "Sample":
         """Return the rows of a table."""
-        rows = Rows(table, schema, unknown)
-        if not rows.count:
-            raise InputError("The table has no rows to learn from.")
+        rows = _some_rows(table, schema, unknown)
         return Sample(rows.cells(), row_weights(weights, rows.count))
+
+    @staticmethod
+    def compact(table: Table, schema: Schema, weights: Any = None, unknown: Unknown = "error") -> "Sample":
+        """Return the rows of a table with one byte for each cell if all fit, as those of images do. See `parts`."""
+        rows, step = _some_rows(table, schema, unknown), max(_PART // 8 // len(schema), 64)
+        matrix: np.ndarray = np.empty((rows.count, len(schema)), np.uint8)  # so that a row is quick to pick
+        for start in range(0, rows.count, step):
+            cells = rows.cells(start, start + step).T
+            with np.errstate(invalid="ignore"):
+                matrix[start : start + step] = cells
+            if (matrix[start : start + step] != cells).any():
+                return Sample(rows.cells(), row_weights(weights, rows.count))
+        return Sample(matrix.T, row_weights(weights, rows.count))
 
     def take(self, rows: Integers) -> "Sample":
         """Return some of the rows."""
-        return Sample(self.cells.take(rows, axis=1), self.weights[rows])
+        cells = self.cells.take(rows, axis=1) if self.cells.flags.c_contiguous else self.cells[:, rows]
+        return Sample(cells, self.weights[rows])
+
+    def parts(self) -> Iterator["Sample"]:
+        """Yield the rows in order, as a few samples whose cells are floats."""
+        if self.cells.dtype == np.float64:
+            yield self
+            return
+        step = max(_PART // len(self.cells), 1024)
+        for start in range(0, len(self.weights), step):
+            cells = np.ascontiguousarray(self.cells[:, start : start + step])  # bytes are quicker to transpose
+            yield Sample(cells.astype(float), self.weights[start : start + step])
+
+
+def _some_rows(table: Table, schema: Schema, unknown: Unknown) -> Rows:
+    rows = Rows(table, schema, unknown)
+    if not rows.count:
+        raise InputError("The table has no rows to learn from.")
+    return rows
 
 
 def split_validation(
@@ -43,8 +75,13 @@ def split_validation(
         return sample, None
     if not isinstance(validation, Real):
         return sample, Sample.of(validation, schema, unknown=unknown)
-    count = len(sample.weights)
-    if not 0 < float(validation) < 1 or count < 2:
-        raise InputError(f"Cannot hold out {validation!r} of {count} rows: give rows, or a fraction between 0 and 1.")
-    held, kept = np.split(rng.permutation(count), [min(max(round(float(validation) * count), 1), count - 1)])
-    return sample.take(np.sort(kept)), sample.take(np.sort(held))
+    kept, held = held_out_rows(len(sample.weights), validation, rng)
+    return sample.take(kept), sample.take(held)
+
+
+def held_out_rows(count: int, fraction: Real, rng: np.random.Generator) -> tuple[Integers, Integers]:
+    """Return the rows to keep and a random fraction to hold out, with at least one on each side."""
+    if not 0 < float(fraction) < 1 or count < 2:
+        raise InputError(f"Cannot hold out {fraction!r} of {count} rows: give rows, or a fraction between 0 and 1.")
+    held, kept = np.split(rng.permutation(count), [min(max(round(float(fraction) * count), 1), count - 1)])
+    return np.sort(kept), np.sort(held)

@@ -1,7 +1,8 @@
 """Deep circuits whose structure is chosen in advance, with random parameters for `learn.em` to fit."""
 
 from sumprod.structures import regions
+from sumprod.structures.hmm import HMM
 from sumprod.structures.networks import einsum, hclt, rat_spn
 from sumprod.structures.regions import RegionGraph
 
-__all__ = ["RegionGraph", "einsum", "hclt", "rat_spn", "regions"]
+__all__ = ["HMM", "RegionGraph", "einsum", "hclt", "rat_spn", "regions"]

@@ -5,7 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from sumprod.graph.assembler import Assembler, View
+from sumprod.algebra.views import kronecker
+from sumprod.graph.assembler import Assembler
 from sumprod.structures.regions import RegionGraph
 from sumprod.structures.starting import random_weights
 
@@ -49,10 +50,6 @@ def add_layers(
     def hadamard(children: Sequence[int]) -> int:
         return children[0] if len(children) == 1 else assembler.product(children)
 
-    def kronecker(first: int, second: int) -> int:
-        units = assembler.width(first)
-        return assembler.product([View(first, ((units, 1), (units, 0))), View(second, ((units, 0), (units, 1)))])
-
     def partition(children: list[int], is_root: bool) -> int:
         units = assembler.width(children[0])
         if layer == "cp":
@@ -60,8 +57,8 @@ def add_layers(
             return dense(product, outputs) if is_root else product
         if layer == "tucker" and len(children) > 1:
             while len(children) > 2:  # in pairs, since one product of n parts would have units^n units
-                children = [*children[2:], dense(kronecker(*children[:2]), units)]
-            children = [kronecker(*children)]
+                children = [*children[2:], dense(kronecker(assembler, *children[:2]), units)]
+            children = [kronecker(assembler, *children)]
         return dense(hadamard(children), outputs if is_root else units)
 
     nodes: list[int] = []

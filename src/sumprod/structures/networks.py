@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
+from sumprod.algebra.limits import require_counts, require_few_parts, require_room
 from sumprod.arrays import Floats, Seed
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Rows, Table
@@ -17,7 +18,6 @@ from sumprod.leaves import Family
 from sumprod.structures import regions as region_graphs
 from sumprod.structures.chow_liu import chow_liu_tree
 from sumprod.structures.layers import Layer, add_layers, weight_count
-from sumprod.structures.limits import require_counts, require_few_parts, require_room
 from sumprod.structures.regions import RegionGraph, Shape
 from sumprod.structures.starting import default_family, random_leaves, typical_cells
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sumprod.algebra.limits import require_counts, require_few_parts
 from sumprod.arrays import Integers, Seed
 from sumprod.errors import InputError
-from sumprod.structures.limits import require_counts, require_few_parts
 
 Partition = tuple[int, ...]  # the numbers of regions that share no variable
 Shape = Sequence[int]  # of an image: height, width and optionally channels, the last varying fastest

@@ -1,6 +1,7 @@
 """Random parameters to start from. Units must differ, or EM could never tell them apart."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sumprod import leaves
 from sumprod.arrays import Floats
@@ -8,9 +9,9 @@ from sumprod.data.variables import Count, Discrete, Real, Variable
 from sumprod.errors import InputError
 
 
-def random_weights(rng: np.random.Generator, rows: int, columns: int, base: Floats | float = 1.0) -> Floats:
+def random_weights(rng: np.random.Generator, rows: int, columns: int, base: ArrayLike = 1.0) -> Floats:
     """Return rows of positive weights that sum to 1, scattered around `base`."""
-    weights = np.exp(-4 * rng.random((rows, columns))) * base
+    weights = np.exp(-4 * rng.random((rows, columns))) * np.asarray(base)
     return weights / weights.sum(axis=1, keepdims=True)
 
 
@@ -20,7 +21,7 @@ def typical_cells(variable: Variable, cells: Floats) -> Floats:
         return observed
     if isinstance(variable, Real):
         return np.linspace(-2, 2, 33)
-    return np.arange(1.0, 17) if isinstance(variable, Count) else np.round(np.sinh(np.linspace(-8, 8, 33)))
+    return np.arange(1.0, 17) if isinstance(variable, Count) else np.trunc(np.sinh(np.linspace(-8, 8, 33)), dtype=float)
 
 
 def default_family(variable: Variable, x: Floats) -> leaves.Family:

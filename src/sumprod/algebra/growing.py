@@ -1,0 +1,127 @@
+"""Doubling the units of a circuit, so that more training can make it finer (Dang, Liu and Van den Broeck 2022)."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from sumprod.algebra.limits import require_room
+from sumprod.algebra.views import axes_of, kronecker, views_of
+from sumprod.arrays import Integers, Seed
+from sumprod.circuit import Circuit
+from sumprod.errors import InputError, StructureError
+from sumprod.graph.assembler import Assembler, Block, View
+from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT, SUM
+from sumprod.leaves import Indicator, Table
+
+
+def grow(circuit: Circuit, noise: float = 0.5, seed: Seed = 0) -> Circuit:
+    """Return a circuit with two copies of each unit, in which sums read both copies of their children.
+
+    Each weight and each probability of a table leaf is multiplied by exp(noise × a standard normal draw), so that EM
+    can tell the copies apart; with no noise, the distribution is the same as before. Dense layers stay dense.
+
+    >>> import sumprod as sp
+    >>> grown = grow(sp.Circuit(sp.Bernoulli(sp.Binary("coin"), 0.3)), noise=0)
+    >>> len(grown.parameters), round(grown.prob({"coin": 1}), 6)
+    (6, 0.3)
+    """
+    if not 0 <= noise <= 10:
+        raise InputError(f"The noise must be from 0 to 10, not {noise!r}.")
+    return _Growth(circuit, noise, np.random.default_rng(seed)).grown()
+
+
+class _Copy(NamedTuple):
+    """A new node, and the old unit that each of its units is a copy of."""
+
+    node: int
+    origins: Integers
+
+
+class _Growth:
+    """Builds the larger circuit. A doubled node holds all first copies and then all second ones."""
+
+    def __init__(self, circuit: Circuit, noise: float, rng: np.random.Generator) -> None:
+        self.circuit, self.graph, self.noise, self.rng = circuit, circuit.graph, noise, rng
+        self.assembler, a = Assembler(circuit.schema), circuit.graph.arrays
+        if (((a.kind == INPUT) & (a.variable == NONE)) | ((a.kind == SUM) & (a.block == NONE))).any():
+            raise StructureError("The circuit has constants or sums without weights, so it cannot be grown.")
+        require_room(4 * len(circuit.parameters))
+        self.copies: list[_Copy] = []
+        self.blocks: dict[Hashable, Block] = {}
+        self.crosses = not (a.kind[:-1] == DENSE).any()  # where dense layers mix the copies, other sums need not
+        is_sparse = a.kind[self.graph.edge_parent] != DENSE
+        self.feeds_only_dense = np.bincount(a.edge_child[is_sparse], minlength=len(self.graph)) == 0
+
+    def grown(self) -> Circuit:
+        makers = {INPUT: self._leaves, PRODUCT: self._product, SUM: self._sum, DENSE: self._dense}
+        for node, kind in enumerate(self.graph.arrays.kind.tolist()):
+            self.copies.append(makers[kind](node))
+        root, origins = self.copies[-1]
+        if len(origins) > 1:
+            self.assembler.sum([View(root, (), 0), View(root, (), 1)], [0.5, 0.5])
+        return Circuit.from_graph(*self.assembler.finish(), self.circuit.notes)
+
+    def _origins(self, node: int, times: int = 2) -> Integers:
+        return np.tile(np.arange(self.graph.arrays.width[node]), times)
+
+    def _block(self, node: int, times: int, columns: Integers, noise: float | None) -> Block:
+        """Return the node's block with its rows repeated and each weight shared out over the columns that copy it."""
+        key = int(self.graph.arrays.block[node]), times, columns.tobytes()
+        if key not in self.blocks:
+            old = np.tile(self.graph.block_of(node, self.circuit.parameters), (times, 1))
+            new = old[:, columns] / np.bincount(columns)[columns]
+            if noise is not None:
+                new *= np.exp(noise * self.rng.standard_normal(new.shape))
+                totals = new.sum(axis=1, keepdims=True)
+                new *= old.sum(axis=1, keepdims=True) / np.where(totals > 0, totals, 1.0)
+            self.blocks[key] = self.assembler.block(new)
+        return self.blocks[key]
+
+    def _stride(self, view: View) -> int:
+        """Return how far a child's second copies are from its first; indicators have none."""
+        width = int(self.graph.arrays.width[view.node])
+        return len(self.copies[view.node].origins) - width
+
+    def _both(self, view: View) -> View:
+        return View(self.copies[view.node].node, ((2, self._stride(view)), *view.axes), view.offset)
+
+    def _leaves(self, node: int) -> _Copy:
+        a = self.graph.arrays
+        family = self.graph.families[a.family[node]]
+        if isinstance(family, Indicator):
+            return _Copy(
+                self.assembler.indicators(a.variable[node], family.first, a.width[node]), self._origins(node, 1)
+            )
+        columns = np.arange(a.block_columns[a.block[node]])
+        block = self._block(node, 2, columns, self.noise if isinstance(family, Table) else None)
+        return _Copy(self.assembler.input(a.variable[node], family, block), self._origins(node))
+
+    def _product(self, node: int) -> _Copy:
+        graph, widths = self.graph, self.graph.arrays.width[self.graph.children(node)]
+        if len(widths) == 2 and widths.min() > 1 and self.feeds_only_dense[node]:
+            units = [graph.child_units(edge) for edge in graph.edges(node)]
+            if np.array_equal(units, np.divmod(np.arange(widths.prod()), widths[1])):  # a Kronecker product stays one
+                first, second = (self.copies[child] for child in graph.children(node))
+                origins = np.add.outer(first.origins * widths[1], second.origins).ravel()
+                return _Copy(kronecker(self.assembler, first.node, second.node), origins)
+        return _Copy(self.assembler.product(list(map(self._both, views_of(graph, node)))), self._origins(node))
+
+    def _dense(self, node: int) -> _Copy:
+        child, times = self.copies[self.graph.children(node)[0]], 1 if node == self.graph.root else 2
+        block = self._block(node, times, child.origins, self.noise)
+        return _Copy(self.assembler.dense(child.node, block), self._origins(node, times))
+
+    def _sum(self, node: int) -> _Copy:
+        a, views = self.graph.arrays, views_of(self.graph, node)
+        times = 1 if self.crosses and node == self.graph.root else 2
+        terms = list(enumerate(map(self._both, views)))
+        if self.crosses:
+            terms = [
+                (column, View(self.copies[view.node].node, ((times, 0), *view.axes), view.offset + shift))
+                for column, view in enumerate(views)
+                for shift in sorted({0, self._stride(view)})
+            ]
+        block = self._block(node, times, np.array([column for column, _ in terms]), self.noise)
+        rows = ((times, block.rows // times), *axes_of(self.graph, a.row_map[node], a.width[node]))
+        return _Copy(self.assembler.sum([view for _, view in terms], block, rows), self._origins(node, times))

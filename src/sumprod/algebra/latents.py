@@ -1,0 +1,83 @@
+"""Making the choices of a circuit's sums visible as variables."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from sumprod.algebra.views import axes_of, views_of
+from sumprod.arrays import starts_of
+from sumprod.circuit import Circuit
+from sumprod.data.schema import Name, Schema
+from sumprod.data.variables import Discrete
+from sumprod.errors import StructureError
+from sumprod.graph.assembler import Assembler, Block
+from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT, Graph
+from sumprod.leaves import Indicator
+
+
+def expose_latents(circuit: Circuit, scopes: Mapping[str, Name | Iterable[Name]]) -> Circuit:
+    """Return the circuit with a new variable for each scope, which tells the unit that explains the scope's variables.
+
+    The units are the lowest over exactly that scope: its products, or the leaves of one variable. Summing out the new
+    variables gives the circuit again. They come last, and the parameters stay in their order, so
+    `circuit.with_parameters(exposed.parameters)` takes back whatever the exposed circuit has learned.
+
+    >>> import sumprod as sp
+    >>> x = sp.Real("x")
+    >>> exposed = expose_latents(sp.Circuit(0.3 * sp.Normal(x, 0, 1) + 0.7 * sp.Normal(x, 9, 1)), {"component": "x"})
+    >>> exposed.marginals()["component"].round(6).tolist()
+    [0.3, 0.7]
+    """
+    graph, a = circuit.graph, circuit.graph.arrays
+    variables, tags = list(circuit.variables), dict[int, list[tuple[int, int]]]()
+    for name, nodes in _lowest_nodes(graph, scopes).items():
+        firsts = starts_of(a.width[nodes]).tolist()
+        for node, first in zip(nodes, firsts, strict=False):
+            tags.setdefault(node, []).append((len(variables), first))
+        variables.append(Discrete(name, firsts[-1]))
+
+    assembler = Assembler(Schema(variables, circuit.schema.left_out))
+    matrices = zip(np.split(circuit.parameters, a.block_start[1:]), a.block_columns, strict=False)
+    blocks = [assembler.block(values.reshape(-1, columns)) for values, columns in matrices]
+    copies: list[int] = []
+    for node in range(len(graph)):
+        copy = _copy(assembler, graph, node, copies, blocks)
+        indicators = [assembler.indicators(latent, first, int(a.width[node])) for latent, first in tags.get(node, ())]
+        copies.append(assembler.product([copy, *indicators]) if indicators else copy)
+    try:
+        return Circuit.from_graph(*assembler.finish(), circuit.notes)
+    except StructureError as error:
+        raise StructureError(
+            f"Only a scope that every branch of the circuit splits off has a latent. {error}"
+        ) from None
+
+
+def _lowest_nodes(graph: Graph, scopes: Mapping[str, Name | Iterable[Name]]) -> dict[str, list[int]]:
+    by_scope: dict[int, list[int]] = {}
+    for node, scope in enumerate(graph.scopes):
+        if all(graph.scopes[child] != scope for child in graph.children(node)):
+            by_scope.setdefault(scope, []).append(node)
+    lowest = {}
+    for name, variables in scopes.items():
+        scope = sum(1 << position for position in graph.schema.find_all(variables))
+        if not scope or scope not in by_scope:
+            names = graph.names_in(scope)
+            raise StructureError(f"No node is over exactly the {len(names)} variables of {name}, such as {names[:4]}.")
+        lowest[name] = by_scope[scope]
+    return lowest
+
+
+def _copy(assembler: Assembler, graph: Graph, node: int, copies: list[int], blocks: list[Block]) -> int:
+    a = graph.arrays
+    block = None if a.block[node] == NONE else blocks[a.block[node]]
+    if a.kind[node] == INPUT:
+        family = graph.families[a.family[node]]
+        if isinstance(family, Indicator):
+            return assembler.indicators(a.variable[node], family.first, a.width[node])
+        return assembler.input(a.variable[node], family, blocks[a.block[node]])
+    if a.kind[node] == DENSE:
+        return assembler.dense(copies[graph.children(node)[0]], blocks[a.block[node]])
+    children = [view._replace(node=copies[view.node]) for view in views_of(graph, node)]
+    if a.kind[node] == PRODUCT:
+        return assembler.product(children)
+    return assembler.sum(children, block, axes_of(graph, a.row_map[node], a.width[node]))
