@@ -159,11 +159,11 @@ class Date(Variable):
         return np.where(dates.isna(), np.nan, seconds / self._seconds_per_cell)
 
 
-def _spelling(value: Any) -> Any:
+def spelling(value: Any) -> Any:
     """Return what all the ways to type one state have in common: 1, "1" and " 1.0" agree, as do "Yes" and "yes"."""
-    if not isinstance(value, str):
+    if isinstance(value, int | float | np.number | np.bool_) or (pd.api.types.is_scalar(value) and pd.isna(value)):
         return value
-    text = value.strip().casefold()
+    text = str(value).strip().casefold()  # intervals, periods and the like are known by their text
     try:
         number = float(text)
     except ValueError:
@@ -252,12 +252,12 @@ class Discrete(Variable):
 
     @cached_property
     def _cells_by_spelling(self) -> dict[Any, float]:
-        uses = Counter(map(_spelling, self.states))
-        return {_spelling(state): cell for state, cell in self._cells.items() if uses[_spelling(state)] == 1}
+        uses = Counter(map(spelling, self.states))
+        return {spelling(state): cell for state, cell in self._cells.items() if uses[spelling(state)] == 1}
 
     def _find(self, value: Any) -> float:
         cell = self._cells.get(value)
-        return self._cells_by_spelling.get(_spelling(value), math.nan) if cell is None else cell
+        return self._cells_by_spelling.get(spelling(value), math.nan) if cell is None else cell
 
     def _refuse_state(self, value: Any, row: int) -> NoReturn:
         raise CellError(f"{self.name} has no state {_plain(value)!r}. {suggestion(value, self.states)}", row)

@@ -1,19 +1,137 @@
 """The default learner: a mixture of runs of LearnSPN, with settings chosen on held-out rows."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import fields, replace
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from sumprod.arrays import Floats
 from sumprod.circuit import Circuit
+from sumprod.data.evidence import Evidence
+from sumprod.errors import InputError, suggestion
+from sumprod.learn.binned import Binned
 from sumprod.learn.job import Job
-from sumprod.learn.learn_spn import Settings, assemble, default_min_rows, grow
+from sumprod.learn.learn_spn import Branch, Settings, assemble, default_min_rows, grow
+from sumprod.learn.polishing import polished
+from sumprod.learn.training import Sample
+from sumprod.parallel import in_order
 
 
-def single_run(job: Job, **options: Any) -> Circuit:
-    """Return one run of LearnSPN."""
-    settings = Settings(**{"min_rows": default_min_rows(job.data), **options})
-    return assemble(job.data, [grow(job.data, settings, job.rng)])
+class _Budget(NamedTuple):
+    """What an effort may spend. Budgets count work and never time, so that a seed always gives the same model."""
+
+    runs: int  # in the mixture
+    parameters: float  # of the mixture; there are fewer runs if they are large
+    tuned: tuple[str, ...]  # the settings to choose, in turn
+    trial_cells: float  # that one trial of some settings learns from, over all its runs
+    em_work: float  # rows times nodes, over all runs
+
+
+_BUDGETS = {
+    "fast": _Budget(4, 3e5, ("significance",), 2e5, 0),
+    "normal": _Budget(12, 1e6, ("significance", "min_rows", "smoothing", "pseudocount"), 1e6, 1e8),
+    "best": _Budget(40, 6e6, ("significance", "min_rows", "smoothing", "pseudocount", "significance"), 1e7, 1e10),
+}
+_EM_EPOCHS = 3
+_SEARCH_SHARE = 0.6  # of the progress
 
 
 def tuned_mixture(job: Job, **options: Any) -> Circuit:
-    """Return a mixture of runs of LearnSPN."""
-    settings = Settings(**{"min_rows": default_min_rows(job.data, 2e5), **options})
-    return assemble(job.data, [grow(job.data, settings, job.rng) for _ in range(4)])
+    """Return an even mixture of runs of LearnSPN, each improved by EM if that helps on held-out rows."""
+    return _tuned(job, _BUDGETS[job.effort], options)
+
+
+def single_run(job: Job, **options: Any) -> Circuit:
+    """Return one run of LearnSPN, with settings chosen on held-out rows."""
+    return _tuned(job, _BUDGETS[job.effort]._replace(runs=1, em_work=0), options)
+
+
+def _tuned(job: Job, budget: _Budget, options: dict[str, Any]) -> Circuit:
+    known = [field.name for field in fields(Settings)]
+    if wrong := [name for name in options if name not in known]:
+        raise InputError(f"LearnSPN has no option {wrong[0]!r}. {suggestion(wrong[0], [*known, 'bins'])}")
+    data = job.data
+    defaults = {"min_rows": default_min_rows(data, budget.parameters), "significance": 0.01}
+    settings = Settings(**{**defaults, **options})
+    train, held_out = job.split(0.25)
+    trials = None if held_out is None else _Trials(job, budget, train, held_out)
+    if trials is not None:
+        settings = trials.best_settings(settings, [name for name in budget.tuned if name not in options])
+
+    first, *seeds = job.rng.integers(2**31, size=budget.runs).tolist()
+    runs = [grow(data, settings, first)]
+    seeds = seeds[: int(budget.parameters / sum(len(branch.masses) for branch in runs[0]))]
+    for run in in_order(lambda seed: grow(data, settings, seed), seeds):
+        runs.append(run)
+        job.report(_SEARCH_SHARE + 0.25 * len(runs) / (len(seeds) + 1))
+    model = assemble(data, runs)
+    uses_em = trials is not None and len(model.graph) * len(data.codes) <= budget.em_work and trials.em_helps(settings)
+    parameters = _polished_runs(model, data, runs, settings) if uses_em else model.parameters
+    chosen = {name: float(getattr(settings, name)) for name in _BUDGETS["normal"].tuned}
+    return model.with_parameters(parameters, {"settings": {**chosen, "runs": len(runs), "em": uses_em}})
+
+
+def _polished_runs(model: Circuit, data: Binned, runs: list[list[Branch]], settings: Settings) -> Floats:
+    """Return the parameters after EM on each run alone. EM on the mixture would share out the rows, and overfit."""
+    parts = in_order(lambda run: polished(assemble(data, [run]), data, settings, _EM_EPOCHS).parameters, runs)
+    own = np.concatenate(list(parts))
+    return np.concatenate([own, model.parameters[len(own) :]])
+
+
+class _Trials:
+    """Small mixtures, learned from some of the rows and scored on others."""
+
+    def __init__(self, job: Job, budget: _Budget, train: Binned, held_out: Sample) -> None:
+        most = max(int(budget.trial_cells / len(train.schema)), 2000)
+        self.train = train.take(_some(len(train.codes), most, job.rng))
+        self.held_out = held_out.take(_some(len(held_out.weights), min(most, 5000), job.rng))
+        self.scale = self.train.sample.weights.sum() / train.sample.weights.sum()
+        # A mixture wants deeper runs than one run alone does, so a trial has at least two if the model will.
+        runs = min(max(int(budget.trial_cells / self.train.codes.size), 2), -(-budget.runs // 3))
+        self.seeds, self.report = job.rng.integers(2**31, size=runs).tolist(), job.report
+
+    def best_settings(self, settings: Settings, names: Sequence[str]) -> Settings:
+        """Return the settings after choosing each of some in turn. A choice changes only for a clear gain."""
+        least = settings.min_rows
+        choices = {
+            "significance": (0.15, 1e-3, 1e-5, 1e-8) if settings.split_columns == "g-test" else (),
+            "min_rows": (4 * least, 16 * least),
+            "smoothing": (0.25, 1.0) if self.train.is_ordered.any() else (),
+            "pseudocount": (0.3, 8.0),
+        }
+        steps = [(name, value) for name in names for value in choices[name]]
+        best = self._log_likelihoods(settings) if steps else np.empty(0)
+        for done, (name, value) in enumerate(steps, 1):
+            changes: dict[str, Any] = {name: value}
+            if (candidate := replace(settings, **changes)) != settings:
+                logs = self._log_likelihoods(candidate)
+                if self._is_clear(logs, best):
+                    settings, best = candidate, logs
+            self.report(_SEARCH_SHARE * done / len(steps))
+        return settings
+
+    def em_helps(self, settings: Settings) -> bool:
+        """Return whether EM raises the likelihood of the held-out rows."""
+        after = self._log_likelihoods(settings, lambda run: polished(run, self.train, settings, _EM_EPOCHS))
+        return self._is_clear(after, self._log_likelihoods(settings))
+
+    def _log_likelihoods(self, settings: Settings, improve: Callable[[Circuit], Circuit] = lambda run: run) -> Floats:
+        if self.scale < 1:  # as many slices as the whole table will have, unless they would be tiny
+            settings = replace(settings, min_rows=max(settings.min_rows * self.scale, min(settings.min_rows, 10)))
+
+        def score(seed: int) -> Floats:
+            run = improve(assemble(self.train, [grow(self.train, settings, seed)]))
+            return run.evaluator.log_mass(Evidence(self.held_out.cells, {}))
+
+        return np.logaddexp.reduce(list(in_order(score, self.seeds)))
+
+    def _is_clear(self, new: Floats, old: Floats) -> bool:
+        """Return whether the rows gain more than one standard error. With no pseudocount, some may be impossible."""
+        gains, weights = np.maximum(new, -1e9) - np.maximum(old, -1e9), self.held_out.weights
+        mean = np.average(gains, weights=weights)
+        return bool(mean > np.sqrt(np.average((gains - mean) ** 2, weights=weights) / weights.sum()))
+
+
+def _some(count: int, most: int, rng: np.random.Generator) -> Any:
+    return np.arange(count) if count <= most else np.sort(rng.choice(count, most, replace=False))

@@ -91,16 +91,20 @@ class Binned:
         """Return the share of each outcome of one variable, which is never zero."""
         return self.marginals[self.starts[position] :][: self.sizes[position]]
 
-    def leaf_masses(self, position: int, counts: Floats, pseudocount: float, smoothing: float) -> Floats:
+    def leaf_masses(
+        self, position: int, counts: Floats, pseudocount: float, smoothing: float, priors: Floats | None = None
+    ) -> Floats:
         """Return masses for the counts of a variable's leaves, as leaves by outcomes.
 
-        Counts are smoothed across neighbouring bins, and gain `pseudocount` rows that are spread like the marginal.
+        Counts are smoothed across neighbouring bins, and gain `pseudocount` rows that are spread like the marginal, or
+        mostly like each leaf's row of `priors`.
         """
         leaves, size = counts.shape
-        own, is_ordered = np.full(leaves, self.starts[position]), np.full(leaves, self.is_ordered[position])
         flat, starts = np.column_stack([counts, np.zeros(leaves)]).ravel(), np.arange(leaves + 1) * (size + 1)
-        priors = self.marginals, own, self.marginals, own
-        masses = estimate(flat, starts, is_ordered, *priors, float(pseudocount), float(smoothing))
+        marginals = self.marginals, np.full(leaves, self.starts[position])
+        parents = marginals if priors is None else (priors.flatten(), np.arange(leaves) * size)
+        is_ordered = np.full(leaves, self.is_ordered[position])
+        masses = estimate(flat, starts, is_ordered, *marginals, *parents, float(pseudocount), float(smoothing))
         return masses.reshape(leaves, size + 1)[:, :size]
 
 

@@ -27,7 +27,7 @@ def histogram_of(variable: Variable, cells: Floats, weights: Floats, bins: int |
     if np.abs(values).max() >= (2.0**52 if variable.whole else 1e150):
         raise InputError(f"{variable.name} holds {values[np.abs(values).argmax()]:g}, which is too large to model.")
     counts = np.bincount(position, weights)
-    bins = bins or int(np.clip(2.5 * counts.sum() ** (1 / 3), 6, 48))
+    bins = bins or int(np.clip(3.5 * counts.sum() ** (1 / 3), 6, 56))
     lows, highs = _extents(values, variable.whole)
     floor = 0.0 if values[0] >= 0 and not isinstance(variable, Date) else -np.inf
     lows = np.maximum(lows, floor)

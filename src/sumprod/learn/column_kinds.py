@@ -11,7 +11,7 @@ import pandas as pd
 
 from sumprod.arrays import Floats
 from sumprod.data.schema import Schema, refuse_duplicates
-from sumprod.data.variables import Binary, Count, Date, Discrete, Integer, Real, State, Variable, _spelling
+from sumprod.data.variables import Binary, Count, Date, Discrete, Integer, Real, State, Variable, spelling
 from sumprod.errors import InputError, SumprodWarning, suggestion
 from sumprod.learn.identifiers import why_numbers_identify, why_text_identifies
 
@@ -152,7 +152,7 @@ def _discrete(name: str, values: Any) -> Discrete:
     found = values.categories if is_categorical else pd.Series(values).value_counts().index
     states: dict[Any, State] = {}
     for state in map(_state, found.tolist()):
-        states.setdefault(_spelling(state), state)
+        states.setdefault(spelling(state), state)
     listed = list(states.values())
     if not is_categorical:
         listed.sort(key=lambda state: (isinstance(state, str), state))

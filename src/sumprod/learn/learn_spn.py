@@ -1,9 +1,10 @@
 """LearnSPN (Gens and Domingos, 2013): products where columns are independent, and sums over clusters of rows."""
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
+from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ class Settings:
 
     min_rows: float
     significance: float = 0.001
-    pseudocount: float = 1.0
+    pseudocount: float = 2.0
     smoothing: float = 0.5
     split_columns: str | Splitter = "g-test"
     split_rows: Splitter = mixture_clusters
@@ -69,7 +70,7 @@ def learnspn(
     *,
     min_rows: float | None = None,
     significance: float = 0.001,
-    pseudocount: float = 1.0,
+    pseudocount: float = 2.0,
     smoothing: float = 0.5,
     split_columns: str | Splitter = "g-test",
     split_rows: Splitter = mixture_clusters,
@@ -95,10 +96,10 @@ def learnspn(
     return assemble(data, [grow(data, settings, seed)], notes)
 
 
-def default_min_rows(data: Binned, parameters: float = 1e6) -> float:
-    """Return a smallest slice to split that keeps a run to about so many parameters, however long the table is."""
-    slices = np.clip(parameters / data.sizes.sum(), 8, 2000)
-    return max(20.0, 2 * float(data.sample.weights.sum()) / slices)
+def default_min_rows(data: Binned, parameters: float = 2e6) -> float:
+    """Return a smallest slice to split that keeps a run under about so many parameters, however long the table is."""
+    slices = np.clip(parameters / data.sizes.sum(), 8, 4000)
+    return max(10.0, 2 * float(data.sample.weights.sum() / slices))
 
 
 def grow(data: Binned, settings: Settings, seed: Seed) -> list[Branch]:
@@ -112,7 +113,7 @@ def grow(data: Binned, settings: Settings, seed: Seed) -> list[Branch]:
         seeds = rng.integers(2**31, size=len(queue)).tolist()
         work = np.cumsum([len(task.part.rows) * len(task.part.variables) for task in queue]) // _CELLS_PER_BATCH
         bounds = [0, *(np.flatnonzero(np.diff(work)) + 1).tolist(), len(queue)]
-        batches = [(queue[start:stop], seeds[start:stop]) for start, stop in zip(bounds, bounds[1:], strict=False)]
+        batches = [(queue[start:stop], seeds[start:stop]) for start, stop in pairwise(bounds)]
         queue = []
         for branch, tasks in chain.from_iterable(in_order(lambda batch: list(map(split, *batch)), batches)):
             branches.append(branch)
@@ -156,28 +157,28 @@ def _labels(given: Any, count: int) -> Integers:
 
 
 def assemble(data: Binned, runs: Sequence[list[Branch]], notes: dict[str, Any] | None = None) -> Circuit:
-    """Return the even mixture of some runs."""
-    assembler, branches = Assembler(data.schema), list(chain.from_iterable(runs))
-    variables = np.concatenate([branch.variables for branch in branches])
-    masses, starts = np.concatenate([branch.masses for branch in branches]), starts_of(data.sizes[variables] + 1)
-    order, nodes = np.argsort(variables, kind="stable"), np.empty(len(variables), np.int64)
-    for position, leaves in enumerate(np.split(order, np.cumsum(np.bincount(variables))[:-1])):
-        table = masses[starts[leaves, None] + np.arange(data.sizes[position])]
-        made = assembler.scalar_inputs(position, data.families[position], table)
-        nodes[leaves] = np.arange(made.start, made.stop)
-
-    unused, roots = nodes.tolist(), []
-    for run in reversed(runs):
-        built: list[int] = []  # backward, the last branch first: children are taken in the order they were built
-        taken = 0
-        for branch in reversed(run):
-            factors = unused[len(unused) - len(branch.variables) :]
-            del unused[len(unused) - len(factors) :]
-            for weights in reversed(branch.sums):
-                factors.append(assembler.sum(built[taken : taken + len(weights)][::-1], weights))
-                taken += len(weights)
-            built.append(assembler.product(factors) if len(factors) > 1 else factors[0])
-        roots.append(built[-1])
+    """Return the even mixture of some runs. Its parameters are those of each run in turn, and then its weights."""
+    assembler = Assembler(data.schema)
+    roots = [_add_run(assembler, data, run) for run in runs]
     if len(roots) > 1:
         assembler.sum(roots, np.full(len(roots), 1 / len(roots)))
     return Circuit.from_graph(*assembler.finish(), notes)
+
+
+def _add_run(assembler: Assembler, data: Binned, run: list[Branch]) -> int:
+    variables = np.concatenate([branch.variables for branch in run])
+    masses, starts = np.concatenate([branch.masses for branch in run]), starts_of(data.sizes[variables] + 1)
+    order, nodes = np.argsort(variables, kind="stable"), np.empty(len(variables), np.int64)
+    for position, own in enumerate(np.split(order, np.cumsum(np.bincount(variables))[:-1])):
+        table = masses[starts[own, None] + np.arange(data.sizes[position])]
+        made = assembler.scalar_inputs(position, data.families[position], table)
+        nodes[own] = np.arange(made.start, made.stop)
+
+    # Read backward, the queue gives every branch before its parent, and in the order in which parents need them.
+    leaves, built = iter(nodes[::-1].tolist()), deque[int]()
+    for branch in reversed(run):
+        factors = list(islice(leaves, len(branch.variables)))
+        for weights in reversed(branch.sums):
+            factors.append(assembler.sum([built.popleft() for _ in weights][::-1], weights))
+        built.append(assembler.product(factors[::-1]) if len(factors) > 1 else factors[0])
+    return built[0]

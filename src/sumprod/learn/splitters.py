@@ -82,15 +82,10 @@ def _split_by_rdc(threshold: float, part: Slice) -> Integers:
     return scipy.sparse.csgraph.connected_components(dependence_coefficients(part) > threshold, directed=False)[1]
 
 
-TUNE = [3, 10, 0.0, 1.0, 0.5]
-
-
 def mixture_clusters(part: Slice) -> Any:
     """Split rows in two, by EM on a mixture of two products of leaves."""
     data, variables = part.data, part.variables
-    return two_clusters(
-        *_arrays(part), data.is_ordered[variables], data.marginals, data.starts[variables], part.seed, *TUNE
-    )
+    return two_clusters(*_arrays(part), data.is_ordered[variables], data.marginals, data.starts[variables], part.seed)
 
 
 def _arrays(part: Slice) -> tuple[Any, ...]:

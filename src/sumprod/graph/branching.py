@@ -1,0 +1,66 @@
+"""Recognising a sum that branches on the states of a variable from its index maps alone, with no work per unit."""
+
+from typing import NamedTuple
+
+from sumprod.graph.graph import IDENTITY, INPUT, PRODUCT, SUM, Graph
+from sumprod.leaves import Indicator
+
+_MOST_DEPTH = 12  # of products within products
+
+
+class _Digit(NamedTuple):
+    """Says that unit u of a node has the indicator of the state `first + u // period % size` as a factor."""
+
+    first: int
+    period: int
+    size: int
+
+
+def branches_on_a_variable(graph: Graph, node: int) -> bool:
+    """Return whether each edge of a sum fixes one and the same variable, to a state of its own."""
+    if graph.arrays.kind[node] != SUM:
+        return False
+    digits = {child: _digits(graph, child, _MOST_DEPTH) for child in set(graph.children(node))}
+    edges = [_along(graph, edge, digits[graph.arrays.edge_child[edge]]) for edge in graph.edges(node)]
+    return any(
+        len({edge[variable].first for edge in edges if edge[variable].size == 1}) == len(edges)
+        for variable in set(edges[0]).intersection(*edges)
+    )
+
+
+def _digits(graph: Graph, node: int, depth: int) -> dict[int, _Digit]:
+    """Return by variable the indicators that are factors of a node."""
+    a, digits = graph.arrays, {}
+    if a.kind[node] == INPUT and isinstance(family := graph.families[a.family[node]], Indicator):
+        digits[int(a.variable[node])] = _Digit(family.first, 1, int(a.width[node]))
+    elif a.kind[node] == PRODUCT and depth and graph.scopes[node]:
+        for edge, child in zip(graph.edges(node), graph.children(node), strict=True):
+            if below := _digits(graph, child, depth - 1):
+                digits |= _along(graph, edge, below)
+    return digits
+
+
+def _along(graph: Graph, edge: int, digits: dict[int, _Digit]) -> dict[int, _Digit]:
+    """Return the digits of a child that are still digits of the parent that reads it along an edge."""
+    a, index_map = graph.arrays, graph.arrays.edge_map[edge]
+    own = slice(a.map_start[index_map], a.map_start[index_map + 1])
+    axes = list(zip(a.axis_size[own].tolist(), a.axis_stride[own].tolist(), strict=True))
+    if index_map == IDENTITY:
+        axes = [(int(a.width[graph.edge_parent[edge]]), 1)]
+    read = {variable: _read(digit, int(a.edge_offset[edge]), axes) for variable, digit in digits.items()}
+    return {variable: digit for variable, digit in read.items() if digit is not None}
+
+
+def _read(digit: _Digit, offset: int, axes: list[tuple[int, int]]) -> _Digit | None:
+    first, period, size = digit
+    cycle = period * size  # a step of this many units leaves the digit as it is
+    reaches = [(count - 1) * (stride % cycle) for count, stride in axes]
+    if size == 1 or offset % period + sum(reaches) < period:  # nothing carries into the digit
+        return _Digit(first + offset // period % size, 1, 1)
+    faster = 1
+    for (count, stride), reach in zip(reversed(axes), reversed(reaches), strict=True):
+        spans_digit = stride and period % stride == 0 and count * stride % cycle == 0
+        if spans_digit and offset % cycle + sum(reaches) - reach < stride:
+            return _Digit(first, faster * period // stride, size)
+        faster *= count
+    return None
