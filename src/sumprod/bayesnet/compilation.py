@@ -143,7 +143,8 @@ class Elimination:
     def _sum_out(self, variable: int, parts: list[_Part], weights: Factor | None) -> _Part:
         scope = self._joint_scope(parts if weights is None else [*parts, weights])
         self.steps.append(scope)
-        parts = self._grouped(parts, self._entries(scope))
+        apart = int(weights is not None)  # Property 1 has the indicator, which is first, at most one product down
+        parts = parts[:apart] + self._grouped(parts[apart:], self._entries(scope))
         product = self._multiply(parts, self._joint_scope(parts))
         rest = scope[:-1]
         axes = self._axes(product.scope, rest)

@@ -15,10 +15,10 @@ from numpy.typing import ArrayLike
 
 from sumprod.arrays import Integers
 from sumprod.bayesnet.causal_claim import assume_causal, is_causal
+from sumprod.bayesnet.decompile_units import ROUNDING
 from sumprod.circuit import Circuit
 from sumprod.errors import StructureError
 from sumprod.graph.graph import DENSE, IDENTITY, INPUT, NONE, SUM, Graph
-from sumprod.graph.nodes import TOLERANCE
 from sumprod.leaves import Indicator
 
 # What the number of a unit says: for each sum above it that matters, how far one branch of that sum moves the number.
@@ -29,7 +29,7 @@ class Site(NamedTuple):
     """Where a variable's table lies: `circuit.parameters[index]` has the parents' axes first and the child's last."""
 
     parents: tuple[str, ...]
-    index: Integers
+    index: Integers  # type: ignore[assignment]
 
 
 _sites: WeakKeyDictionary[Graph, dict[str, Site]] = WeakKeyDictionary()
@@ -41,9 +41,18 @@ def find_tables(circuit: Circuit) -> Mapping[str, Site]:
     if graph not in _sites:
         _sites[graph] = _oriented(graph, _blocks(graph))
     for name, site in _sites[graph].items():
-        if np.abs(circuit.parameters[site.index].sum(axis=-1) - 1).max() > TOLERANCE:
+        if np.abs(circuit.parameters[site.index].sum(axis=-1) - 1).max() > ROUNDING:
             raise _not_compiled(f"the rows of the table of {name} do not sum to 1")
     return _sites[graph]
+
+
+def has_tables(circuit: Circuit) -> bool:
+    """Return whether a circuit is a compiled network."""
+    try:
+        find_tables(circuit)
+    except StructureError:
+        return False
+    return True
 
 
 def with_tables(circuit: Circuit, tables: Mapping[str, ArrayLike]) -> Circuit:
@@ -81,7 +90,8 @@ def _blocks(graph: Graph) -> list[tuple[tuple[int, ...], int]]:
         if index_map == IDENTITY:
             return dict(strides)
         span = slice(a.map_start[index_map], a.map_start[index_map + 1])
-        mapped, place = {}, 1
+        mapped: _Strides = {}
+        place = 1
         for size, step in zip(a.axis_size[span].tolist()[::-1], a.axis_stride[span].tolist()[::-1], strict=True):
             require(place in strides.values(), node)  # no axis of the map starts within a variable
             mapped |= {s: own // place * step for s, own in strides.items() if step and place <= own < place * size}

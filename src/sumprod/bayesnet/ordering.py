@@ -20,9 +20,9 @@ Scope = tuple[int, ...]  # the positions of some variables, each with two states
 
 _WIDEST = 100  # variables in one step; no search would bring more than that down to what fits
 _SMALL = 5_000  # entries; below this a search gains too little to be worth compiling its kernel
-_MOST_WORK = 6e8  # a few seconds
+_MOST_WORK = 4e8  # a few seconds
 _ZERO_COST = 0.03  # of an entry that is zero: queries skip it, but planning them does not
-_HOT, _COLD = 0.3, 0.01
+_HOT, _COLD = 0.3, 0.02
 _NONE = -1
 
 
@@ -71,7 +71,7 @@ def search_order(
     problem = _problem(
         sizes, neighbours, earlier, [(s, d) for s, d in zip(scopes, densities, strict=True) if s and d < 1]
     )
-    above = _anneal(problem, _tree(contexts), min(1e5 * math.sqrt(entries), _MOST_WORK), 0)
+    above = _anneal(problem, _tree(contexts), min(5e4 * math.sqrt(entries), _MOST_WORK), 0)
     return _bottom_up(above.tolist())
 
 
@@ -160,7 +160,7 @@ def _anneal(p: _Problem, t: _Tree, budget: float, seed: int) -> Integers:
     best, least, work = t.above.copy(), cost.sum(), 0
     while work < budget:
         temperature = _HOT * (_COLD / _HOT) ** (work / budget)
-        typical = cost.sum() / top  # a step far below this may grow freely, which makes room for the large ones
+        typical = 0.5 * cost.sum() / top  # a step far below this may grow freely, which makes room for the large ones
         for v in range(top):
             u = t.above[v]
             work += 1
