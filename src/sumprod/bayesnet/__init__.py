@@ -4,6 +4,7 @@ from sumprod.bayesnet.causal import causal_effect, do_calculus, intervene
 from sumprod.bayesnet.causal_claim import assume_causal, is_causal
 from sumprod.bayesnet.causal_sensitivity import sensitivity
 from sumprod.bayesnet.conversions import from_networkx, from_pgmpy, from_pyagrum
+from sumprod.bayesnet.cutset import CutsetConditioning, condition_on_cutset
 from sumprod.bayesnet.decompilation import decompile
 from sumprod.bayesnet.decompile_witnesses import Witness, witnesses
 from sumprod.bayesnet.drawing import draw
@@ -15,11 +16,13 @@ from sumprod.bayesnet.network import BayesianNetwork
 
 __all__ = [
     "BayesianNetwork",
+    "CutsetConditioning",
     "LatentNetwork",
     "MarkovNetwork",
     "Witness",
     "assume_causal",
     "causal_effect",
+    "condition_on_cutset",
     "decompile",
     "do_calculus",
     "draw",

@@ -16,6 +16,7 @@ from typing import Literal
 import numpy as np
 
 from sumprod.arrays import Floats
+from sumprod.bayesnet import drawing
 from sumprod.bayesnet.decompile_classes import check_table_size
 from sumprod.bayesnet.latent_units import Choices
 from sumprod.bayesnet.network import BayesianNetwork
@@ -23,6 +24,7 @@ from sumprod.circuit import Circuit
 from sumprod.data.schema import Name, Schema
 from sumprod.data.variables import Discrete
 from sumprod.errors import LimitError, StructureError
+from sumprod.files import PathLike
 
 LatentMethod = Literal["zhao", "peharz", "butz"]
 LATENT_METHODS: tuple[LatentMethod, ...] = ("zhao", "peharz", "butz")
@@ -64,6 +66,13 @@ class LatentNetwork:
         return (
             f"<LatentNetwork: {len(self.variables):,} variables, {len(self.latents):,} of them latent, {arcs:,} arcs>"
         )
+
+    def _repr_svg_(self) -> str | None:
+        return drawing.thumbnail(self.parents, self.latents)
+
+    def draw(self, path: PathLike) -> None:
+        """Write a picture of the arcs, with the latents dashed."""
+        drawing.draw(self.parents, path, self.latents)
 
     def table(self, name: Name) -> Floats:
         """Return P(name | parents). A latent is uniform where its parents lead to none of its sums."""
