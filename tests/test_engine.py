@@ -93,7 +93,7 @@ def test_counts_are_derivatives_of_the_reference(count, spread, precision, toler
         doubled[entry] *= 2  # the root is linear in each weight, so this adds exactly its flow
         flows = np.expm1(reference.log_values(graph, doubled, cells)[-1][0] - base)
         assert_allclose(counts.weights[entry], flows @ row_weights, rtol=tolerance, atol=1e-8)
-    unfolded = np.zeros(len(circuit.evaluator.weights))
+    unfolded = np.zeros(len(circuit.evaluator.weights), precision)
     inputs = circuit.evaluator.prepare(sp.data.evidence.Evidence(cells, {})).inputs
     circuit.evaluator.machine(look_up=False).flows(inputs, np.arange(0), row_weights, unfolded)
     assert_allclose(counts.weights, unfolded[: len(parameters)], rtol=tolerance, atol=1e-8)

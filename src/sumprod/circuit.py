@@ -14,8 +14,9 @@ from sumprod import storage
 from sumprod.arrays import Floats, Seed
 from sumprod.data.evidence import Conditions, Evidence, encode_evidence
 from sumprod.data.rows import Rows, Table
-from sumprod.data.schema import Name
+from sumprod.data.schema import Name, Schema
 from sumprod.data.variables import Unknown, Variable
+from sumprod.engine.lowering import WEIGHTS_TAIL
 from sumprod.errors import FileFormatError, InputError
 from sumprod.files import PathLike
 from sumprod.graph.from_nodes import graph_of
@@ -64,6 +65,12 @@ class Circuit:
         circuit._bind(self.evaluator.layout, parameters, self.notes if notes is None else notes)
         return circuit
 
+    def with_evaluator(self, evaluator: Evaluator) -> "Circuit":
+        """Return a circuit with the same notes around an evaluator whose parameters are known to be valid."""
+        circuit = Circuit.__new__(Circuit)
+        circuit.evaluator, circuit.notes = evaluator, self.notes
+        return circuit
+
     def __getstate__(self) -> tuple[Graph, Floats, dict[str, Any]]:
         return self.graph, self.parameters, dict(self.notes)
 
@@ -75,13 +82,28 @@ class Circuit:
     def _bind(self, layout: Layout, parameters: ArrayLike, notes: Mapping[str, Any]) -> None:
         values = np.asarray(parameters, np.float64)
         check_parameters(layout.graph, values)
-        self.evaluator = Evaluator(layout, values, notes.get("precision") == "float32")
-        self.graph, self.schema, self.parameters = layout.graph, layout.graph.schema, self.evaluator.parameters
+        weights = np.concatenate([values, WEIGHTS_TAIL])
+        self.evaluator: Evaluator = Evaluator(layout, weights, notes.get("precision") == "float32")
         self.notes: Mapping[str, Any] = MappingProxyType(json.loads(json.dumps(dict(notes))))  # saved with the model
 
     def __repr__(self) -> str:
         counts = f"{len(self.variables):,} variables, {len(self.graph):,} nodes, {len(self.parameters):,} parameters"
         return f"<Circuit: {counts}>"
+
+    @property
+    def graph(self) -> Graph:
+        """The structure."""
+        return self.evaluator.graph
+
+    @property
+    def parameters(self) -> Floats:
+        """All weights and leaf parameters, as one read-only vector."""
+        return self.evaluator.parameters
+
+    @property
+    def schema(self) -> Schema:
+        """The variables, with ways to find them by name."""
+        return self.evaluator.schema
 
     @property
     def variables(self) -> tuple[Variable, ...]:
@@ -102,7 +124,7 @@ class Circuit:
 
         `given` is conditions that hold for all rows, or the names of columns to condition each row on.
         """
-        is_one_row = type(rows) is np.ndarray and rows.size == len(self.schema.variables)
+        is_one_row = type(rows) is np.ndarray and rows.size == len(self.evaluator.schema.variables)
         if is_one_row and given is None and (logs := self._single_row.log_prob(rows)) is not None:
             return logs
         bound = Rows(rows, self.schema, unknown)

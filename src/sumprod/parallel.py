@@ -15,7 +15,8 @@ from sumprod.errors import InputError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_threads = CORES
 _pool: ThreadPoolExecutor
 _this_thread = threading.local()
 
@@ -44,8 +45,11 @@ def set_threads(count: int) -> None:
     _renew_pool()
 
 
-def in_order(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """Yield `function(item)` for each item in order, computing only a few ahead so that memory stays flat."""
+def in_order(function: Callable[[Item], Result], items: Sequence[Item], window: int | None = None) -> Iterator[Result]:
+    """Yield `function(item)` for each item in order, computing only a few ahead so that memory stays flat.
+
+    An item starts only when the one `window` places before it has finished.
+    """
     # A worker that waited for other workers could deadlock the pool, so nested work runs in place.
     if len(items) < 2 or _threads == 1 or getattr(_this_thread, "is_worker", False):
         yield from map(function, items)
@@ -55,7 +59,7 @@ def in_order(function: Callable[[Item], Result], items: Sequence[Item]) -> Itera
     try:
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > 2 * _threads:
+            if len(pending) >= (window or 2 * _threads + 1):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

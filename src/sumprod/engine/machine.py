@@ -21,7 +21,6 @@ from sumprod.engine.terms import Weights
 
 _LOG_SAFE_ROOT = math.log(1e-280)
 _MATRIX_FLOORS = {32: 2.0**-80, 64: 2.0**-900}
-_NO_COUNTS = np.empty(0)
 
 
 class Flows(NamedTuple):
@@ -53,9 +52,9 @@ class Machine:
         return self._run(_up, self.plan.upward, inputs)[0]
 
     def flows(
-        self, inputs: Inputs, atoms: Integers, row_weights: Floats | None = None, counts: Floats = _NO_COUNTS
+        self, inputs: Inputs, atoms: Integers, row_weights: Floats | None = None, counts: np.ndarray | None = None
     ) -> Flows:
-        """Return the flows into some atoms, and add the flow through each weight to `counts`.
+        """Return the flows into some atoms, and add the flow through each weight to `counts`, of the same type.
 
         The flow into an atom is its posterior probability times the row's weight. An impossible row has no flow. A plan
         with lookups gives none to the atoms of their tables.
@@ -63,6 +62,7 @@ class Machine:
         program = self.plan.two_way.program
         atom_rows = np.full(len(program.atom_channel), -1, np.int32)
         atom_rows[atoms] = np.arange(len(atoms))
+        counts = np.empty(0, self.weights.fast.dtype) if counts is None else counts
         all_weights = np.ones(inputs.features.shape[1]) if row_weights is None else row_weights
 
         def run(shared: tuple, rows: slice | Integers, lanes: int) -> list[np.ndarray]:

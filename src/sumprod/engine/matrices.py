@@ -93,16 +93,16 @@ def count_products(
 ) -> None:
     """Add to `counts[k]` the dot product of a slot with slot `source + k`, times `weights[k]`.
 
-    Both arrays must have SPARE entries after the last column, which keep their values.
+    Both arrays hold floats of the same size as `scratch`, and have SPARE entries after the last column.
     """
     builder, lanes = scratch.builder, Lanes.in_buffer(scratch.kind)
     ratio = Vector.load(builder, scratch.fields(slot)[0], lanes.count)
     with cgutils.for_range_slice(builder, INT64(0), columns, INT64(SPARE)) as (first, _):
         addresses = [scratch.fields(builder.add(source, builder.add(first, INT64(k))))[0] for k in range(SPARE)]
         dots = _totals([Vector.load(builder, address, lanes.count) * ratio for address in addresses])
-        dots = (dots * Vector.load(builder, weights.at(first), SPARE)).resized(64)
+        dots = dots * Vector.load(builder, weights.at(first), SPARE)
         places = Vector(builder, ir.Constant(dots.value.type, [float(k) for k in range(SPARE)]))
-        inside = places < Vector.of(builder, builder.sitofp(builder.sub(columns, first), ir.DoubleType()))
+        inside = places < Vector.of(builder, builder.sitofp(builder.sub(columns, first), dots.value.type.element))
         (Vector.load(builder, counts.at(first), SPARE) + dots.where(inside, 0)).store(counts.at(first))
 
 

@@ -36,7 +36,7 @@ def check_parameters(graph: Graph, parameters: Floats) -> None:
     for position, family, nodes in graph.leaf_groups:
         if a.block[nodes[0]] == NONE:
             continue
-        values = parameters[graph.parameter_index(nodes)]
+        values = graph.block_of(nodes[0], parameters).T if len(nodes) == 1 else parameters[graph.parameter_index(nodes)]
         valid, need = family.is_valid(values), family.requirement
         if valid.all() and position != NONE:
             variable = graph.schema.variables[position]

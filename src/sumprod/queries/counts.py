@@ -6,9 +6,14 @@ import numpy as np
 
 from sumprod.arrays import Floats, ranges
 from sumprod.data.evidence import Evidence
+from sumprod.engine.lowering import WEIGHTS_TAIL
+from sumprod.errors import InputError
 from sumprod.leaves import Learnable
+from sumprod.parallel import CORES, in_order
 from sumprod.queries.evaluator import Evaluator
 from sumprod.queries.layout import Channel
+
+_FLOAT32_ROWS = 1 << 16  # that float32 sums hold without losing digits that matter
 
 
 class Counts(NamedTuple):
@@ -23,28 +28,63 @@ def learnable_channels(evaluator: Evaluator) -> list[Channel]:
     return [channel for channel in evaluator.layout.channels if isinstance(channel.family, Learnable)]
 
 
+class Counter:
+    """Running counts. Chunks of rows take turns among a few *stripes*, so that no two threads add to one array."""
+
+    def __init__(self, evaluator: Evaluator) -> None:
+        self.channels = learnable_channels(evaluator)
+        self._atoms = ranges([c.atoms.start for c in self.channels], [len(c.atoms) for c in self.channels])
+        dtype = evaluator.machine(look_up=True).weights.fast.dtype
+        self.stripes = np.zeros((CORES, len(evaluator.weights)), dtype)  # pages that stay unused cost no memory
+        self.used = 1  # stripes
+        self.leaves: list[Floats] = []
+        self.carried = np.zeros(0)  # in float64, once there are too many rows for float32 stripes
+        self._rows = 0
+
+    def add(self, evaluator: Evaluator, cells: np.ndarray, row_weights: Floats) -> Floats:
+        """Count some rows, and return the log-probability of each. An impossible row adds nothing."""
+        machine, logs = evaluator.machine(look_up=True), np.empty(cells.shape[1])
+        if machine.bits == 32 and not 1e-12 < (heaviest := row_weights.max(initial=0.0) or 1.0) < 1e12:
+            raise InputError(f"Row weights near {heaviest:.0e} do not suit a float32 circuit; scale them toward 1.")
+        starts = evaluator.chunks(len(logs), machine, 3 * len(self._atoms), aim=CORES)
+
+        def chunk(start: int) -> list[Floats]:
+            rows = slice(start, start + starts.step)
+            own = np.ascontiguousarray(cells[:, rows], float)
+            inputs, log_scale = evaluator.prepare(Evidence(own, {}))
+            flows = machine.flows(inputs, self._atoms, row_weights[rows], self.stripes[start // starts.step % CORES])
+            logs[rows] = flows.logs + log_scale - evaluator.log_partition
+            parts = np.split(flows.atoms, np.cumsum([len(channel.atoms) for channel in self.channels]))
+            return [
+                _leaf_totals(evaluator, c, part, own[c.variable]) for c, part in zip(self.channels, parts, strict=False)
+            ]
+
+        self.used = max(self.used, min(len(starts), CORES))
+        per_group = -(-_FLOAT32_ROWS // (starts.step * CORES)) * CORES
+        for first in range(0, max(len(starts), 1), per_group):
+            if self._rows >= _FLOAT32_ROWS and self.stripes.dtype == np.float32:
+                self.carried, self._rows = self.counts().weights, 0
+                self.stripes[: self.used] = 0
+            group = starts[first : first + per_group]
+            for totals in in_order(chunk, group or [0], window=CORES):
+                self.leaves = [a + b for a, b in zip(self.leaves, totals, strict=True)] if self.leaves else totals
+            self._rows += len(group) * starts.step
+        return logs
+
+    def counts(self) -> Counts:
+        """Return the counts so far."""
+        weights = self.stripes[: self.used, : -len(WEIGHTS_TAIL)].sum(axis=0, dtype=float)
+        return Counts(weights + self.carried if len(self.carried) else weights, self.leaves)
+
+    def restart(self) -> None:
+        """Forget all but the stripes, which whoever read them has cleared."""
+        self.leaves, self.carried, self._rows = [], np.zeros(0), 0
+
+
 def expected_counts(evaluator: Evaluator, cells: Floats, row_weights: Floats) -> tuple[Floats, Counts]:
     """Return the log-probability of each row, and the counts of all. An impossible row adds nothing to them."""
-    machine, channels = evaluator.machine(look_up=True), learnable_channels(evaluator)
-    atoms = ranges([channel.atoms.start for channel in channels], [len(channel.atoms) for channel in channels])
-    logs = np.empty(cells.shape[1])
-
-    def chunk(start: int, stop: int) -> list[Floats]:
-        inputs, log_scale = evaluator.prepare(Evidence(cells[:, start:stop], {}))
-        totals, first = [np.zeros(len(evaluator.weights))], 0
-        flows = machine.flows(inputs, atoms, row_weights[start:stop], totals[0])
-        logs[start:stop] = flows.logs + log_scale - evaluator.log_partition
-        for channel in channels:
-            own, first = flows.atoms[first : first + len(channel.atoms)], first + len(channel.atoms)
-            totals.append(_leaf_totals(evaluator, channel, own, cells[channel.variable, start:stop]))
-        return totals
-
-    parts = evaluator.in_chunks(cells.shape[1], chunk, machine, 3 * len(atoms))
-    totals = next(parts, None) or chunk(0, 0)
-    for part in parts:
-        for total, addition in zip(totals, part, strict=True):
-            total += addition
-    return logs, Counts(totals[0][: len(evaluator.parameters)], totals[1:])
+    counter = Counter(evaluator)
+    return counter.add(evaluator, cells, row_weights), counter.counts()
 
 
 def _leaf_totals(evaluator: Evaluator, channel: Channel, flows: Floats, x: Floats) -> Floats:

@@ -28,11 +28,11 @@ _CHUNKS = 8  # not the number of threads, so that results never depend on that
 class Evaluator:
     """The parameters of a circuit, bound to the layout of its graph."""
 
-    def __init__(self, layout: Layout, parameters: Floats, float32: bool = False) -> None:
+    def __init__(self, layout: Layout, weights: Floats, float32: bool = False) -> None:
+        """`weights` are the parameters followed by WEIGHTS_TAIL. They are not copied."""
         self.layout, self.graph, self.schema, self.float32 = layout, layout.graph, layout.graph.schema, float32
-        self.weights = np.concatenate([parameters, WEIGHTS_TAIL])
-        self.weights.flags.writeable = False
-        self.parameters = self.weights[: len(parameters)]
+        self.weights = _read_only(weights)
+        self.parameters = self.weights[: -len(WEIGHTS_TAIL)]
         self.features = Features(layout, self.parameters)
         self.prepare, self.atoms = self.features.prepare, self.features.atoms
         self._machines: dict[bool, Machine] = {}
@@ -55,41 +55,47 @@ class Evaluator:
         inputs, log_scale = self.prepare(evidence)
         return self.machine(look_up=not evidence.regions).up(inputs) + log_scale
 
+    def chunks(self, count: int, machine: Machine, numbers_per_row: int = 0, aim: int = _CHUNKS) -> range:
+        """Return the first row of each chunk. `numbers_per_row` is what a row needs in memory, beyond its evidence."""
+        cost = machine.plan.cost
+        size = max(-(-count // aim), _LEAST_OPERATIONS // cost)
+        size = min(size, _MOST_OPERATIONS // cost, _MOST_NUMBERS // (self.features.per_row + numbers_per_row + 1))
+        unit = FULL_TILE if cost * FULL_TILE <= _MOST_OPERATIONS else 8
+        return range(0, count, max(-(-size // unit), 1) * unit)
+
     def in_chunks(
         self, count: int, function: Callable[[int, int], Result], machine: Machine, numbers_per_row: int = 0
     ) -> Iterator[Result]:
-        """Yield `function(start, stop)` for consecutive chunks of `count` rows, computed on all cores.
+        """Yield `function(start, stop)` for consecutive chunks of `count` rows, computed on all cores."""
+        starts = self.chunks(count, machine, numbers_per_row)
+        return in_order(lambda start: function(start, min(start + starts.step, count)), starts)
 
-        `numbers_per_row` is the size of what the function allocates, beyond the evidence.
-        """
-        cost = machine.plan.cost
-        size = max(-(-count // _CHUNKS), _LEAST_OPERATIONS // cost)
-        size = min(size, _MOST_OPERATIONS // cost, _MOST_NUMBERS // (self.features.per_row + numbers_per_row + 1))
-        unit = FULL_TILE if cost * FULL_TILE <= _MOST_OPERATIONS else 8
-        size = max(-(-size // unit), 1) * unit
-        return in_order(lambda start: function(start, min(start + size, count)), range(0, count, size))
+    def vouch(self, narrowed: np.ndarray | None) -> None:
+        """Take it on trust that the weights are normalised and that `narrow` gave these, which spares two passes."""
+        self.__dict__["is_normalised"] = True
+        if narrowed is not None:
+            self.__dict__["_fast_weights"] = _read_only(narrowed)
 
     def _machine(self, look_up: bool, fast: np.ndarray, log_gain: float) -> Machine:
-        largest = 1.0 if self._is_normalised else self.weights.max()
+        largest = 1.0 if self.is_normalised else self.weights.max()
         return Machine(self.layout.plan(self.weights, look_up), bind(self.weights, fast, largest, log_gain))
 
     @cached_property
     def _fast_weights(self) -> np.ndarray:
         """The weights in float32, if that was asked for and holds every table entry to full precision."""
-        if not (self.float32 and self._is_normalised):
+        if not (self.float32 and self.is_normalised):
             return self.weights
         fast = np.empty(len(self.weights), np.float32)
-        if _narrow(self.weights, fast):
+        if narrow(self.weights, fast):
             tiny = np.flatnonzero((fast == 0) & (self.weights > 0))
             a = self.graph.arrays
             if np.isin(np.searchsorted(a.block_start, tiny, "right") - 1, a.block[self.layout.wiring.is_table]).any():
                 return self.weights
-        fast.flags.writeable = False
-        return fast
+        return _read_only(fast)
 
     @cached_property
     def _mass_and_gain(self) -> tuple[float, float]:
-        if self._is_normalised:
+        if self.is_normalised:
             return 0.0, 0.0
         nothing = self.prepare(Evidence(np.full((len(self.schema), 1), np.nan), {})).inputs
         log_mass, log_gain = self._machine(self.layout.has_lookups, self.weights, 0.0).measure(nothing)
@@ -98,7 +104,7 @@ class Evaluator:
         return log_mass, log_gain
 
     @cached_property
-    def _is_normalised(self) -> bool:
+    def is_normalised(self) -> bool:
         """Whether every unit is a distribution, as it is in learned circuits."""
         a = self.graph.arrays
         if ((a.kind == INPUT) & (a.variable == NONE)).any() or ((a.kind == SUM) & (a.block == NONE)).any():
@@ -108,8 +114,14 @@ class Evaluator:
         return bool((np.abs(totals - 1) < 1e-13).all())
 
 
+def _read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 @kernel
-def _narrow(weights: Floats, narrowed: np.ndarray) -> bool:
+def narrow(weights: Floats, narrowed: np.ndarray) -> bool:
     """Copy to float32, with zero for what would be subnormal. Return whether there was any such number."""
     lost = False
     for place in range(len(weights)):
