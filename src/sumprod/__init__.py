@@ -1,56 +1,76 @@
 """Probabilistic circuits: models that answer probability questions exactly."""
 
 import importlib
-from typing import Any
+import importlib.util
+from typing import TYPE_CHECKING, Any
 
-from sumprod.circuit import Circuit, load
-from sumprod.data.conditions import AllOf, Interval, Not, Soft
-from sumprod.data.variables import Binary, Count, Date, Discrete, Integer, Real, Variable
-from sumprod.errors import (
-    CellError,
-    FileFormatError,
-    ImpossibleEvidenceError,
-    ImpossibleEvidenceWarning,
-    InputError,
-    LimitError,
-    MissingExtraError,
-    StructureError,
-    SumprodError,
-    SumprodWarning,
-)
-from sumprod.graph.nodes import (
-    Bernoulli,
-    Binomial,
-    Categorical,
-    Exponential,
-    Gamma,
-    Histogram,
-    Indicator,
-    Leaf,
-    LogNormal,
-    NegativeBinomial,
-    Normal,
-    Poisson,
-    Product,
-    Sum,
-    Uniform,
-)
-from sumprod.parallel import get_threads, set_threads
+if TYPE_CHECKING:
+    from sumprod import algebra, bayesnet, explain, learn, nn, structures, tables
+    from sumprod.circuit import Circuit, load
+    from sumprod.data.conditions import AllOf, Interval, Not, Soft
+    from sumprod.data.variables import Binary, Count, Date, Discrete, Integer, Real, Variable
+    from sumprod.errors import (
+        CellError,
+        FileFormatError,
+        ImpossibleEvidenceError,
+        ImpossibleEvidenceWarning,
+        InputError,
+        LimitError,
+        MissingExtraError,
+        StructureError,
+        SumprodError,
+        SumprodWarning,
+    )
+    from sumprod.graph.nodes import (
+        Bernoulli,
+        Binomial,
+        Categorical,
+        Exponential,
+        Gamma,
+        Histogram,
+        Indicator,
+        Leaf,
+        LogNormal,
+        NegativeBinomial,
+        Normal,
+        Poisson,
+        Product,
+        Sum,
+        Uniform,
+    )
+    from sumprod.learn import fit
+    from sumprod.parallel import get_threads, set_threads
+    from sumprod.tables import read_table, write_table
 
 __version__ = "0.1.0"
 
-# Subpackages, and names from them, load on first use so that a query starts quickly.
-_SUBPACKAGES = ("algebra", "bayesnet", "learn", "nn", "structures")
-_LAZY_NAMES = {"fit": "learn", "read_table": "tables", "write_table": "tables"}
+# Every name loads on first use, so that a command imports only what it needs.
+_SUBPACKAGES = ("algebra", "bayesnet", "explain", "learn", "nn", "structures", "tables")
+_NAMES_BY_MODULE = {
+    "circuit": "Circuit load",
+    "data.conditions": "AllOf Interval Not Soft",
+    "data.variables": "Binary Count Date Discrete Integer Real Variable",
+    "errors": """CellError FileFormatError ImpossibleEvidenceError ImpossibleEvidenceWarning InputError LimitError
+        MissingExtraError StructureError SumprodError SumprodWarning""",
+    "graph.nodes": """Bernoulli Binomial Categorical Exponential Gamma Histogram Indicator Leaf LogNormal
+        NegativeBinomial Normal Poisson Product Sum Uniform""",
+    "learn": "fit",
+    "parallel": "get_threads set_threads",
+    "tables": "read_table write_table",
+}
+_MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
+
+__all__ = list(_MODULE_OF)
 
 
 def __getattr__(name: str) -> Any:
-    if name in _SUBPACKAGES:
+    if name in _MODULE_OF:
+        globals()[name] = getattr(importlib.import_module(f"sumprod.{_MODULE_OF[name]}"), name)
+        return globals()[name]
+    if name.isidentifier() and not name.startswith("_") and importlib.util.find_spec(f"sumprod.{name}"):
         return importlib.import_module(f"sumprod.{name}")
-    if name in _LAZY_NAMES:
-        return getattr(importlib.import_module(f"sumprod.{_LAZY_NAMES[name]}"), name)
     raise AttributeError(f"module 'sumprod' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_SUBPACKAGES, *_LAZY_NAMES})
+    return sorted({"__version__", *_SUBPACKAGES, *__all__})

@@ -103,6 +103,8 @@ class TableFile:
         try:
             yield
         except CellError as error:
+            if error.place not in ("", f"row {error.row}"):  # it is about another table
+                raise
             raise CellError(error.problem, error.row, self.place(error.row)) from None
 
     def _matched(self, names: list[str]) -> list[str]:

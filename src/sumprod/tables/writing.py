@@ -1,8 +1,10 @@
 """Writing a table to a file."""
 
 import gzip
+import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -26,14 +28,17 @@ def is_text_file(path: PathLike) -> bool:
     return Path(path).suffix.lower() not in (".parquet", ".pq", ".xlsx")
 
 
-def write_table(table: Table, path: PathLike, *, header: bool = True, separator: str | None = None) -> None:
+def write_table(table: Table, path: PathLike | BinaryIO, *, header: bool = True, separator: str | None = None) -> None:
     """Write a data frame, without its index. The file is replaced only once the new one is complete.
 
     The ending chooses the form: `.parquet`, `.xlsx`, `.tsv` or else CSV; a further `.gz` compresses text. Text that a
-    spreadsheet would run as a formula stays text, and `read_table` gives it back as it was.
+    spreadsheet would run as a formula stays text, and `read_table` gives it back as it was. A binary stream gets CSV.
     """
     if (frame := as_pandas(table)) is None:
         raise InputError(f"Only a data frame can be written as a table, not a {type(table).__name__}.")
+    if not isinstance(path, str | os.PathLike):
+        path.writelines(_text_pieces(frame, header, separator or ","))
+        return
     name = Path(path).name.lower()
     if name.endswith(_NOT_WRITTEN) or (name.endswith(".gz") and not is_text_file(name.removesuffix(".gz"))):
         raise InputError(f"Cannot write {path}: a table's name ends in .csv, .tsv, .csv.gz, .parquet or .xlsx.")
@@ -45,13 +50,13 @@ def write_table(table: Table, path: PathLike, *, header: bool = True, separator:
         else:
             separator = "\t" if separator is None and name.endswith((".tsv", ".tsv.gz")) else separator or ","
             with scratch.open("wb") as file:
-                pieces = text_pieces(frame, header, separator)
+                pieces = _text_pieces(frame, header, separator)
                 file.writelines(
                     (gzip.compress(piece, 4, mtime=0) for piece in pieces) if name.endswith(".gz") else pieces
                 )
 
 
-def text_pieces(frame: pd.DataFrame, header: bool = True, separator: str = ",") -> Iterator[bytes]:
+def _text_pieces(frame: pd.DataFrame, header: bool, separator: str) -> Iterator[bytes]:
     """Yield a table as delimited UTF-8 text, some rows at a time."""
     if not frame.shape[1]:
         raise InputError("A table with no columns cannot be written.")
@@ -83,7 +88,7 @@ def text_pieces(frame: pd.DataFrame, header: bool = True, separator: str = ",") 
 
 def as_texts(column: pd.Series) -> pa.Array:
     """Return the text of each value, or null where it is missing."""
-    if column.dtype.kind in "biuf" or isinstance(column.dtype, pd.StringDtype):
+    if column.dtype.kind in "biuf" or isinstance(column.dtype, pd.StringDtype | pd.ArrowDtype):
         values = pa.array(column, from_pandas=True)
     else:
         values = pa.array(column.astype(str), mask=column.isna().to_numpy())

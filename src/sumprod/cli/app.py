@@ -1,0 +1,46 @@
+"""The list of commands."""
+
+from typing import Annotated
+
+import typer
+
+import sumprod
+from sumprod.cli import batches, models, questions
+
+# Plain help needs no Rich, which takes longer to load than all the rest.
+app = typer.Typer(
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"sumprod {sumprod.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Learn a model of a table, and get exact answers to probability questions.
+
+    \b
+    sumprod fit penguins.csv -o penguins.spc
+    sumprod query penguins.spc species --given "body_mass_g>4500"
+    """
+
+
+for command in (
+    models.fit,
+    questions.query,
+    batches.score,
+    batches.impute,
+    batches.sample,
+    models.info,
+    questions.plot,
+):
+    app.command()(command)

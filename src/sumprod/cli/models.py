@@ -1,0 +1,153 @@
+"""The commands that make and describe a model: `fit` and `info`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Option
+
+import sumprod as sp
+from sumprod.cli.options import Json, ModelPath, Reading, Seed, TablePath, check_output, reads_table
+from sumprod.cli.output import counted, print_json, print_rows, printable, progress
+from sumprod.errors import CellError, InputError, suggestion
+
+if TYPE_CHECKING:
+    from sumprod.tables import TableFile
+
+_STATES_SHOWN = 6
+
+
+def load_model(path: Path) -> "sp.Circuit":
+    """Return the model in a file. Every command opens its model here."""
+    return sp.load(path)
+
+
+def read_for(model: "sp.Circuit", path: Path, reading: Reading) -> "TableFile":
+    """Return a table whose columns are read by a model's variables."""
+    return sp.tables.TableFile(path, variables=model.variables, **reading)
+
+
+@reads_table
+def fit(
+    table: TablePath,
+    output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model file to write, as name.spc.")],
+    reading: Reading,
+    kind: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN=KIND", help="Set a column to discrete, count, integer, real, date or ignore."),
+    ] = None,
+    method: Annotated[str, Option(metavar="NAME", help="The learner, such as learnspn.")] = "auto",
+    effort: Annotated[Literal["fast", "normal", "best"], Option(help="How long to look for a good model.")] = "normal",
+    weights: Annotated[str | None, Option(metavar="COLUMN", help="The column that holds each row's weight.")] = None,
+    validation: Annotated[
+        str | None, Option(metavar="TABLE|FRACTION", help="The rows on which to choose settings, or a share of TABLE.")
+    ] = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Learn a model from a table, whose cells may be missing."""
+    check_output(output, table, Path(validation) if validation else None)
+    kinds = dict(map(_column_and_kind, kind or ()))
+    ignored = [name for name, choice in kinds.items() if choice == "ignore"]
+    reading["text"] = [*reading.get("text", ()), *ignored]
+    file = sp.tables.TableFile(table, **reading)
+    rows, held_out = file.frame, _validation(validation, file, reading)
+    with file.placing_errors(), progress("Learning") as on_progress:
+        if weights is not None:
+            kinds[weights] = "ignore"
+        model = sp.fit(
+            rows,
+            method=method,
+            effort=effort,
+            kinds=kinds,
+            weights=None if weights is None else _weights(file, weights),
+            validation=held_out,
+            seed=seed,
+            on_progress=on_progress,
+        )
+    model.save(output)
+    if as_json:
+        print_json({"model": output, "rows": len(rows), **_size(model), "columns": _columns(model)})
+    else:
+        _print_columns(model)
+        print(f"\nLearned from {counted(len(rows), 'row')} and saved as {printable(output)}.")
+
+
+def _column_and_kind(text: str) -> tuple[str, str]:
+    name, equals, kind = text.rpartition("=")
+    if not equals:
+        raise InputError(f"--kind needs a column and its kind, such as age=real, not {text!r}.")
+    return name.strip(), kind.strip()
+
+
+def _weights(file: "TableFile", name: str) -> Any:
+    if name not in file.frame:
+        raise InputError(f"{file.name} has no column {name!r}. {suggestion(name, file.frame.columns)}")
+    weights = sp.Real(name).encode(file.frame[name].to_numpy())
+    if (wrong := ~(weights >= 0)).any():
+        raise CellError(f"{name} needs a weight from 0 up in every row.", int(wrong.argmax()))
+    return weights
+
+
+def _validation(text: str | None, training: "TableFile", reading: Reading) -> Any:
+    if text is None:
+        return None
+    try:
+        return float(text)
+    except ValueError:
+        header = None if training.grid is None else training.grid.header is not None
+        rows = sp.read_table(text, **{"header": header, **reading})
+        return rows.rename(index=lambda row: f"{row + 1} of {Path(text).name}")  # so that an error names this file
+
+
+def info(model_path: ModelPath, as_json: Json = False) -> None:
+    """Show a model's variables, size and structural properties."""
+    from sumprod.graph.properties import structural_properties
+
+    model = load_model(model_path)
+    verdicts = structural_properties(model.graph, model.parameters)
+    size, method, is_causal = _size(model), model.notes.get("method"), sp.bayesnet.is_causal(model)
+    if as_json:
+        properties = {name: {"holds": verdict.holds, "reason": verdict.reason} for name, verdict in verdicts.items()}
+        print_json(
+            {**size, "method": method, "causal": is_causal, "properties": properties, "columns": _columns(model)}
+        )
+        return
+    summary = ", ".join(counted(count, noun.removesuffix("s")) for noun, count in size.items())
+    print(
+        summary + (f"; learned by the method {method!r}" if method else "") + ("; causal" if is_causal else "") + "\n"
+    )
+    _print_columns(model)
+    print()
+    words = {True: "yes", False: "no", None: "not proved"}
+    print_rows([(name, words[verdict.holds], verdict.reason) for name, verdict in verdicts.items()])
+
+
+def _size(model: "sp.Circuit") -> dict[str, int]:
+    return {
+        "variables": len(model.variables),
+        "nodes": len(model.graph),
+        "edges": model.graph.size,
+        "parameters": len(model.parameters),
+    }
+
+
+def _columns(model: "sp.Circuit") -> list[dict[str, Any]]:
+    """Return a record of each variable and left-out column, with what `fit` noted about it."""
+    records: dict[str, dict[str, Any]] = {note["name"]: dict(note) for note in model.notes.get("columns", ())}
+    for variable in model.variables:
+        is_discrete = isinstance(variable, sp.Discrete)
+        kind = "discrete" if is_discrete else type(variable).__name__.lower()
+        record = records.setdefault(variable.name, {"name": variable.name, "kind": kind})
+        if isinstance(variable, sp.Discrete):
+            record["states"] = list(variable.states)
+    return list(records.values())
+
+
+def _print_columns(model: "sp.Circuit") -> None:
+    fields = ["name", "kind", *(["missing", "reason"] if "columns" in model.notes else []), "states"]
+    rows = [["column", *fields[1:]]]
+    for record in _columns(model):
+        states = record.get("states", [])
+        shown = ", ".join(map(str, states[:_STATES_SHOWN])) + (", ..." if len(states) > _STATES_SHOWN else "")
+        rows.append([*(record.get(field, "") for field in fields[:-1]), shown])
+    print_rows(rows, right=[place for place, field in enumerate(fields) if field == "missing"])

@@ -1,0 +1,155 @@
+"""The commands that ask about a model's distribution: `query` and `plot`."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import sumprod as sp
+from sumprod.cli.models import load_model, read_for
+from sumprod.cli.options import Given, Json, ModelPath, Reading, UnknownStates, check_output, reads_table
+from sumprod.cli.output import print_json, print_rows, printable
+from sumprod.errors import InputError
+
+_LEVELS = (0.025, 0.25, 0.5, 0.75, 0.975)
+
+
+def query(
+    model_path: ModelPath,
+    targets: Annotated[
+        list[str] | None,
+        Argument(metavar="[VARIABLE|CONDITION]...", help="Variables, by default all, or the conditions of an event."),
+    ] = None,
+    given: Given = None,
+    unknown: UnknownStates = "error",
+    as_json: Json = False,
+) -> None:
+    """Show variables' distributions, or an event's probability.
+
+    \b
+    sumprod query penguins.spc species --given island=Dream --given "body_mass_g>4000"
+    sumprod query penguins.spc "body_mass_g>4500" --given sex=male
+    """
+    from sumprod.cli.conditions import OPERATOR, parse_conditions
+
+    model = load_model(model_path)
+    evidence = {"given": parse_conditions(given, model.schema), "unknown": unknown}
+    targets = targets or model.schema.names
+    condition = f" | {', '.join(given)}" if given else ""
+    events = [text for text in targets if text not in model.schema.positions and OPERATOR.search(text)]
+    if not events:
+        answers = _distributions(model, targets, evidence)
+        if as_json:
+            print_json(answers)
+        else:
+            _print_distributions(model, answers, condition)
+    elif len(events) == len(targets):
+        event = parse_conditions(events, model.schema)
+        _print_event(model, event, ", ".join(events), evidence, condition, as_json)
+    else:
+        raise InputError(f"Ask about variables or about an event, not both. Did you mean --given {events[0]!r}?")
+
+
+def _print_event(
+    model: "sp.Circuit", event: dict[str, Any], text: str, evidence: dict[str, Any], condition: str, as_json: bool
+) -> None:
+    import numpy as np
+
+    from sumprod.data.evidence import encode_evidence
+
+    # Whatever --unknown says of the evidence, an event that names an unknown state is a mistake.
+    cells = encode_evidence(model.schema, event).cells[:, 0]
+    is_density = any(
+        not variable.whole for variable, cell in zip(model.variables, cells, strict=True) if not np.isnan(cell)
+    )
+    log_value = model.log_prob_of(event, **evidence)
+    value, measure = float(np.exp(log_value)), "density" if is_density else "probability"
+    if as_json:
+        print_json({"event": text, measure: value, f"log_{measure}": log_value})
+    else:
+        shown = f"exp({log_value:.6g})" if value == 0 and log_value > -math.inf else _probability(value)
+        print(printable(f"{'density' if is_density else 'P'}({text}{condition}) = {shown}"))
+
+
+def _distributions(model: "sp.Circuit", names: list[str], evidence: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    variables = [model.variables[position] for position in model.schema.find_all(names)]
+    discrete = [variable.name for variable in variables if isinstance(variable, sp.Discrete)]
+    marginals = model.marginals(targets=discrete, **evidence) if discrete else {}
+    answers = {}
+    for variable in variables:
+        if isinstance(variable, sp.Discrete):
+            spell = str if len(set(map(str, variable.states))) == len(variable.states) else repr  # as for 1 and "1"
+            answers[variable.name] = dict(
+                zip(map(spell, variable.states), marginals[variable.name].tolist(), strict=True)
+            )
+        else:
+            answers[variable.name] = _summary(model, variable, evidence)
+    return answers
+
+
+def _summary(model: "sp.Circuit", variable: "sp.Variable", evidence: dict[str, Any]) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if isinstance(variable, sp.Date):
+            return (value.date() if variable.unit == "D" else value).isoformat()
+        return float(value)
+
+    quantiles = map(plain, model.quantile(variable, _LEVELS, **evidence))
+    summary = {
+        "mean": plain(model.expectation(variable, **evidence)),
+        "standard_deviation": math.sqrt(model.variance(variable, **evidence)),
+        "quantiles": dict(zip(map(str, _LEVELS), quantiles, strict=True)),
+    }
+    return summary | ({"unit": "days" if variable.unit == "D" else "seconds"} if isinstance(variable, sp.Date) else {})
+
+
+def _print_distributions(model: "sp.Circuit", answers: dict[str, dict[str, Any]], condition: str) -> None:
+    for position, (name, answer) in enumerate(answers.items()):
+        print(("\n" if position else "") + printable(f"P({name}{condition})"))
+        if isinstance(model.variables[model.schema.find(name)], sp.Discrete):
+            print_rows([(state, _probability(probability)) for state, probability in answer.items()], indent="  ")
+            continue
+        spread = answer["standard_deviation"]
+        rows = [
+            ("mean", _rounded(answer["mean"], spread)),
+            ("standard deviation", f"{_rounded(spread, spread)} {answer.get('unit', '')}".strip()),
+            *(
+                (f"{float(level) * 100:g}% quantile", _rounded(value, spread))
+                for level, value in answer["quantiles"].items()
+            ),
+        ]
+        print_rows(rows, right=[1], indent="  ")
+
+
+def _probability(value: float) -> str:
+    """Return four decimals, or more digits where those would show a mere chance as impossible or certain."""
+    if 0 < value < 0.0001:
+        return f"{value:.2e}"
+    return f"{value:.12f}".rstrip("0")[:10] if 0.9999 < value < 1 - 1e-12 else f"{value:.4f}"
+
+
+def _rounded(value: float | str, spread: float) -> str:
+    """Return a value down to the fourth digit of its distribution's spread."""
+    if isinstance(value, str) or not 1e-9 < spread < 1e15:
+        return str(value).removesuffix(".0")
+    return f"{value:.{max(3 - math.floor(math.log10(spread)), 0)}f}"
+
+
+@reads_table
+def plot(
+    model_path: ModelPath,
+    output: Annotated[Path, Option("--output", "-o", metavar="PICTURE", help="A .png, .svg or .pdf file to write.")],
+    reading: Reading,
+    table: Annotated[Path | None, Argument(metavar="[TABLE]", help="Data to draw beside the model.")] = None,
+    variable: Annotated[list[str] | None, Option(metavar="NAME", help="A variable to draw; by default, all.")] = None,
+    unknown: UnknownStates = "error",
+) -> None:
+    """Draw each variable's distribution, beside the data if given."""
+    check_output(output, model_path, table)
+    model = load_model(model_path)
+    if table is None:
+        sp.explain.plot_distributions(model, variables=variable, path=output)
+        return
+    file = read_for(model, table, reading)
+    with file.placing_errors():
+        sp.explain.plot_distributions(model, file.frame, variables=variable, path=output, unknown=unknown)
