@@ -3,10 +3,11 @@
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
+from sumprod.arrays import Floats
 from sumprod.bayesnet.formats.draft import Draft, rows_as_text, shape_of
 from sumprod.bayesnet.formats.scanner import Scanner, decode, without_comments
 from sumprod.bayesnet.network import BayesianNetwork
@@ -22,11 +23,11 @@ _COMMENTS = re.compile(r'("[^"]*")|/(?:(?<!:/)/[^\n]*|\*.*?(?:\*/|\Z))', re.DOTA
 _NAME = re.compile(r'"([^"]*)"|([^\s,|"]+)')
 _NETWORK = re.compile(r'network\b(?:"[^"]*"|[^{};"]++)*+\{')
 _VARIABLE = re.compile(r'variable\b\s*(?:"([^"]*)"\s*|([^{};"]++))\{')
-_TYPE = re.compile(r'type\s+discrete\s*\[\s*(\d{1,18})\s*\]\s*\{((?:"[^"]*"|[^{};"]++)*+)\}\s*;?')
+_TYPE = re.compile(r'type\s+discrete\s*\[\s*(\d{1,18})\s*\]\s*\{((?:"[^"]*"|[^{};"]++)*+)\}\s*;?\s*')
 _OTHER_TYPE = re.compile(r"type\s+(?!discrete)(\w+)")
 _PROBABILITY = re.compile(r'probability\s*\(((?:"[^"]*"|[^(){};"]++)*+)\)\s*\{')
-_PROPERTY = re.compile(r'property\b(?:"[^"]*"|[^;"]++)*+;')
-_ENTRY = re.compile(r'(?:\(((?:"[^"]*"|[^();"]++)*+)\)|(table|default)\b)([^;(){}]*+);')
+_PROPERTY = re.compile(r'property\b(?:"[^"]*"|[^;"]++)*+;\s*')
+_ENTRY = re.compile(r'(?:\(((?:"[^"]*"|[^();"]++)*+)\)|(table|default)\b)([^;(){}]*+);\s*')
 _END = re.compile(r"\}\s*;?")
 
 
@@ -50,15 +51,13 @@ def parse(data: bytes, source: str) -> Draft:
 
 def _block(scanner: Scanner, statement: re.Pattern[str], what: str) -> list[re.Match[str]]:
     """Return the statements up to a closing brace, without the properties."""
-    statements = []
-    while True:
-        while found := scanner.accept(statement):
-            statements.append(found)
-        if scanner.accept(_END):
-            return statements
+    statements = scanner.accept_all(statement)
+    while not scanner.accept(_END):
         if found := scanner.accept(_OTHER_TYPE):
             scanner.draft.fail(f"The type {found[1]!r} is not supported; variables must be discrete.", found.start())
         scanner.expect(_PROPERTY, f"{what} or '}}'")
+        statements += scanner.accept_all(statement)
+    return statements
 
 
 def _names(text: str, count: int | None = None) -> list[str]:
@@ -85,12 +84,8 @@ def _define(draft: Draft, header: re.Match[str], entries: Sequence[re.Match[str]
         draft.fail("The probability block names no variable.", header.start())
     *parents, child = scope = draft.scope([*names[1:], names[0]], header.start())
     height, width = math.prod(shape_of(parents)), len(child.states)
-    what = f"The row of {child.name}"
-    cells = [{state: cell for cell, state in enumerate(parent.states)} for parent in parents]
-
     rows: dict[int | str, re.Match[str]] = {}
-    for entry in entries:
-        row = entry[2] or _row_number(draft, entry, parents, cells)
+    for row, entry in zip(_row_numbers(draft, entries, parents), entries, strict=True):
         if rows.setdefault(row, entry) is not entry:
             second = repr(row) if isinstance(row, str) else f"row{describe_row(parents, row)}"
             draft.fail(f"{child.name} has a second {second}.", entry.start())
@@ -99,31 +94,38 @@ def _define(draft: Draft, header: re.Match[str], entries: Sequence[re.Match[str]
         missing = next(row for row in range(height) if row not in rows)
         draft.fail(f"The row of {child.name}{describe_row(parents, missing)} is missing.", header.start())
 
+    def numbers(listed: Collection[re.Match[str]], count: int, what: str) -> Floats:
+        texts, places = [entry[3].replace(",", " ") for entry in listed], [entry.start() for entry in listed]
+        return draft.numbers(texts, count, f"The {what} of {child.name}", places)
+
     table = np.empty((height, width))
     if default:
-        table[:] = draft.numbers(_words(default), width, what, default.start())
+        table[:] = numbers([default], width, "default")
     if whole:
-        numbers = draft.numbers(_words(whole), table.size, f"The table of {child.name}", whole.start())
-        table[:] = numbers.reshape(width, height).T
-    for row, entry in rows.items():
-        table[row] = draft.numbers(_words(entry), width, what, entry.start())
+        table[:] = numbers([whole], table.size, "table").reshape(width, height).T
+    if rows:
+        table[np.fromiter(rows, int)] = numbers(rows.values(), width, "row")
     draft.define(scope, table, header.start(), lambda row: (rows.get(row) or whole or default or header).start())
 
 
-def _words(entry: re.Match[str]) -> list[str]:
-    return entry[3].replace(",", " ").split()
+def _row_numbers(draft: Draft, entries: Sequence[re.Match[str]], parents: Sequence[Discrete]) -> list[int | str]:
+    """Return the row that each entry is for, or else its keyword."""
+    cells = [{str(state): cell for cell, state in enumerate(parent.states)} for parent in parents]
+    usual = {}  # the rows by their labels as nearly all files spell them, which then need no parsing
+    if len(entries) >= math.prod(shape_of(parents)):
+        usual = dict(zip(map(", ".join, itertools.product(*cells)), itertools.count()))
 
+    def parsed(entry: re.Match[str]) -> int:
+        labels, row = _names(entry[1], len(parents)), 0
+        if len(labels) != len(parents):
+            draft.fail(f"The row names {len(labels)} states, but there are {len(parents)} parents.", entry.start())
+        for label, parent, own in zip(labels, parents, cells, strict=True):
+            if label not in own:
+                draft.fail(f"{parent.name} has no state {label!r}. {suggestion(label, own)}", entry.start())
+            row = row * len(own) + own[label]
+        return row
 
-def _row_number(draft: Draft, entry: re.Match[str], parents: Sequence[Discrete], cells: Sequence[dict]) -> int:
-    labels = _names(entry[1], len(parents))
-    if len(labels) != len(parents):
-        draft.fail(f"The row names {len(labels)} states, but there are {len(parents)} parents.", entry.start())
-    row = 0
-    for label, parent, own in zip(labels, parents, cells, strict=True):
-        if label not in own:
-            draft.fail(f"{parent.name} has no state {label!r}. {suggestion(label, own)}", entry.start())
-        row = row * len(own) + own[label]
-    return row
+    return [usual[entry[1]] if entry[1] in usual else entry[2] or parsed(entry) for entry in entries]
 
 
 def lines(network: BayesianNetwork) -> Iterator[str]:

@@ -1,11 +1,14 @@
 """What every reader shares: the variables and tables found so far, and errors that give the line."""
 
+import contextlib
 import itertools
 import re
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import numpy as np
+import pyarrow as pa
+from pyarrow import compute
 
 from sumprod.arrays import Floats
 from sumprod.bayesnet.arcs import FamilyError
@@ -54,14 +57,22 @@ class Draft:
             self.fail(str(error), place, LimitError)
         return scope
 
-    def numbers(self, words: Sequence[str], count: int, what: str, place: int) -> Floats:
-        """Return the `count` numbers that some words must be."""
-        if len(words) != count:
-            self.fail(f"{what} needs {count:,} numbers, but has {len(words):,}.", place)
-        try:
-            return np.array(words, np.float64)
-        except ValueError as error:
-            self.fail(f"{what} holds {str(error).partition(': ')[2][:50]}, which is not a number.", place)
+    def numbers(self, texts: Sequence[str], count: int, what: str, places: Sequence[int]) -> Floats:
+        """Return a row for each text, which must list `count` numbers."""
+        if count * len(texts) > 300:  # Arrow is five times faster by the number, but slow to call
+            lists = compute.ascii_split_whitespace(pa.array([text.strip() for text in texts], pa.string()))
+            with contextlib.suppress(pa.ArrowInvalid):
+                if (np.diff(lists.offsets) == count).all():
+                    return lists.values.cast(pa.float64()).to_numpy().reshape(-1, count)
+        rows = []
+        for words, place in zip(map(str.split, texts), places, strict=True):
+            try:
+                rows.append(list(map(float, words)))
+            except ValueError as error:
+                self.fail(f"{what} holds {str(error).partition(': ')[2][:40]}, which is not a number.", place)
+            if len(words) != count:
+                self.fail(f"{what} needs {count:,} numbers, but has {len(words):,}.", place)
+        return np.array(rows)
 
     def define(self, scope: Sequence[Discrete], table: Floats, place: int, row_place: Callable[[int], int]) -> None:
         """Add the table of the last variable in a scope. `row_place` finds a row by its number, if one is wrong."""

@@ -85,9 +85,10 @@ def _define(draft: Draft, header: re.Match[str], attributes: Attributes) -> None
     if not model and not data:
         draft.fail(f"The potential of {children[0]} has no 'data'.", header.start())
     text, start = (_values(data), data.start(2)) if data else ("", header.start())
-    table = draft.numbers(text.split(), size, f"The table of {children[0]}", start) if data else np.ones(size)
+    table = draft.numbers([text], size, f"The table of {children[0]}", [start]) if data else np.ones(size)
     rows = table.reshape(-1, width)
-    rows[(rows == 1).all(axis=1)] = 1 / width  # Hugin saves a row that was never filled in as ones
+    if (unset := (rows == 1).all(axis=1, keepdims=True)).any():  # Hugin saves a row that was never filled in as ones
+        rows = np.where(unset, 1 / width, rows)
     draft.define(scope, rows, header.start(), lambda row: start + word_start(text, row * width))
 
 

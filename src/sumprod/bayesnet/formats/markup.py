@@ -71,5 +71,5 @@ class Document:
         """Add the table that an element lists, with the last variable of the scope changing fastest."""
         line, text, width = self.lines[element], element.text or "", len(scope[-1].states)
         what = f"The table of {scope[-1].name}"
-        table = self.draft.numbers(self.text(element).split(), math.prod(shape_of(scope)), what, line)
+        table = self.draft.numbers([self.text(element)], math.prod(shape_of(scope)), what, [line])
         self.draft.define(scope, table, line, lambda row: line + text.count("\n", 0, word_start(text, row * width)))

@@ -47,6 +47,15 @@ class Scanner:
             self._advance(found.end())
         return found
 
+    def accept_all(self, pattern: re.Pattern[str]) -> list[re.Match[str]]:
+        """Move past as many repeats of a pattern as come next, and return the matches."""
+        text, place, matches = self.text, self.place, []
+        while found := pattern.match(text, place):
+            matches.append(found)
+            place = found.end()
+        self._advance(place)
+        return matches
+
     def expect(self, pattern: re.Pattern[str], what: str) -> re.Match[str]:
         """Move past a pattern that must come next, and return the match."""
         return self.accept(pattern) or self.refuse(what)

@@ -86,7 +86,7 @@ def _factors(words: _Words) -> list[_Factor]:
         start = words.place
         if size != expected:
             draft.fail(f"Table {number} is said to have {size:,} entries, but its scope has {expected:,}.", start - 1)
-        values = draft.numbers(words.take(size), size, f"Table {number}", start)
+        values = draft.numbers([" ".join(words.take(size))], size, f"Table {number}", [start])
         factors.append(_Factor(scope, values.reshape(shape_of(scope)), place, start))
     words.finish()
     return factors
