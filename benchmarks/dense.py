@@ -100,8 +100,12 @@ def in_own_process(function, *arguments):
 
 
 def matrix_rate():
+    """Return the operations per second of the faster of NumPy's and torch's float32 matrix products."""
+    import torch
+
     matrix = np.ones((2048, 2048), np.float32)
-    return 2 * 2048**3 / best_time(lambda: matrix @ matrix)
+    tensor = torch.from_numpy(matrix)
+    return 2 * 2048**3 / min(best_time(lambda: matrix @ matrix), best_time(lambda: tensor @ tensor))
 
 
 def main():

@@ -5,7 +5,7 @@ import pytest
 from oracles import all_rows, random_discrete_case
 
 import sumprod as sp
-from sumprod.algebra import expose_latents, grow, prune
+from sumprod.algebra import expose_latents, grow, prune, untie
 from sumprod.graph.graph import DENSE
 from sumprod.structures import HMM, einsum
 
@@ -33,7 +33,13 @@ CASES = {
 def test_reshaping_without_loss_or_noise_keeps_the_distribution(name):
     circuit = CASES[name]()
     unpruned = prune(circuit, circuit.sample(20, seed=0), 0)
-    for reshaped in (unpruned, grow(unpruned, 0), grow(grow(circuit, 0), 0), prune(grow(circuit, 0), [{}], 0)):
+    for reshaped in (
+        untie(circuit),
+        unpruned,
+        grow(unpruned, 0),
+        grow(grow(circuit, 0), 0),
+        prune(grow(circuit, 0), [{}], 0),
+    ):
         np.testing.assert_allclose(joint(reshaped), joint(circuit), atol=1e-14)
 
 
@@ -47,6 +53,14 @@ def test_pruning_then_growing_gives_distributions_that_can_learn(name):
     grown = grow(pruned)
     assert (pruned.log_partition, grown.log_partition) == pytest.approx((0, 0), abs=1e-12)
     assert sp.learn.em(grown, rows, 30, pseudocount=0).log_prob(rows).mean() > pruned.log_prob(rows).mean()
+
+
+def test_tied_leaves_learn_together_until_they_are_untied():
+    tied = einsum(PIXELS, units=3, tie_leaves=True)
+    rows = tied.sample(50, seed=0)
+    for circuit, distinct in ((tied, 2), (untie(tied), 6)):
+        fitted, leaves = sp.learn.em(circuit, rows, 1), np.flatnonzero(circuit.graph.arrays.variable >= 0)
+        assert len({fitted.graph.block_of(node, fitted.parameters).tobytes() for node in leaves}) == distinct
 
 
 def test_pruning_goes_by_flow_and_not_by_weight():

@@ -1,4 +1,4 @@
-"""Doubling the units of a circuit, so that more training can make it finer (Dang, Liu and Van den Broeck 2022)."""
+"""Giving a trained circuit more parameters, so that more training can make it finer."""
 
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sumprod.algebra.limits import require_room
-from sumprod.algebra.views import axes_of, kronecker, views_of
+from sumprod.algebra.views import axes_of, copy_node, kronecker, views_of
 from sumprod.arrays import Integers, Seed
 from sumprod.circuit import Circuit
 from sumprod.errors import InputError, StructureError
@@ -16,7 +16,7 @@ from sumprod.leaves import Indicator, Table
 
 
 def grow(circuit: Circuit, noise: float = 0.5, seed: Seed = 0) -> Circuit:
-    """Return a circuit with two copies of each unit, in which sums read both copies of their children.
+    """Return a circuit with two copies of each unit, in which sums read both copies (Dang et al. 2022).
 
     Each weight and each probability of a table leaf is multiplied by exp(noise × a standard normal draw), so that EM
     can tell the copies apart; with no noise, the distribution is the same as before. Dense layers stay dense.
@@ -29,6 +29,22 @@ def grow(circuit: Circuit, noise: float = 0.5, seed: Seed = 0) -> Circuit:
     if not 0 <= noise <= 10:
         raise InputError(f"The noise must be from 0 to 10, not {noise!r}.")
     return _Growth(circuit, noise, np.random.default_rng(seed)).grown()
+
+
+def untie(circuit: Circuit) -> Circuit:
+    """Return the same distribution, with each node given its own copy of the parameters that it shared.
+
+    >>> import sumprod as sp
+    >>> coin = sp.Bernoulli(sp.Binary("first"), 0.3)
+    >>> untie(sp.Circuit(coin * coin.tied(sp.Binary("second")))).parameters.tolist()
+    [0.7, 0.3, 0.7, 0.3]
+    """
+    graph, a, assembler = circuit.graph, circuit.graph.arrays, Assembler(circuit.schema)
+    require_room(int(np.diff(a.block_start)[a.block[a.block != NONE]].sum()))
+    for node in range(len(graph)):
+        block = None if a.block[node] == NONE else assembler.block(graph.block_of(node, circuit.parameters))
+        copy_node(assembler, graph, node, range(len(graph)), block)
+    return Circuit.from_graph(*assembler.finish(), circuit.notes)
 
 
 class _Copy(NamedTuple):

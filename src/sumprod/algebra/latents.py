@@ -4,15 +4,14 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from sumprod.algebra.views import axes_of, views_of
+from sumprod.algebra.views import copy_node
 from sumprod.arrays import starts_of
 from sumprod.circuit import Circuit
 from sumprod.data.schema import Name, Schema
 from sumprod.data.variables import Discrete
 from sumprod.errors import StructureError
-from sumprod.graph.assembler import Assembler, Block
-from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT, Graph
-from sumprod.leaves import Indicator
+from sumprod.graph.assembler import Assembler
+from sumprod.graph.graph import NONE, Graph
 
 
 def expose_latents(circuit: Circuit, scopes: Mapping[str, Name | Iterable[Name]]) -> Circuit:
@@ -41,7 +40,7 @@ def expose_latents(circuit: Circuit, scopes: Mapping[str, Name | Iterable[Name]]
     blocks = [assembler.block(values.reshape(-1, columns)) for values, columns in matrices]
     copies: list[int] = []
     for node in range(len(graph)):
-        copy = _copy(assembler, graph, node, copies, blocks)
+        copy = copy_node(assembler, graph, node, copies, blocks[a.block[node]] if a.block[node] != NONE else None)
         indicators = [assembler.indicators(latent, first, int(a.width[node])) for latent, first in tags.get(node, ())]
         copies.append(assembler.product([copy, *indicators]) if indicators else copy)
     try:
@@ -65,19 +64,3 @@ def _lowest_nodes(graph: Graph, scopes: Mapping[str, Name | Iterable[Name]]) -> 
             raise StructureError(f"No node is over exactly the {len(names)} variables of {name}, such as {names[:4]}.")
         lowest[name] = by_scope[scope]
     return lowest
-
-
-def _copy(assembler: Assembler, graph: Graph, node: int, copies: list[int], blocks: list[Block]) -> int:
-    a = graph.arrays
-    block = None if a.block[node] == NONE else blocks[a.block[node]]
-    if a.kind[node] == INPUT:
-        family = graph.families[a.family[node]]
-        if isinstance(family, Indicator):
-            return assembler.indicators(a.variable[node], family.first, a.width[node])
-        return assembler.input(a.variable[node], family, blocks[a.block[node]])
-    if a.kind[node] == DENSE:
-        return assembler.dense(copies[graph.children(node)[0]], blocks[a.block[node]])
-    children = [view._replace(node=copies[view.node]) for view in views_of(graph, node)]
-    if a.kind[node] == PRODUCT:
-        return assembler.product(children)
-    return assembler.sum(children, block, axes_of(graph, a.row_map[node], a.width[node]))

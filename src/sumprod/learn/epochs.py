@@ -19,7 +19,17 @@ class _Parametric(Protocol):
     def with_parameters(self, parameters: Floats) -> Self: ...
 
 
-Model = TypeVar("Model", bound=_Parametric)
+Model = TypeVar("Model", bound=_Parametric, covariant=True)
+
+
+class Learner(Protocol[Model]):
+    """A model in training."""
+
+    def step(self, rows: Integers | None, size: float) -> float:
+        """Learn from some rows, or all, with a step size. Return their share of the mean log-likelihood before it."""
+
+    def model(self) -> Model:
+        """Return the model as it is now."""
 
 
 @dataclass(frozen=True)
@@ -65,14 +75,14 @@ def run_epochs(
     start: Model,
     count: int,
     schedule: Schedule,
-    step: Callable[[Model, Integers | None, float], tuple[Model, float]],
+    begin: Callable[[Model], Learner[Model]],
     score: Callable[[Model], float] | None,
     inputs: Sequence[np.ndarray],
 ) -> Model:
     """Return the model with the best held-out `score` or, without one, the last.
 
-    `step` takes a model, some of the `count` rows and a step size; it returns the next model and the rows' share of the
-    mean log-likelihood. `inputs` are the other arrays that the result depends on, by which a checkpoint knows its run.
+    `begin` starts training a model on the `count` rows. `inputs` are the other arrays that the result depends on, by
+    which a checkpoint knows its run.
     """
     seeds, checkpoint = Seeds(schedule.seed), None
     if schedule.checkpoint is not None:
@@ -90,11 +100,12 @@ def run_epochs(
         if checkpoint is not None:  # so that a path that cannot be written fails before any work is done
             checkpoint.write(Progress(0, start.parameters, 0, start.parameters, best_score))
 
+    learner = begin(model)
     while epoch < schedule.epochs and epoch - best_epoch < schedule.patience:
-        epoch, mean = epoch + 1, 0.0
-        for rows, size in schedule.batches(count, epoch, seeds.for_chunk(epoch)):
-            model, share = step(model, rows, size)
-            mean += share
+        epoch += 1
+        mean = sum(learner.step(*batch) for batch in schedule.batches(count, epoch, seeds.for_chunk(epoch)))
+        if score is not None or checkpoint is not None or epoch == schedule.epochs:  # each model taken is a copy
+            model = learner.model()
         if score is not None:
             mean = score(model)
         if score is None or mean > best_score or best_score == -np.inf:

@@ -1,6 +1,7 @@
 """Fitting the parameters of a circuit by expectation-maximisation."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,8 @@ from sumprod.errors import ImpossibleEvidenceError, InputError
 from sumprod.files import PathLike
 from sumprod.learn.epochs import Schedule, run_epochs
 from sumprod.learn.training import Sample, split_validation
-from sumprod.learn.update import require_free_weights, updated_parameters
-from sumprod.queries.counts import Counts, expected_counts, learnable_channels
+from sumprod.learn.update import Trainer
+from sumprod.queries.counts import learnable_channels
 
 
 def em(
@@ -66,39 +67,35 @@ def em_on_samples(
     """Run `em` on rows that are already encoded and split."""
     if not (min_std is None or min_std > 0):
         raise InputError(f"min_std must be above 0, not {min_std!r}.")
-    require_free_weights(circuit.graph)
     if not all(sample.weights.any() for sample in (train, held_out) if sample is not None):
         raise InputError("The training or the validation rows have no weight at all.")
     floors = _default_floors(circuit, train) if min_std is None else np.full(len(circuit.variables), min_std)
-    total_weight = train.weights.sum()
-
-    def step(current: Circuit, rows: Integers | None, size: float) -> tuple[Circuit, float]:
-        batch = train if rows is None else train.take(rows)
-        log_likelihood, counts = counts_of(current, batch)
-        if log_likelihood == -np.inf:
-            _require_possible(circuit, train)
-        prior = schedule.pseudocount * batch.weights.sum() / total_weight  # the prior counts once in an epoch
-        parameters = updated_parameters(current.evaluator, counts, prior, size, floors)
-        return current.with_parameters(parameters), log_likelihood / total_weight
-
     score = None if held_out is None else lambda current: mean_log_likelihood(current, held_out)
     inputs = [*circuit.graph.arrays, floors, *train, *(held_out or ())]
-    fitted = run_epochs(circuit, len(train.weights), schedule, step, score, inputs)
+    begin = partial(_InPlace, train=train, pseudocount=schedule.pseudocount, floors=floors)
+    fitted = run_epochs(circuit, len(train.weights), schedule, begin, score, inputs)
     if "causal" in fitted.notes:  # the arrows of a learned circuit only describe the data
         return fitted.with_parameters(fitted.parameters, {k: v for k, v in fitted.notes.items() if k != "causal"})
     return fitted
 
 
-def counts_of(circuit: Circuit, sample: Sample) -> tuple[float, Counts]:
-    """Return the weighted sum of the log-likelihoods of encoded rows, and their expected counts."""
-    log_likelihood, totals = 0.0, list[Floats]()
-    for part in sample.parts():
-        logs, counts = expected_counts(circuit.evaluator, *part)
-        log_likelihood += _weighted_sum(logs, part.weights)
-        for total, addition in zip(totals, [counts.weights, *counts.leaves], strict=False):
-            total += addition
-        totals = totals or [counts.weights, *counts.leaves]
-    return log_likelihood, Counts(totals[0], totals[1:])
+class _InPlace:
+    """The steps of plain EM."""
+
+    def __init__(self, start: Circuit, train: Sample, pseudocount: float, floors: Floats) -> None:
+        self.start, self.train, self.pseudocount, self.total_weight = start, train, pseudocount, train.weights.sum()
+        self.trainer = Trainer(start, floors)
+
+    def step(self, rows: Integers | None, size: float) -> float:
+        batch = self.train if rows is None else self.train.take(rows)
+        log_likelihood = _weighted_sum(self.trainer.count(*batch), batch.weights)
+        if log_likelihood == -np.inf:
+            _require_possible(self.start, self.train)
+        self.trainer.update(self.pseudocount * batch.weights.sum() / self.total_weight, size)  # one prior in an epoch
+        return float(log_likelihood / self.total_weight)
+
+    def model(self) -> Circuit:
+        return self.trainer.circuit()
 
 
 def mean_log_likelihood(circuit: Circuit, sample: Sample) -> float:

@@ -11,12 +11,16 @@ from sumprod.data.rows import Table
 from sumprod.errors import InputError, suggestion
 from sumprod.learn.automatic import single_run, tuned_mixture
 from sumprod.learn.column_kinds import Kinds
+from sumprod.learn.deep import einsum_network, hidden_tree, random_tensorised
 from sumprod.learn.job import Job, read_training, read_validation
 
 EFFORTS = ("fast", "normal", "best")
 METHODS: dict[str, Callable[..., Circuit]] = {
     "auto": tuned_mixture,
     "learnspn": single_run,
+    "hclt": hidden_tree,
+    "einsum": einsum_network,
+    "rat-spn": random_tensorised,
 }
 
 

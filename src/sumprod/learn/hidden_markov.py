@@ -1,6 +1,7 @@
 """Fitting hidden Markov models."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -45,17 +46,28 @@ def baum_welch(
         train, held_out = map(train.take, held_out_rows(len(train.lengths), validation, np.random.default_rng(seed)))
     elif validation is not None:
         held_out = training_sequences(validation, model.vocabulary)
-    count = len(train.lengths)
-
-    def step(current: HMM, rows: Integers | None, size: float) -> tuple[HMM, float]:
-        batch = train if rows is None else train.take(rows)
-        log_likelihood, counts = _expected_counts(current, batch)
-        if log_likelihood == -np.inf:
-            require_possible(model.log_prob(everything))
-        return updated(current, counts, pseudocount * len(batch.lengths) / count, size), log_likelihood / count
-
     score = None if held_out is None else lambda current: float(current.log_prob(held_out).mean())
-    return run_epochs(model, count, schedule, step, score, [*train, *(held_out or ())])
+    begin = partial(_BaumWelch, train=train, everything=everything, pseudocount=pseudocount)
+    return run_epochs(model, len(train.lengths), schedule, begin, score, [*train, *(held_out or ())])
+
+
+class _BaumWelch:
+    """The steps of EM on the training sequences. An impossible one is named by its place among `everything`."""
+
+    def __init__(self, start: HMM, train: Sequences, everything: Sequences, pseudocount: float) -> None:
+        self.start = self.current = start
+        self.train, self.everything, self.pseudocount, self.count = train, everything, pseudocount, len(train.lengths)
+
+    def step(self, rows: Integers | None, size: float) -> float:
+        batch = self.train if rows is None else self.train.take(rows)
+        log_likelihood, counts = _expected_counts(self.current, batch)
+        if log_likelihood == -np.inf:
+            require_possible(self.start.log_prob(self.everything))
+        self.current = updated(self.current, counts, self.pseudocount * len(batch.lengths) / self.count, size)
+        return log_likelihood / self.count
+
+    def model(self) -> HMM:
+        return self.current
 
 
 def training_sequences(sequences: Any, vocabulary: int) -> Sequences:

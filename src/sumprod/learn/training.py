@@ -1,6 +1,5 @@
 """The rows that a learner trains on, and those it holds out."""
 
-from collections.abc import Iterator
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from sumprod.data.schema import Schema
 from sumprod.data.variables import Unknown
 from sumprod.errors import InputError
 
-_PART = 1 << 22  # cells that are held as floats at one time
+_CHUNK_CELLS = 1 << 19
 
 
 class Sample(NamedTuple):
@@ -29,8 +28,8 @@ class Sample(NamedTuple):
 
     @staticmethod
     def compact(table: Table, schema: Schema, weights: Any = None, unknown: Unknown = "error") -> "Sample":
-        """Return the rows of a table with one byte for each cell if all fit, as those of images do. See `parts`."""
-        rows, step = _some_rows(table, schema, unknown), max(_PART // 8 // len(schema), 64)
+        """Return the rows of a table with one byte for each cell if all fit, as those of images do."""
+        rows, step = _some_rows(table, schema, unknown), max(_CHUNK_CELLS // len(schema), 64)
         matrix: np.ndarray = np.empty((rows.count, len(schema)), np.uint8)  # so that a row is quick to pick
         for start in range(0, rows.count, step):
             cells = rows.cells(start, start + step).T
@@ -44,16 +43,6 @@ class Sample(NamedTuple):
         """Return some of the rows."""
         cells = self.cells.take(rows, axis=1) if self.cells.flags.c_contiguous else self.cells[:, rows]
         return Sample(cells, self.weights[rows])
-
-    def parts(self) -> Iterator["Sample"]:
-        """Yield the rows in order, as a few samples whose cells are floats."""
-        if self.cells.dtype == np.float64:
-            yield self
-            return
-        step = max(_PART // len(self.cells), 1024)
-        for start in range(0, len(self.weights), step):
-            cells = np.ascontiguousarray(self.cells[:, start : start + step])  # bytes are quicker to transpose
-            yield Sample(cells.astype(float), self.weights[start : start + step])
 
 
 def _some_rows(table: Table, schema: Schema, unknown: Unknown) -> Rows:

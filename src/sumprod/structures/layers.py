@@ -12,6 +12,8 @@ from sumprod.structures.starting import random_weights
 
 Layer = Literal["cp", "cp-transposed", "tucker"]
 
+_PASSED_ON = 0.95  # random weights alone average all units into one within a few layers, and EM then stalls
+
 
 def weight_count(graph: RegionGraph, layer: Layer, units: int, outputs: int) -> int:
     """Return the number of weights that `add_layers` would make."""
@@ -45,7 +47,11 @@ def add_layers(
     """
 
     def dense(child: int, width: int) -> int:
-        return assembler.dense(child, random_weights(rng, width, assembler.width(child)))
+        weights = random_weights(rng, width, assembler.width(child))
+        if width > 1:  # unit k starts as mostly unit k, or pair (k, k), of its child
+            weights *= 1 - _PASSED_ON
+            weights[np.arange(width), np.linspace(0, weights.shape[1] - 1, width).round().astype(int)] += _PASSED_ON
+        return assembler.dense(child, weights)
 
     def hadamard(children: Sequence[int]) -> int:
         return children[0] if len(children) == 1 else assembler.product(children)

@@ -1,5 +1,6 @@
 """Einsum networks, and the two best-known members of that family."""
 
+import dataclasses
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, get_args
@@ -13,7 +14,7 @@ from sumprod.data.rows import Rows, Table
 from sumprod.data.schema import Name, Schema
 from sumprod.data.variables import Variable
 from sumprod.errors import InputError, suggestion
-from sumprod.graph.assembler import Assembler
+from sumprod.graph.assembler import Assembler, Block
 from sumprod.leaves import Family
 from sumprod.structures import regions as region_graphs
 from sumprod.structures.chow_liu import chow_liu_tree
@@ -40,6 +41,7 @@ def einsum(
     shape: Shape | None = None,
     target: Name | None = None,
     leaves: Family | Mapping[Any, Family] | None = None,
+    tie_leaves: bool = False,
     precision: Precision = "float32",
 ) -> Circuit:
     """Return an untrained deep circuit with `units` units in each region.
@@ -47,7 +49,8 @@ def einsum(
     Random and Chow-Liu trees can have `repetitions`, and random ones a `depth`; image regions need a `shape` unless
     the image is square. `rows` are needed for a Chow-Liu tree, and in any case start the leaves near the data. With a
     discrete `target`, the regions cover the other variables and have one root for each of its states. `leaves` is a
-    family for every variable that it fits, or families by name.
+    family for every variable that it fits, or families by name. With `tie_leaves`, variables that differ only in
+    name share one set of leaves, which suits pixels.
 
     >>> import sumprod as sp
     >>> einsum([sp.Discrete(f"pixel{i}", 256) for i in range(16)], "quad-tree", units=8)
@@ -74,13 +77,20 @@ def einsum(
         raise InputError(f"The regions must cover the variables numbered 0 to {len(covered) - 1}, and no others.")
     typical = [typical_cells(variable, x) for variable, x in zip(schema.variables, cells, strict=True)]
     families = _families(schema, leaves, typical)
-    sizes = [families[position].size(schema.variables[position]) for position in covered]
-    require_room(units * sum(sizes[variable] for variable in used) + weight_count(graph, layer, units, outputs))
+    owners = _leaf_owners(schema, families, covered) if tie_leaves else {}
+    sets = set(owners.values()) or [covered[variable] for variable in used]
+    sizes = (families[position].size(schema.variables[position]) for position in sets)
+    require_room(units * sum(sizes) + weight_count(graph, layer, units, outputs))
+
+    def new_leaves(positions: list[int]) -> Block:
+        x = np.concatenate([typical[position] for position in positions])
+        return assembler.block(random_leaves(rng, schema.variables[positions[0]], families[positions[0]], x, units))
+
+    tied = {owner: new_leaves([v for v in covered if owners[v] == owner]) for owner in sorted(set(owners.values()))}
 
     def add_leaves(variable: int) -> int:
         position = covered[variable]
-        parameters = random_leaves(rng, schema.variables[position], families[position], typical[position], units)
-        return assembler.input(position, families[position], parameters)
+        return assembler.input(position, families[position], tied[owners[position]] if tied else new_leaves([position]))
 
     root = add_layers(assembler, graph, layer, add_leaves, outputs, rng)
     if label is not None:
@@ -136,6 +146,14 @@ def _families(schema: Schema, leaves: Family | Mapping[Any, Family] | None, typi
         if not (isinstance(family, Family) and family.fits(schema.variables[position])):
             raise InputError(f"{family!r} is not a leaf family that can model {schema.variables[position]!r}.")
     return [chosen.get(v) or default_family(variable, typical[v]) for v, variable in enumerate(schema.variables)]
+
+
+def _leaf_owners(schema: Schema, families: list[Family], positions: list[int]) -> dict[int, int]:
+    """Return, for each of some variables, the first of them that has the same values and the same leaf family."""
+    firsts: dict[tuple[Any, ...], int] = {}
+    kinds = ((type(v), *(getattr(v, f.name) for f in dataclasses.fields(v)[1:])) for v in schema.variables)
+    keys = list(zip(kinds, families, strict=True))
+    return {position: firsts.setdefault(keys[position], position) for position in positions}
 
 
 def _region_graph(

@@ -1,0 +1,120 @@
+"""The methods of `fit` that choose a deep structure and train it by EM until held-out rows stop gaining."""
+
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sumprod.arrays import Integers
+from sumprod.circuit import Circuit
+from sumprod.errors import InputError, suggestion
+from sumprod.learn.binned import Binned
+from sumprod.learn.epochs import Schedule, run_epochs
+from sumprod.learn.expectation_maximization import em_on_samples, mean_log_likelihood
+from sumprod.learn.job import Job
+from sumprod.learn.training import Sample
+from sumprod.learn.update import updated_parameters
+from sumprod.queries.counts import expected_counts
+from sumprod.structures import einsum
+
+_STRUCTURE_OPTIONS = ("units", "repetitions", "depth", "regions", "layer", "shape", "target", "tie_leaves", "precision")
+_TRAINING_OPTIONS = ("epochs", "batch_size", "step_size", "pseudocount", "patience", "checkpoint")
+_STARTING_ROWS = 20_000  # that the tree and the first leaves are estimated from
+_LEAF_PSEUDOCOUNT, _SMOOTHING = 0.3, 0.5
+
+
+class _Budget(NamedTuple):
+    """What an effort may spend."""
+
+    units: int
+    repetitions: int  # of a random tree
+    epochs: int
+
+
+_BUDGETS = {"fast": _Budget(8, 4, 15), "normal": _Budget(16, 8, 40), "best": _Budget(32, 16, 100)}
+
+
+def hidden_tree(job: Job, **options: Any) -> Circuit:
+    """Return a hidden Chow-Liu tree."""
+    return _trained(job, {"regions": "chow-liu", "layer": "cp-transposed", "units": _units(job), **options})
+
+
+def einsum_network(job: Job, **options: Any) -> Circuit:
+    """Return an einsum network, by default of CP layers on several random trees."""
+    repetitions = _BUDGETS[job.effort].repetitions // 2 if options.get("regions", "random-tree") == "random-tree" else 1
+    return _trained(job, {"units": _units(job), "repetitions": repetitions, **options})
+
+
+def random_tensorised(job: Job, **options: Any) -> Circuit:
+    """Return a RAT-SPN."""
+    sizes = {"units": _units(job) // 2, "repetitions": _BUDGETS[job.effort].repetitions}
+    return _trained(job, {"layer": "tucker", "depth": 3, **sizes, **options})
+
+
+def _units(job: Job) -> int:
+    """Return the effort's units, or fewer where the rows could not fill a matrix of that width."""
+    return int(np.clip(math.sqrt(job.data.sample.weights.sum()) / 2, 4, _BUDGETS[job.effort].units))
+
+
+def _trained(job: Job, options: dict[str, Any]) -> Circuit:
+    known = [*_STRUCTURE_OPTIONS, *_TRAINING_OPTIONS]
+    if wrong := [name for name in options if name not in known]:
+        raise InputError(f"A deep circuit has no option {wrong[0]!r}. {suggestion(wrong[0], [*known, 'bins'])}")
+    train, held_out = job.split(0.1)
+    structure = {name: value for name, value in options.items() if name in _STRUCTURE_OPTIONS}
+    families = dict(zip(train.schema.names, train.families, strict=True))
+    start = einsum(train.schema, seed=job.rng, rows=_starting_rows(train, job.rng), leaves=families, **structure)
+
+    def report(epoch: int, _: float) -> None:
+        job.report(epoch / schedule.epochs)
+
+    training = {
+        "epochs": _BUDGETS[job.effort].epochs,
+        "batch_size": max(len(train.codes) // 24, 512),
+        "step_size": (0.9, 0.2),
+        "pseudocount": 0.5 / options["units"],  # half a row for each unit, however many weights it has
+        "patience": 10,
+        **{name: value for name, value in options.items() if name in _TRAINING_OPTIONS},
+    }
+    schedule = Schedule(**training, seed=job.rng, on_epoch=report)
+    if train.is_ordered.any() and not options.get("tie_leaves"):
+        score = None if held_out is None else partial(mean_log_likelihood, sample=held_out)
+        begin = partial(_Smoothing, data=train, pseudocount=schedule.pseudocount)
+        model = run_epochs(start, len(train.codes), schedule, begin, score, [*train.sample, *(held_out or ())])
+    else:
+        model = em_on_samples(start, train.sample, held_out, schedule)
+    sizes = {name: int(options[name]) for name in ("units", "repetitions") if name in options}
+    return model.with_parameters(model.parameters, {**model.notes, "settings": sizes})
+
+
+def _starting_rows(data: Binned, rng: np.random.Generator) -> Any:
+    cells, weights = data.sample
+    if data.is_weighted or len(weights) > _STARTING_ROWS:
+        cells = cells[:, rng.choice(len(weights), _STARTING_ROWS, p=weights / weights.sum())]
+    return data.schema.to_frame(cells)
+
+
+class _Smoothing:
+    """The steps of EM for a table with numeric columns, whose leaves share their counts among neighbouring bins."""
+
+    def __init__(self, start: Circuit, data: Binned, pseudocount: float) -> None:
+        self.current, self.data, self.pseudocount, graph = start, data, pseudocount, start.graph
+        groups = (group for group in graph.leaf_groups if data.is_ordered[group.variable])
+        self.places = [(position, graph.parameter_index(nodes).T) for position, _, nodes in groups]
+
+    def step(self, rows: Integers | None, size: float) -> float:
+        old, sample = self.current, self.data.sample
+        batch: Sample = sample if rows is None else sample.take(rows)
+        share = batch.weights.sum() / sample.weights.sum()
+        logs, counts = expected_counts(old.evaluator, *batch)
+        floors = np.ones(len(old.schema))
+        parameters = updated_parameters(old.evaluator, counts, self.pseudocount * share, size, floors)
+        for position, index in self.places:
+            masses = self.data.leaf_masses(position, counts.weights[index] / share, _LEAF_PSEUDOCOUNT, _SMOOTHING)
+            parameters[index] = size * masses + (1 - size) * old.parameters[index]
+        self.current = old.with_parameters(parameters)
+        return float(logs @ batch.weights / sample.weights.sum())
+
+    def model(self) -> Circuit:
+        return self.current

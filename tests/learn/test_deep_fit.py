@@ -1,0 +1,53 @@
+"""`fit` with the deep methods, on a mixed table with gaps."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import sumprod as sp
+
+METHODS = ["hclt", "einsum", "rat-spn"]
+
+
+def pets(count, seed):
+    rng = np.random.default_rng(seed)
+    is_dog = rng.random(count) < 0.4
+    table = pd.DataFrame(
+        {
+            "pet": np.where(is_dog, "dog", "cat"),
+            "kg": np.where(is_dog, 20, 4) * rng.lognormal(0, 0.15, count),
+            "walks": rng.poisson(np.where(is_dog, 30, 12)),
+            "born": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(900, size=count), "D"),
+        }
+    )
+    return table.mask(rng.random(table.shape) < 0.1)
+
+
+@pytest.mark.parametrize("count", [200, 1500])
+@pytest.mark.parametrize("method", METHODS)
+def test_a_mixed_table_is_learned(method, count):
+    progress = []
+    model = sp.fit(pets(count, 0), method=method, effort="fast", on_progress=progress.append)
+    assert model.prob({"pet": "dog"}, given={"kg": 21.0}) > 0.9
+    assert model.expectation("kg", given={"pet": "cat"}) == pytest.approx(4.05, rel=0.2)
+    assert np.isfinite(model.log_prob(pets(500, 1))).all()
+    assert progress == sorted(progress) and len(progress) > 3
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("rows", [[["a", 7], ["a", 7], ["b", 7]], [[1.5]]])
+def test_tiny_and_constant_tables_fit(method, rows):
+    assert np.isfinite(sp.fit(rows, method=method).log_prob(rows)).all()
+
+
+def test_row_weights_count():
+    model = sp.fit([[0, 0], [1, 1]], method="hclt", weights=[900, 100])
+    assert model.prob({"0": 1, "1": 1}) == pytest.approx(0.1, abs=0.02)
+
+
+def test_options_reach_the_structure_and_a_checkpoint_repeats_the_fit(tmp_path):
+    options = {"method": "einsum", "regions": "chain", "units": 3, "epochs": 2, "checkpoint": tmp_path / "run"}
+    first, again = (sp.fit(pets(100, 0), **options) for _ in range(2))
+    assert first.graph.arrays.width.max() == 3 and np.array_equal(first.parameters, again.parameters)
+    with pytest.raises(sp.InputError, match="Did you mean 'units'"):
+        sp.fit(pets(100, 0), method="hclt", unit=3)
