@@ -11,25 +11,20 @@ from pathlib import Path
 from sumprod.errors import FileFormatError, InputError, LimitError, SumprodWarning
 from sumprod.files import PathLike
 
-MAX_BYTES = 2_000_000_000  # of text, after decompression
-
 _LIKELY_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp1251", "cp932", "gb18030"]
 _BINARY = re.compile("[\0-\x08\x0e-\x1a]")
 
 
-def read_bytes(path: PathLike) -> bytes:
-    """Return the contents of a file, decompressed if it is gzip."""
+def read_bytes(path: PathLike, max_bytes: int, advice: str = "") -> bytes:
+    """Return the contents of a file, decompressed if it is gzip. `advice` ends the message about too large a file."""
     try:
         with open(path, "rb") as file:
-            start = file.peek(4)
-            if start.startswith(b"PAR1"):
-                return file.read()
-            stream = gzip.GzipFile(fileobj=file) if start.startswith(b"\x1f\x8b") else file
+            stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
             contents, size = io.BytesIO(), Path(path).stat().st_size
             while block := stream.read(1 << 20):
                 contents.write(block)
-                if max(contents.tell(), size) > MAX_BYTES:
-                    raise LimitError(f"{path} holds more than {MAX_BYTES:,} bytes of text; save it as Parquet.")
+                if max(contents.tell(), size) > max_bytes:
+                    raise LimitError(f"{path} holds more than the limit of {max_bytes:,} bytes{advice}.")
             return contents.getvalue()
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise FileFormatError(f"{path} is a gzip file that is cut short or damaged ({error}).") from None
@@ -39,22 +34,27 @@ def read_bytes(path: PathLike) -> bytes:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def as_utf8(contents: bytes, encoding: str | None, name: str) -> bytes:
-    """Return text in any encoding as UTF-8, with each accented letter in its composed form."""
+def decode(contents: bytes, encodings: list[str]) -> tuple[str, str] | None:
+    """Return the text and the likeliest of some encodings, or None if none of them fits. UTF-8 always goes first."""
     import charset_normalizer
 
-    # Short text fits many encodings and tables look messy to the library, so it ranks but may reject nothing.
-    encodings = [encoding] if encoding else _LIKELY_ENCODINGS
+    # Rows of numbers look messy to the library, so it ranks encodings but may reject none for that.
     matches = charset_normalizer.from_bytes(contents, threshold=99, cp_isolation=encodings, preemptive_behaviour=False)
-    if not matches:
-        raise FileFormatError(f"{name} is not text in {encoding or 'a common encoding'}; set the `encoding` option.")
-    match = min(matches, key=lambda match: "utf_8" not in match.could_be_from_charset)
-    text = unicodedata.normalize("NFC", str(match)).removeprefix("\ufeff")
-    if len(_BINARY.findall(start := text[:10_000])) > len(start) / 20:
-        raise FileFormatError(f"{name} is not a table in text, Parquet or Excel form, or needs the `encoding` option.")
-    if not encoding and not any(known.startswith("utf") for known in match.could_be_from_charset):
-        advice = "If its letters look wrong, set the `encoding` option."
-        warnings.warn(
-            f"{name} is not Unicode, and was read as {match.encoding}. {advice}", SumprodWarning, stacklevel=5
+    match = min(matches, key=lambda match: "utf_8" not in match.could_be_from_charset, default=None)
+    return None if match is None else (str(match), match.encoding)
+
+
+def as_utf8(contents: bytes, encoding: str | None, name: str) -> bytes:
+    """Return a table's text as UTF-8, with each accented letter in its composed form."""
+    decoded = decode(contents, [encoding] if encoding else _LIKELY_ENCODINGS)
+    if decoded is None or len(_BINARY.findall(start := decoded[0][:10_000])) > len(start) / 20:
+        raise FileFormatError(
+            f"{name} is not text, Parquet or Excel, or it needs another value of the `encoding` option."
         )
-    return text.encode()
+    text, used = decoded
+    if not encoding and not used.startswith("utf"):
+        message = (
+            f"{name} is not Unicode, and was read as {used}. If its letters look wrong, set the `encoding` option."
+        )
+        warnings.warn(message, SumprodWarning, stacklevel=4)
+    return unicodedata.normalize("NFC", text).removeprefix("\ufeff").encode()

@@ -16,7 +16,7 @@ from sumprod.errors import FileFormatError, InputError
 HEAD_ROWS = 100
 
 _SPACES = " "  # the separator that stands for any run of spaces and tabs
-_SEPARATORS = ("\t", ";", "|", ",", _SPACES)  # a tie goes to the one that is rarer inside a cell
+_SEPARATORS = ("\t", ";", "|", _SPACES, ",")  # a tie goes to the one that is rarer inside a cell
 _NO_SEPARATOR = "\x1f"
 _SPACED_CELL = re.compile(rb'(?:"[^"]*")+|\S+')
 _EXCEL_HINT = re.compile(rb'"?sep=([ -~\t])"?(?=[\r\n])', re.IGNORECASE)
@@ -157,7 +157,10 @@ def _regularity(head: str, separator: str) -> float:
     width = usual_width(widths)
     if 2 * widths.count(1) > len(widths):
         return 0.0
-    if separator == _SPACES:  # cells hold spaces all the time, so any other separator that splits the rows goes first
-        is_spaced = widths[0] > 1 and not any(_regularity(head, mark) for mark in ";|,")
-        return widths.count(width) / len(widths) if is_spaced else 0.0
-    return widths.count(width) / len(widths)
+    share = widths.count(width) / len(widths)
+    if separator != _SPACES:
+        return share
+    # Cells hold spaces all the time, so spaces separate only regular rows or numbers, and only if nothing else does.
+    head = re.sub(r"(?<!\S)-?\d+,\d+(?!\S)", "0", head)
+    is_likely = (widths[0] > 1 and share >= 0.8) or re.search(r"(?<!\S)-?[\d.]+[ \t]+-?[\d.]+(?!\S)", head)
+    return share if is_likely and not any(_regularity(head, mark) for mark in ";|,") else 0.0

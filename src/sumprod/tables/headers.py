@@ -97,26 +97,27 @@ def _below_titles(rows: list[Record]) -> int:
 
 def _holds_states(row: Record, variables: Sequence[Variable]) -> bool:
     states = {state for v in variables if isinstance(v, Discrete) for state in v.states if isinstance(state, str)}
-    return 2 * sum(cell in states and not cell.isdigit() for cell in row.cells) > len(row.cells)
+    return any(cell in states and not cell.isdigit() for cell in row.cells)
 
 
 def _is_series(row: Record) -> bool:
     """Return whether the numbers in a row are names, such as 2019, 2020, 2021, or all of 0, 1, 2 and so on."""
     numbers = [cell for cell in row.cells if _is_value(cell)]
-    if len(numbers) < 2 or not numbers[0].isdecimal() or len(numbers[0]) > 4:
+    if not numbers or not numbers[0].isdecimal() or len(numbers[0]) > 4:
         return False
     first = int(numbers[0])
-    is_start = 1800 < first < 2200 or (first == 0 and len(numbers) == sum(map(bool, row.cells)))
+    is_start = (1800 < first < 2200 and len(numbers) > 1) or (first == 0 and len(numbers) == sum(map(bool, row.cells)))
     return is_start and numbers == list(map(str, range(first, first + len(numbers))))
 
 
 def _holds_names(row: Record, below: list[Record], name: str) -> bool:
     """Return whether a row is a header: names are words, also above numbers, and do not come again in their column."""
     columns = _columns(row, below)
-    numbers = [(cell, cells) for cell, cells, _ in columns if _is_value(cell)]
-    if numbers and row.is_quoted and below and not below[0].is_quoted:
+    numbers = [(cell, cells) for cell, cells, _ in columns if _is_value(cell) or (cell and cell in MISSING)]
+    if row.is_quoted and below and not below[0].is_quoted:
         return True
-    if _is_series(row) and not all(cell in cells for cell, cells in numbers):
+    is_lone_number = len(columns) == 1 and columns[0][2]
+    if _is_series(row) and not is_lone_number and not all(cell in cells for cell, cells in numbers):
         return True
     for_names = sum(are_values and _is_word(cell) for cell, _, are_values in columns)
     repeats = sum(bool(cell) and not are_values and cell in cells for cell, cells, are_values in columns)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from sumprod.arrays import Floats
 from sumprod.errors import CellError
-from sumprod.tables.spellings import Spelling, matches
+from sumprod.tables.spellings import Spelling, among, matches
 
 _CURRENCY = "[$€£¥₹]"
 _OTHER_MARK = {".": ",", ",": "."}
@@ -45,7 +45,7 @@ def plain_numbers(cells: pa.ChunkedArray, spelling: Spelling, are_codes_text: bo
         cells = pc.ascii_trim_whitespace(cells)
         numbers = _cast(pc.if_else(pc.is_in(cells, pa.array(spelling.missing)), None, cells))
     elif custom := [word for word in spelling.missing if word[-1:].isdigit()]:  # such as -999
-        numbers[np.array(pc.is_in(cells, pa.array(custom)))] = np.nan
+        numbers = np.where(among(cells, custom), np.nan, numbers)
     if numbers is None or (are_codes_text and holds_codes(cells, numbers)):
         return None
     is_whole = bool((numbers == np.floor(numbers)).all())
@@ -59,7 +59,7 @@ def plain_numbers(cells: pa.ChunkedArray, spelling: Spelling, are_codes_text: bo
 def _cast(cells: pa.ChunkedArray) -> Floats | None:
     try:
         cells[:64].cast(pa.float64())  # a failing cast is slow, so most fail on a few cells
-        return np.array(cells.cast(pa.float64()))
+        return cells.cast(pa.float64()).to_numpy()
     except pa.ArrowInvalid:
         return None
 

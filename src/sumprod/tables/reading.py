@@ -20,6 +20,8 @@ from sumprod.tables.grid import Grid
 from sumprod.tables.numbers import decimal_hints
 from sumprod.tables.spellings import MISSING, Spelling
 
+MAX_BYTES = 2_000_000_000  # after decompression
+
 _ROWS_FOR_THREADS = 20_000
 
 
@@ -71,7 +73,7 @@ class TableFile:
         self.variables = {variable.name: variable for variable in variables or ()}
         self.grid: Grid | None = None
         self.sheet_rows: list[int] | None = None
-        contents = read_bytes(path)
+        contents = read_bytes(path, MAX_BYTES, "; read it with pandas and pass the data frame")
         if contents.startswith(b"PAR1") and (b"\0" in contents[:1000] or self.name.lower().endswith(".parquet")):
             self.frame = _parquet(contents, self.name)
             self.frame.columns = pd.Index(self._matched(list(map(str, self.frame.columns))))
@@ -127,12 +129,12 @@ class TableFile:
                 return columns.as_written(cells)
             if name in self.variables:
                 return columns.decoded(self.variables[name], cells, self.spelling)
-            try:
-                return columns.inferred(name, cells, self.spelling, merge=not self.variables)
+            if not self.variables:
+                return columns.inferred(name, cells, self.spelling)
+            try:  # the model only passes this column along, so it is changed little and never refused
+                return columns.inferred(name, cells, self.spelling._replace(missing=("",)), merge=False)
             except CellError:
-                if not self.variables:
-                    raise
-                return columns.as_written(cells)  # the model will not look at this column
+                return columns.as_written(cells)
 
         positions = range(len(names))
         return in_order(convert, positions) if len(grid.columns[0]) > _ROWS_FOR_THREADS else map(convert, positions)

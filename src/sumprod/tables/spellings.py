@@ -18,7 +18,7 @@ MISSING_MARKS = ("-", "--", "–", "—", ".", "..", "na", "n/a", "n.a.", "nan",
 MISSING_WORDS = ("none", "nil", "missing", "unknown")
 
 _FORMULA = r"^'*(?:[=+\-@\t\r].|[=\t\r])"
-_SIGNED_NUMBER = r"^[+-][\d.,]+(?:[eE][+-]?\d+)?%?$"
+_SIGNED_NUMBER = r"^[+-](?:[\d.,]+(?:[eE][+-]?\d+)?%?|inf)$"
 
 
 class Spelling(NamedTuple):
@@ -42,7 +42,7 @@ def among(texts: pa.Array, choices: Collection[str]) -> Flags:
 
 
 def _flags(answers: pa.Array) -> Flags:
-    return np.array(answers.fill_null(False), bool)
+    return np.asarray(answers.fill_null(False), bool)
 
 
 def guarded(texts: pa.Array) -> pa.Array:

@@ -16,6 +16,7 @@ from sumprod.errors import InputError
 from sumprod.files import PathLike, replacing
 from sumprod.parallel import in_order
 from sumprod.tables.columns import NUMBER_LIKE
+from sumprod.tables.delimited import HEAD_ROWS
 from sumprod.tables.spellings import guarded, matches
 from sumprod.tables.workbooks import write_workbook
 
@@ -62,9 +63,8 @@ def _text_pieces(frame: pd.DataFrame, header: bool, separator: str) -> Iterator[
         raise InputError("A table with no columns cannot be written.")
     if header:
         names = pa.array(map(str, frame.columns), pa.string())
-        # Quotes mark a header that could be taken for data.
-        are_numbers = any(map(NUMBER_LIKE.fullmatch, names.to_pylist()))
-        yield (separator.join(_quoted(guarded(names), separator, are_numbers).to_pylist()) + "\n").encode()
+        cells = _quoted(guarded(names), separator, always=_could_be_data(frame))
+        yield (separator.join(cells.to_pylist()) + "\n").encode()
     step = max(_CELLS_AT_ONCE // frame.shape[1], 2000)
     columns = [column for _, column in frame.items()]
     points = [column.dtype.kind == "f" and bool((column == np.floor(column)).all(skipna=False)) for column in columns]
@@ -86,20 +86,32 @@ def _text_pieces(frame: pd.DataFrame, header: bool, separator: str) -> Iterator[
     yield from in_order(piece, range(0, len(frame), step))
 
 
+def _could_be_data(frame: pd.DataFrame) -> bool:
+    """Return whether a header needs quotes to be seen as one."""
+    names = list(map(str, frame.columns))
+    if any(map(NUMBER_LIKE.fullmatch, names)) or (len(names) == 1 and " " in names[0]):
+        return True
+    return any(
+        name in column.dropna().tolist()
+        for name, column in frame.head(HEAD_ROWS).select_dtypes(exclude="number").items()
+    )
+
+
 def as_texts(column: pd.Series) -> pa.Array:
     """Return the text of each value, or null where it is missing."""
     if column.dtype.kind in "biuf" or isinstance(column.dtype, pd.StringDtype | pd.ArrowDtype):
         values = pa.array(column, from_pandas=True)
     else:
-        values = pa.array(column.astype(str), mask=column.isna().to_numpy())
+        values = pa.array(column.astype("string"), from_pandas=True)
     return (
         pa.chunked_array(values if isinstance(values, pa.ChunkedArray) else [values]).cast(pa.string()).combine_chunks()
     )
 
 
 def _quoted(texts: pa.Array, separator: str, always: bool = False) -> pa.Array:
-    # Semicolons and tabs are quoted too, since some spreadsheets split at them and would then find a formula.
-    if not (needs_quotes := always | matches(texts, rf'["\r\n,;\t|\x{{{ord(separator):x}}}]')).any():
+    # Other marks are quoted too, lest a reader take one for the separator; a comma beside semicolons is harmless.
+    marks = rf'"\r\n;\t|\x{{{ord(separator):x}}}{"" if separator == ";" else ","}'
+    if not (needs_quotes := always | matches(texts, f"[{marks}]")).any():
         return texts
     return pc.if_else(
         needs_quotes, pc.binary_join_element_wise('"', pc.replace_substring(texts, '"', '""'), '"', ""), texts

@@ -1,0 +1,307 @@
+"""Files written out in full, against the values that they are meant to hold."""
+
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import sumprod as sp
+from sumprod.tables import reading
+
+CLEAN = "town,kg,day\nBonn,1234.5,2024-01-31\nGenève,,2024-02-03\nBonn,-7.25,\nOslo,80,2023-12-01\n"
+EXPECTED = pd.DataFrame(
+    {
+        "town": ["Bonn", "Genève", "Bonn", "Oslo"],
+        "kg": [1234.5, np.nan, -7.25, 80],
+        "day": pd.to_datetime(["2024-01-31", "2024-02-03", None, "2023-12-01"]).as_unit("us"),
+    }
+)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(contents, **options):
+        path = tmp_path / "t.csv"
+        path.write_bytes(contents if isinstance(contents, bytes) else contents.encode())
+        return sp.read_table(path, **options)
+
+    return read
+
+
+@pytest.fixture
+def column(read):
+    def column(*cells, **options):
+        values = read("n,x\n" + "".join(f'{row},"{cell}"\n' for row, cell in enumerate(cells)), **options)["x"]
+        return values.astype(object).where(values.notna(), None).tolist()
+
+    return column
+
+
+def dated(first, second, third):
+    return CLEAN.replace("2024-01-31", first).replace("2024-02-03", second).replace("2023-12-01", third)
+
+
+SAME_TABLE = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "thousands points": CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1.234"),
+    "thousands spaces": CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1\u202f234"),
+    "thousands commas": CLEAN.replace("1234.5", '"1,234.5"'),
+    "currency": CLEAN.replace("1234.5", '"$1,234.50"').replace("-7.25", "($7.25)"),
+    "minus sign": CLEAN.replace("-7", "−7"),
+    "aligned": 'town  kg day\n "Bonn" 1234.5\t2024-01-31\nGenève ? 2024-02-03 \nBonn -7.25 NA\nOslo   80 2023-12-01',
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "separate accents": CLEAN.replace("è", "e\u0300"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "Windows": CLEAN.replace("\n", "\r\n"),
+    "old Mac": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.rstrip(),
+    "title": "Weights of parcels\n\n" + CLEAN,
+    "padded title": "Weights,,\nExported,2024-05-01,\n,,\n" + CLEAN,
+    "comments": "# made by, say, a, scale\n" + CLEAN,
+    "Excel's hint": "sep=;\n" + CLEAN.replace(",", ";"),
+    "empty rows": CLEAN.replace("\nBonn", "\n\n  \n,,\nBonn") + " , ,\n\n",
+    "empty column": CLEAN.replace("\n", ",\n"),
+    "separator after data": CLEAN.replace("\n", ",\n").replace("day,", "day"),
+    "spaces": CLEAN.replace(",", " , ").replace("Oslo", "\xa0Oslo"),
+    "spaces before quotes": CLEAN.replace(",1234.5", ', "1,234.5"'),
+    "all quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
+    "other gaps": CLEAN.replace(",,", ",n.a.,").replace(",\n", ",#N/A\n"),
+    "day first": dated("31/01/2024", "03/02/2024", "01/12/2023"),
+    "month first": dated("1/31/24", "2/3/24", "12/1/23"),
+    "points": dated("31.01.2024", "3.2.2024", "1.12.2023"),
+    "month names": dated("31 Jan 2024", '"February 3, 2024"', "01-Dec-23"),
+}
+
+
+@pytest.mark.parametrize("form", SAME_TABLE)
+def test_each_way_of_saving_gives_the_same_table(read, form):
+    pd.testing.assert_frame_equal(read(SAME_TABLE[form]), EXPECTED)
+
+
+@pytest.mark.parametrize(
+    ("contents", "notice"),
+    [
+        (CLEAN.encode("cp1252"), "was read as cp1252"),
+        (CLEAN + "Total,1307.25,\n", "row of totals"),
+        (CLEAN.replace("day\n", "day\n,kilograms,date\n"), "Line 2 of t.csv looks like a second header"),
+        (CLEAN.replace("Bonn,-", "BONN,-"), "'BONN' was read as 'Bonn'"),
+    ],
+)
+def test_a_guess_that_changes_the_contents_is_announced(read, contents, notice):
+    with pytest.warns(sp.SumprodWarning, match=notice):
+        pd.testing.assert_frame_equal(read(contents), EXPECTED)
+
+
+@pytest.mark.parametrize(
+    "text", ["°", "±5", "≥5≤3≠×÷", "ÄÖÜäöüß", "小", "Ｔｒｅａｔｅｄ", "👨\u200d🎨 ✅", "\x1b[31mé"]
+)
+@pytest.mark.parametrize("rows", [1, 50])
+def test_utf8_is_never_taken_for_another_encoding(read, text, rows):
+    assert read("a,b\n" + f"{text},1\n" * rows)["a"][0] == text
+
+
+def test_a_named_encoding_is_used(read):
+    assert read("town,n\nŁódź,1\n".encode("cp1250"), encoding="cp1250")["town"][0] == "Łódź"
+
+
+@pytest.mark.parametrize(
+    ("contents", "names", "rows"),
+    [
+        ("1,2\n3,4\n", ["0", "1"], 2),
+        ("0,1\n1,1\n0,0\n", ["0", "1"], 3),
+        ("a,x\na,y\nb,x\n", ["0", "1"], 3),
+        ("?,a\n2,a\n3,b\n", ["0", "1"], 3),
+        ("1,,\n2,3,4\n5,6,7\n", ["0", "1", "2"], 3),
+        ("1,,\n2,,\n2,3,4\n5,6,7\n", ["0", "1", "2"], 4),
+        ("1,5;2,5\n3,5;4,5\n", ["0", "1"], 2),
+        ("a b\n1,5 2,5\n3 4,5\n", ["a", "b"], 2),
+        ("1,5 2,5\n3,5 4,5\n", ["0", "1"], 2),
+        ("Results\nx y\n1 2\n", ["x", "y"], 1),
+        ("0\n1\n2\n", ["0"], 3),
+        ("a,x\nb,y\nb,z\n", ["a", "x"], 2),
+        ("smoker,age\nsmoker,3\nnon-smoker,4\n", ["smoker", "age"], 2),
+        (",x\n0,a\n1,b\n", ["0", "x"], 2),
+        ("land,2019,2020\nPeru,3,4\nChad,5,6\n", ["land", "2019", "2020"], 2),
+        ("0,1,2\n1,0,1\n0,1,0\n", ["0", "1", "2"], 2),
+        ("Size,,Look,\nkg,cm,hue,tone\n1,2,a,b\n3,4,c,d\n", ["kg", "cm", "hue", "tone"], 2),
+        ("name\nAnn Lee\nBob Ray\n", ["name"], 2),
+        ("full name\nAnn Lee\nBob van Dam\nCy\n", ["full name"], 3),
+        ("name\tage\nAnn Lee\t3\n", ["name", "age"], 1),
+        ("kg\n61,5\n70,25\n", ["kg"], 2),
+        ("a,b\n", ["a", "b"], 0),
+        ('a,b\n1,"x\ny"\n2,5" disk\n', ["a", "b"], 2),
+    ],
+)
+def test_the_header_is_told_from_data(read, contents, names, rows):
+    table = read(contents)
+    assert (list(table), len(table)) == (names, rows)
+
+
+def test_the_header_option_settles_what_is_ambiguous(read):
+    contents = "id,5,9\n1,2,3\n2,4,6\n"
+    with pytest.raises(sp.FileFormatError, match=r"header or data. Set the `header` option. \(t.csv, line 1\)"):
+        read(contents)
+    assert list(read(contents, header=True)) == ["id", "5", "9"]
+    assert read(contents, header=False)["1"].tolist() == [5, 2, 4]
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1", " 2", "+3"], [1, 2, 3]),
+        (["1e3", "NA", "?", "-", "#DIV/0!"], [1000.0, None, None, None, None]),
+        (["1.5", "None", "unknown"], [1.5, None, None]),
+        (["12%", "7.5 %"], [0.12, 0.075]),
+        (["１２", "3"], [12, 3]),
+        (["TRUE", "false"], [True, False]),
+        (["True", "", "FALSE"], [True, None, False]),
+        (["None", "Mild", "NA"], ["None", "Mild", None]),
+        (["", "NA"], [None, None]),
+        (
+            ["2024-03-01T10:30+01:00", "2024-07-01 11:30:00Z"],
+            list(pd.to_datetime(["2024-03-01 9:30Z", "2024-07-01 11:30Z"])),
+        ),
+        (["1/31/2024 1:05 PM", "2/1/2024 0:10"], list(pd.to_datetime(["2024-01-31 13:05", "2024-02-01 00:10"]))),
+        (["01.02.2024", "03.04.2024"], list(pd.to_datetime(["2024-02-01", "2024-04-03"]))),
+    ],
+)
+def test_cells_become_values(column, cells, values):
+    assert [(value, type(value)) for value in column(*cells)] == [(value, type(value)) for value in values]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["007", "120"],
+        ["12345678901234567890", "12345678901234567891"],
+        ["2", "4", "5more"],
+        ["None", "1", "2"],
+        ["+", "-"],
+        ["Na", "K"],
+        ["AA", "Aa", "aa"],
+        ["AABB", "AaBb", "aabb"],
+        ["1.2.10", "1.3.11"],
+        ["0x10", "0x11"],
+        ["$5", "€5"],
+        ["true", "false", "unknown"],
+    ],
+)
+def test_labels_stay_as_they_are(column, cells):
+    assert column(*cells) == cells
+
+
+def test_a_stray_word_among_numbers_is_refused_until_an_option_explains_it(column):
+    cells = [*map(str, range(500)), "n/k", "500"]
+    with pytest.raises(sp.CellError, match=r"not 'n/k'.*`missing`.*`text`.*\(t.csv, line 502\)"):
+        column(*cells)
+    assert column(*cells, missing=["n/k", "499"])[498:] == [498, None, None, 500]
+    assert column(*cells, text="x") == cells
+    assert column("-999", "4", missing=[-999]) == [None, 4]
+
+
+def test_ambiguous_numbers_and_dates_name_the_line_the_value_and_the_option(read, column):
+    with pytest.raises(sp.CellError, match=r"'1,234'.*`decimal`.*line 3"):
+        column("12", "1,234")
+    with pytest.raises(sp.CellError, match=r"'1.234'.*`decimal`.*line 2"):
+        read("a;b\nx;1.234\n")
+    with pytest.raises(sp.CellError, match=r"'01/02/2024'.*`date_order`.*line 3"):
+        column("01/01/2024", "01/02/2024")
+    assert column("1,234", decimal=".") == [1234]
+    assert column("1,234", decimal=",") == [1.234]
+    assert column("01/02/2024", date_order="dmy") == [pd.Timestamp(2024, 2, 1)]
+    assert column("01/02/2024", date_order="mdy") == [pd.Timestamp(2024, 1, 2)]
+    assert read("a;b\n0,5;1.234\n")["b"][0] == 1234
+    assert read("a;b\n0.5;1.234\n")["b"][0] == 1.234
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        ("", "t.csv is empty"),
+        ("a,b,a\n1,2,3\n", "Two columns are named 'a'"),
+        ("a,b\n1,2\n\n3\n4,5\n", r"1 cell where the others have 2.*line 4"),
+        ("a,b\n" + "1,2\n" * 200 + "1,2,3\n", r"3 cells where the others have 2.*line 202"),
+        ("1,2\n1,2,3\n4,5,6\n", r"2 cells where the others have 3.*line 1"),
+        ("a,b\n1,2,3\n4,5,6\n", r"2 cells where the others have 3.*line 1"),
+        ("a,b\n" + "1,x\n" * 200 + '2,"y\n3,z\n', r"quote is not closed.*line 202"),
+        ('a,b\n1,"x\n2,y\n3,"z\n4,w\n', r"quote is not closed.*line 2"),
+        ('a,b\n"x\ny",2024-01-31\n\nz,2024-02-30\n', r"not '2024-02-30'.*line 5"),
+        ("a,b\n1,31/01/2024\n2,01/31/2024\n", r"not '01/31/2024'.*line 3"),
+        ("a,b\n1,1/31/62\n", "either century"),
+        ("a,b\n1,2024-01-01 10:00Z\n2,2024-01-01 10:00\n", "no time zone"),
+        (gzip.compress(CLEAN.encode())[:-10], "gzip file that is cut short"),
+        (b"PAR1\0\0\0", "Parquet file that is cut short"),
+        (b"PK\x03\x04\0\0", "not a workbook"),
+        (np.random.default_rng(0).bytes(4000), "t.csv is not"),
+    ],
+    ids=lambda value: value[:25] if isinstance(value, str) else "bytes",
+)
+def test_a_faulty_file_is_refused_with_the_cause(read, contents, message):
+    with pytest.raises(sp.InputError, match=message):
+        read(contents)
+
+
+def test_absent_files_and_wrong_options_are_refused(read, tmp_path):
+    with pytest.raises(sp.InputError, match="There is no file"):
+        sp.read_table(tmp_path / "absent.csv")
+    with pytest.raises(sp.InputError, match="Cannot read"):
+        sp.read_table(tmp_path)
+    for options in ({"decimal": ";"}, {"separator": "ab"}, {"text": ["kgs"]}, {"encoding": "none"}, {"header": 3}):
+        with pytest.raises(sp.InputError):
+            read(CLEAN, **options)
+
+
+def test_text_past_the_limit_is_refused(read, monkeypatch):
+    monkeypatch.setattr(reading, "MAX_BYTES", 10_000)
+    with pytest.raises(sp.LimitError, match="10,000 bytes"):
+        read(gzip.compress(b"1,2\n" * 10_000))
+
+
+def test_variables_decide_how_their_columns_are_read(read):
+    variables = [sp.Discrete("a", ["None", "NA", "TRUE"]), sp.Discrete("b", ["1", "02"]), sp.Count("c"), sp.Date("d")]
+    table = read("D,b,a,c,note\n31.01.2024,1,NA,007,01/02/2024\n,02,TRUE,?,\n,NA,None,3,\n,9,?,4,", variables=variables)
+    assert table.astype(object).where(table.notna(), None).to_dict("list") == {
+        "d": [pd.Timestamp(2024, 1, 31), None, None, None],
+        "b": ["1", "02", None, "9"],
+        "a": ["NA", "TRUE", "None", None],
+        "c": [7, None, 3, 4],
+        "note": ["01/02/2024", None, None, None],
+    }
+
+
+def test_variables_settle_the_header(read):
+    named = [sp.Discrete("a", ["a", "x"]), sp.Discrete("b", ["b", "y"])]
+    assert read("a,b\na,b\nx,b\n", variables=named).to_dict("list") == {"a": ["a", "x"], "b": ["b", "b"]}
+    assert read("x,y\n", variables=named).to_dict("list") == {"a": ["x"], "b": ["y"]}
+    assert read("99,1,0\n98,1,2\n", variables=[sp.Binary("1"), sp.Real("2")])["2"].tolist() == [0, 2]
+    with pytest.raises(sp.FileFormatError, match="3 columns and no header"):
+        read("1,2,3\n", variables=named)
+
+
+def test_a_large_file_is_read_in_blocks_with_every_digit(read):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=120_000), "s": rng.choice(["a", "b\nc", "d,e"], 120_000)})
+    pd.testing.assert_frame_equal(read(table.to_csv(index=False)), table, check_exact=True)
+
+
+def test_damaged_files_give_a_table_or_a_refusal(read, recwarn):
+    rng = np.random.default_rng(0)
+    forms = [form if isinstance(form, bytes) else form.encode() for form in SAME_TABLE.values()]
+    outcomes = set()
+    for _ in range(600):
+        contents = bytearray(forms[rng.integers(len(forms))])
+        for place in rng.integers(len(contents), size=rng.integers(1, 6)):
+            contents[place : place + rng.integers(12)] = (
+                rng.choice(list(b'",;\n\r\t 0.-/#e\xff\0'), 1).astype("u1").tobytes()
+            )
+        try:
+            outcomes.add(type(read(bytes(contents))))
+        except sp.InputError:
+            outcomes.add(sp.InputError)
+    assert outcomes == {pd.DataFrame, sp.InputError}

@@ -1,0 +1,102 @@
+"""What is written, as other programs see it and as it is read back."""
+
+import csv
+import datetime
+import io
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+import sumprod as sp
+
+ENDINGS = ["csv", "tsv", "csv.gz", "parquet", "xlsx", "CSV"]
+FORMULAS = ["=1+1", "+cmd", "-A1", "@SUM(A1)", "'=quoted", "\t=1", "a;=1"]
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_table_comes_back_unchanged(tmp_path, ending):
+    table = pd.DataFrame(
+        {
+            "=name": [*FORMULAS, 'say "hi", then\ngo'],
+            "größe": ["小", "大", "None", None, "+", "-", "it's", "小"],
+            "code": ["007", "120"] * 4,
+            "real": [0.1 + 0.2, -1e-300, 1e22, np.nan, np.inf, 1.234, -5.0, 2.0**60],
+            "count": np.arange(-4, 4),
+            "flag": [True, False] * 4,
+            "day": pd.to_datetime(["2024-02-01", None] * 4).as_unit("us"),
+            "time": pd.date_range("1850-01-01 10:30", periods=8, freq="9000D", unit="us"),
+            "zoned": pd.date_range("2024-01-01", periods=8, freq="7h", tz="UTC", unit="us"),
+        }
+    )
+    sp.write_table(table, path := tmp_path / f"t.{ending}")
+    pd.testing.assert_frame_equal(sp.read_table(path), table, check_exact=True)
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"0": [0, 1, 0], "1": [1, 1, 0]},
+        {"0": ["a", "b"], "1": ["c", "d"]},
+        {"0": ["a", "b"]},
+        {"x": [1.5, np.nan, 2.0]},
+        {"x": [np.nan, 1.5], "y": [None, "a"]},
+        {"x": ["x", "x"], "y": ["y", "z"]},
+        {"body mass": ["very light", "rather heavy"]},
+    ],
+    ids=str,
+)
+def test_awkward_tables_come_back_unchanged(tmp_path, ending, columns):
+    sp.write_table(table := pd.DataFrame(columns), path := tmp_path / f"t.{ending}")
+    options = {"header": True} if ending == "xlsx" and columns.get("x") == ["x", "x"] else {}
+    pd.testing.assert_frame_equal(sp.read_table(path, **options), table)
+
+
+def test_the_text_that_is_written():
+    stream = io.BytesIO()
+    sp.write_table(pd.DataFrame({"a": [1.0, 2.0], "b": ["x,y", None], "c": pd.Categorical([-1, 3])}), stream)
+    assert stream.getvalue() == b'a,b,c\n1.0,"x,y",-1\n2.0,,3\n'
+
+
+def test_no_cell_is_a_formula(tmp_path):
+    table = pd.DataFrame({"=name": FORMULAS})
+    for ending in ("csv", "xlsx"):
+        sp.write_table(table, tmp_path / f"t.{ending}")
+    with open(tmp_path / "t.csv", newline="") as file:
+        assert not any(cell.startswith(tuple("=+-@\t")) for (cell,) in csv.reader(file))
+    cells = [cell for (cell,) in openpyxl.load_workbook(tmp_path / "t.xlsx").active]
+    assert [(cell.value, cell.data_type) for cell in cells] == [(text, "s") for text in ["=name", *FORMULAS]]
+
+
+@pytest.mark.parametrize(("name", "cell"), [("t.xlsx", "\x01"), ("t.xls", "a"), ("t.parquet.gz", "a")])
+def test_a_refusal_leaves_the_old_file_alone(tmp_path, name, cell):
+    (path := tmp_path / name).write_text("old")
+    with pytest.raises(sp.InputError):
+        sp.write_table(pd.DataFrame({"a": ["fine", cell]}), path)
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [(name, "old")]
+
+
+def test_a_workbook_as_people_make_it(tmp_path):
+    book = openpyxl.Workbook()
+    sheet = book.create_sheet("Visits")
+    for row in (
+        ["Clinic visits"],
+        [],
+        [None, "note", "kg", "day"],
+        [None, "two\nlines", 1.234, datetime.date(2024, 2, 1)],
+        [],
+        [None, "b", " 70.5", datetime.datetime(2024, 2, 2, 9, 30)],
+    ):
+        sheet.append(row)
+    book.save(path := tmp_path / "t.xlsx")
+    file = sp.tables.TableFile(path)
+    assert file.frame.to_dict("list") == {
+        "note": ["two\nlines", "b"],
+        "kg": [1.234, 70.5],
+        "day": [pd.Timestamp(2024, 2, 1), pd.Timestamp(2024, 2, 2, 9, 30)],
+    }
+    assert file.place(1) == "t.xlsx, row 6"
+    with pytest.raises(sp.InputError, match="Did you mean 'Visits'"):
+        sp.read_table(path, sheet="visit")
