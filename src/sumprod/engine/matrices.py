@@ -13,7 +13,7 @@ from numba.core import cgutils
 
 from sumprod.engine.lanes import Lanes, Memory, Number, like_buffer, primitive
 from sumprod.engine.target import ACCUMULATOR_BYTES
-from sumprod.engine.vectors import INT64, Vector, Wide
+from sumprod.engine.vectors import INT32, INT64, Vector, Wide
 
 SPARE = 8  # slots past the end of a vector that the blocked loops may touch
 
@@ -67,24 +67,40 @@ def multiply(
 ) -> None:
     """Set slot `target + j` to the sum over k of `matrix[j·row_step + k·column_step]` times slot `source + k`."""
     builder, lanes = scratch.builder, Lanes.in_buffer(scratch.kind)
-    block = max(min(ACCUMULATOR_BYTES * 8 // (lanes.count * lanes.bits), SPARE), 1)
     zero = Vector.load(builder, scratch.fields(source)[0], lanes.count).constant(0)
-    totals = [cgutils.alloca_once(builder, zero.value.type) for _ in range(block)]
     last_row = builder.sub(rows, INT64(1))
-    with cgutils.for_range_slice(builder, INT64(0), rows, INT64(block)) as (first_row, _):
-        block_rows = [builder.add(first_row, INT64(offset)) for offset in range(block)]
-        # Rows past the end repeat the last one, and land in spare slots.
-        safe_rows = [builder.select(builder.icmp_signed("<", row, rows), row, last_row) for row in block_rows]
-        starts = [matrix.at(builder.mul(row, row_step)) for row in safe_rows]
-        for total in totals:
-            builder.store(zero.value, total)
-        with cgutils.for_range(builder, columns) as column:
-            number = Vector.load(builder, scratch.fields(builder.add(source, column.index))[0], lanes.count)
-            for start, total in zip(starts, totals, strict=True):
-                weight = Vector.load(builder, builder.gep(start, [builder.mul(column.index, column_step)]), 1)
-                builder.store((number * weight + Vector(builder, builder.load(total))).value, total)
-        for row, total in zip(block_rows, totals, strict=True):
-            Vector(builder, builder.load(total)).store(scratch.fields(builder.add(target, row))[0])
+
+    def blocks(start: Any, stop: Any, block: int) -> None:
+        totals = [cgutils.alloca_once(builder, zero.value.type) for _ in range(block)]
+        with cgutils.for_range_slice(builder, start, stop, INT64(block)) as (first_row, _):
+            own = [builder.add(first_row, INT64(offset)) for offset in range(block)]
+            # A row past the end repeats the last one, and lands in a spare slot.
+            safe = [builder.select(builder.icmp_signed("<", row, rows), row, last_row) for row in own]
+            starts = [matrix.at(builder.mul(row, row_step)) for row in safe]
+            upcoming = matrix.at(builder.mul(builder.add(first_row, INT64(block)), columns))
+            for total in totals:
+                builder.store(zero.value, total)
+            with cgutils.for_range(builder, columns) as column:
+                _prefetch(builder, builder.gep(upcoming, [builder.mul(column.index, INT64(block))]))
+                number = Vector.load(builder, scratch.fields(builder.add(source, column.index))[0], lanes.count)
+                for first, total in zip(starts, totals, strict=True):
+                    weight = Vector.load(builder, builder.gep(first, [builder.mul(column.index, column_step)]), 1)
+                    builder.store((number * weight + Vector(builder, builder.load(total))).value, total)
+            for row, total in zip(own, totals, strict=True):
+                Vector(builder, builder.load(total)).store(scratch.fields(builder.add(target, row))[0])
+
+    block = max(min(ACCUMULATOR_BYTES * 8 // (lanes.count * lanes.bits), SPARE), 1)
+    whole_blocks = builder.sub(rows, builder.urem(rows, INT64(block)))
+    blocks(INT64(0), whole_blocks, block)
+    blocks(whole_blocks, rows, min(block, 2))
+
+
+def _prefetch(builder: ir.IRBuilder, address: Any) -> None:
+    """Ask for an address to be read into the cache. It need not be valid."""
+    pointer = builder.bitcast(address, cgutils.voidptr_t)
+    kind = ir.FunctionType(ir.VoidType(), [pointer.type, INT32, INT32, INT32])
+    prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(prefetch, [pointer, INT32(0), INT32(3), INT32(1)])
 
 
 @primitive(lambda *_: types.none)
