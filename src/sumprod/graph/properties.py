@@ -44,7 +44,7 @@ def structural_properties(graph: Graph, parameters: Floats) -> dict[str, Verdict
 
 
 def structured_decomposability(graph: Graph) -> Verdict:
-    """Return whether all products follow one tree of variables, that is, whether any two scopes nest or are disjoint."""
+    """Return whether all products follow one tree of variables: whether any two scopes nest or are disjoint."""
     nodes = {scope: node for node, scope in reversed(list(enumerate(graph.scopes))) if scope}
     above: dict[int, int] = {}  # for each scope so far, a larger one that holds it
     for scope in sorted(nodes, key=int.bit_count):

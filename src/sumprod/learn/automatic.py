@@ -14,6 +14,7 @@ from sumprod.learn.binned import Binned
 from sumprod.learn.job import Job
 from sumprod.learn.learn_spn import Branch, Settings, assemble, default_min_rows, grow
 from sumprod.learn.polishing import polished
+from sumprod.learn.splitters import mixture_clusters, varied_clusters
 from sumprod.learn.training import Sample
 from sumprod.parallel import in_order
 
@@ -53,7 +54,9 @@ def _tuned(job: Job, budget: _Budget, options: dict[str, Any]) -> Circuit:
         raise InputError(f"LearnSPN has no option {wrong[0]!r}. {suggestion(wrong[0], [*known, 'bins'])}")
     data = job.data
     defaults = {"min_rows": default_min_rows(data, budget.parameters), "significance": 0.01}
-    settings = Settings(**{**defaults, **options})
+    settings = Settings(
+        **{**defaults, "split_rows": varied_clusters if budget.runs > 1 else mixture_clusters, **options}
+    )
     train, held_out = job.split(0.25)
     trials = None if held_out is None else _Trials(job, budget, train, held_out)
     if trials is not None:

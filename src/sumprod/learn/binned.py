@@ -30,9 +30,7 @@ class Binned:
 
     @staticmethod
     def of(schema: Schema, sample: Sample, bins: int | None = None) -> "Binned":
-        """Return the rows of a sample that have weight, with bins chosen for each numeric variable."""
-        if not sample.weights.all():
-            sample = sample.take(np.flatnonzero(sample.weights))
+        """Return the rows of a sample, whose weights are positive, with bins chosen for each numeric variable."""
         families: list[Table] = [Categorical()] * len(schema)
         sizes, codes = schema.state_counts.copy(), np.empty(sample.cells.shape, np.int32)
 

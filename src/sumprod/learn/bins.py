@@ -27,6 +27,8 @@ def histogram_of(variable: Variable, cells: Floats, weights: Floats, bins: int |
     if np.abs(values).max() >= (2.0**52 if variable.whole else 1e150):
         raise InputError(f"{variable.name} holds {values[np.abs(values).argmax()]:g}, which is too large to model.")
     counts = np.bincount(position, weights)
+    if not variable.whole:
+        values, counts = _without_near_ties(values, counts)
     bins = bins or int(np.clip(3.5 * counts.sum() ** (1 / 3), 6, 56))
     lows, highs = _extents(values, variable.whole)
     floor = 0.0 if values[0] >= 0 and not isinstance(variable, Date) else -np.inf
@@ -47,6 +49,15 @@ def histogram_of(variable: Variable, cells: Floats, weights: Floats, bins: int |
     below = [floor] if floor < edges[0] else []
     slopes = [rise] * len(below) + [0.0] * (len(edges) - 1) + [fall]
     return Histogram((*below, *edges, np.inf), tuple(slopes), variable.whole)
+
+
+def _without_near_ties(values: Floats, counts: Floats) -> tuple[Floats, Floats]:
+    """Return the commonest of each run of values that differ only by rounding error, such as 0.3 and 0.1 + 0.2."""
+    is_first = np.append(True, np.diff((values.view(np.int64) + 8) >> 4) != 0)  # rounded by the last four bits
+    if is_first.all():
+        return values, counts
+    firsts = np.flatnonzero(is_first)
+    return values[np.lexsort((-counts, np.cumsum(is_first)))[firsts]], np.add.reduceat(counts, firsts)
 
 
 def _extents(values: Floats, whole: bool) -> tuple[Floats, Floats]:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from sumprod.arrays import Floats
 from sumprod.data.schema import Schema, refuse_duplicates
-from sumprod.data.variables import Binary, Count, Date, Discrete, Integer, Real, State, Variable, spelling
+from sumprod.data.variables import Binary, Count, Date, Discrete, Integer, Real, State, Variable
 from sumprod.errors import InputError, SumprodWarning, suggestion
 from sumprod.learn.identifiers import why_numbers_identify, why_text_identifies
 
@@ -37,10 +37,11 @@ def infer_schema(frame: pd.DataFrame, kinds: Kinds, weights: Floats) -> tuple[Sc
         values = column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
         observed = ~pd.isna(values)
         if name in chosen:
-            choice = _Choice(_variable_of_kind(name, chosen[name], values[observed]), "set by kinds")
+            choice = _Choice(_variable_of_kind(name, chosen[name], values), "set by kinds")
+        elif observed.any():
+            choice = _infer(name, values[observed], weights[observed])
         else:
-            used = observed & (weights > 0)
-            choice = _infer(name, values[observed], weights[observed]) if used.any() else _Choice(None, "it is empty")
+            choice = _Choice(None, "it is empty")
         choices[name] = choice
         missing = len(values) - int(np.count_nonzero(observed))
         notes.append({"name": name, "kind": _kind_of(choice.variable), "reason": choice.reason, "missing": missing})
@@ -111,7 +112,7 @@ def _infer_numbers(name: str, numbers: Floats, weights: Floats) -> _Choice:
     if (numbers != np.floor(numbers)).any():
         return _Choice(Real(name), "numbers with fractions")
     distinct, position = np.unique(numbers, return_inverse=True)
-    if reason := why_numbers_identify(name, numbers, len(distinct), weights.sum()):
+    if reason := why_numbers_identify(name, numbers, len(distinct)):
         return _Choice(None, reason)
     if np.abs(distinct).max() >= 2.0**52:
         return _Choice(Real(name), "numbers too large to count")
@@ -127,12 +128,12 @@ def _infer_numbers(name: str, numbers: Floats, weights: Floats) -> _Choice:
 
 def _infer_text(name: str, values: Any, weights: Floats) -> _Choice:
     codes, distinct = pd.factorize(values)
-    counts, texts = np.bincount(codes, weights), pd.Series(np.asarray(distinct, object)).astype(str).str.strip()
+    texts = pd.Series(np.asarray(distinct, object)).astype(str).str.strip()
     is_categorical = isinstance(values.dtype, pd.CategoricalDtype)
     if not is_categorical and all(map(_ISO_DATE.fullmatch, texts)):
         try:
             return _Choice(_date(name, distinct), "ISO dates")
-        except InputError as error:
+        except InputError as error:  # such as 30 February, or several time zones
             return _Choice(None, str(error).rstrip("."))
     if not is_categorical and len(texts) > _MOST_CODES and not texts.str.match(r"0\d").any():  # 007 is a code
         numbers = pd.to_numeric(texts, errors="coerce").to_numpy(float, na_value=np.nan)
@@ -140,7 +141,7 @@ def _infer_text(name: str, values: Any, weights: Floats) -> _Choice:
             return _infer_numbers(name, numbers[codes], weights)
         if np.isnan(numbers).mean() < 0.1:
             return _Choice(None, f"it mixes numbers with text such as {texts[np.isnan(numbers)].iloc[0]!r}")
-    if reason := why_text_identifies(name, counts):
+    if reason := why_text_identifies(name, np.bincount(codes)):
         return _Choice(None, reason)
     variable = _discrete(name, values)
     return _Choice(variable, f"{'a categorical' if is_categorical else 'text'} with {len(variable.states)} states")
@@ -150,9 +151,9 @@ def _discrete(name: str, values: Any) -> Discrete:
     """Return a variable with a categorical's own states, or else with the commonest spelling of each value, sorted."""
     is_categorical = isinstance(values.dtype, pd.CategoricalDtype)
     found = values.categories if is_categorical else pd.Series(values).value_counts().index
-    states: dict[Any, State] = {}
+    states: dict[str, State] = {}
     for state in map(_state, found.tolist()):
-        states.setdefault(spelling(state), state)
+        states.setdefault(str(state).casefold(), state)
     listed = list(states.values())
     if not is_categorical:
         listed.sort(key=lambda state: (isinstance(state, str), state))
@@ -170,6 +171,7 @@ def _state(value: Any) -> State:
 def _date(name: str, values: Any) -> Date:
     """Return a variable that counts days, unless some value has a time of day or a time zone."""
     seconds = Date(name, "s").encode(values)
-    if len(values) and (zone := pd.Timestamp(values[0]).tz) is not None:
+    known = np.flatnonzero(~np.isnan(seconds))
+    if len(known) and (zone := pd.Timestamp(values[known[0]]).tz) is not None:
         return Date(name, "s", str(zone))
-    return Date(name, "s" if (seconds % 86400).any() else "D")
+    return Date(name, "s" if (seconds[known] % 86400).any() else "D")

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from sumprod.arrays import Floats
+from sumprod.arrays import Floats, Integers
 
 _MANY = 20  # distinct values
 _ID_WORDS = frozenset({"id", "uid", "uuid", "guid", "identifier", "mrn", "ssn"})
@@ -12,29 +12,29 @@ _ID_WORDS = frozenset({"id", "uid", "uuid", "guid", "identifier", "mrn", "ssn"})
 _LABEL_WORDS = frozenset({"name", "surname", "code", "key", "no", "nr", "number", "serial", "phone", "email", "ticket"})
 
 
-def why_text_identifies(name: str, counts: Floats) -> str | None:
+def why_text_identifies(name: str, counts: Integers) -> str | None:
     """Return why a text column, given how often each value occurs, is an identifier or free text; or else None."""
     distinct, rows, last_word = len(counts), counts.sum(), _words(name)[-1]
-    all_differ = distinct >= rows
+    all_differ = distinct == rows
     if last_word in _ID_WORDS and (distinct > _MANY or (all_differ and distinct > 2)):
         return "it is named like an identifier"
     if all_differ and distinct > (2 if last_word in _LABEL_WORDS else 10):
         return "every value is different"
-    if distinct > _MANY and np.count_nonzero(counts <= 1) > rows / 3:
-        return f"it has {distinct:,} different values in {rows:,.0f} cells"
+    if distinct > _MANY and np.count_nonzero(counts == 1) > rows / 3:
+        return f"it has {distinct:,} different values in {rows:,} cells"
     return None
 
 
-def why_numbers_identify(name: str, numbers: Floats, distinct: int, rows: float) -> str | None:
+def why_numbers_identify(name: str, numbers: Floats, distinct: int) -> str | None:
     """Return why a column of whole numbers is an identifier, or else None. Being all different is not enough."""
-    words = _words(name)
+    last_word, rows = _words(name)[-1], len(numbers)
     hardly_repeat = distinct > 0.85 * rows
-    if words[-1] in _ID_WORDS and (distinct > _MANY or (hardly_repeat and distinct > 2)):
+    if last_word in _ID_WORDS and (distinct > _MANY or (hardly_repeat and distinct > 2)):
         return "it is named like an identifier"
     if not hardly_repeat or distinct < _MANY:
         return None
     low, high = numbers.min(), numbers.max()
-    if words[-1] in _LABEL_WORDS and low >= 1000:
+    if last_word in _LABEL_WORDS and low >= 1000:
         return "it is named like an identifier"
     # Measurements that filled half of their range would collide. Years are the exception.
     if distinct == rows and high - low < 2 * rows and not 1500 < low < high < 2200:

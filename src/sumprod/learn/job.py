@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sumprod.arrays import Floats
-from sumprod.data.rows import Table, _as_matrix, as_pandas, row_weights
+from sumprod.data.rows import Table, as_pandas, row_weights
 from sumprod.errors import InputError
 from sumprod.learn.binned import Binned
 from sumprod.learn.column_kinds import Kinds, infer_schema
@@ -46,6 +46,8 @@ def read_training(table: Table, kinds: Kinds, weights: Any, bins: int | None) ->
     if not len(frame):
         raise InputError("The table has no rows to learn from.")
     counts = _as_counts(row_weights(weights, len(frame)))
+    if not counts.all():
+        frame, counts = frame[counts > 0], counts[counts > 0]
     schema, columns = infer_schema(frame, kinds, counts)
     return Binned.of(schema, Sample.of(frame, schema, counts), bins), {"columns": columns}
 
@@ -78,7 +80,7 @@ def _as_frame(table: Table) -> pd.DataFrame:
     if len(shape) != 2:
         found = f"an array of shape {shape}" if shape else f"a {type(table).__name__}"
         raise InputError(f"Expected a data frame or a two-dimensional array, not {found}. read_table reads files.")
-    return pd.DataFrame(_as_matrix(table, shape[1]), copy=False)
+    return pd.DataFrame(table, copy=False)
 
 
 def _as_counts(weights: Floats) -> Floats:

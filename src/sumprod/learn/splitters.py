@@ -14,6 +14,7 @@ from sumprod.learn.splitting.clusters import two_clusters
 from sumprod.learn.splitting.g_test import MOST_GROUPS, dependent_groups
 
 _RDC_FEATURES, _RDC_ROWS = 6, 2000
+_VARIED_SHARE = 0.6
 
 
 class Slice(NamedTuple):
@@ -86,6 +87,13 @@ def mixture_clusters(part: Slice) -> Any:
     """Split rows in two, by EM on a mixture of two products of leaves."""
     data, variables = part.data, part.variables
     return two_clusters(*_arrays(part), data.is_ordered[variables], data.marginals, data.starts[variables], part.seed)
+
+
+def varied_clusters(part: Slice) -> Any:
+    """Split rows in two by a random part of the variables, so that the runs of a mixture differ more."""
+    count = len(part.variables)
+    chosen = np.random.default_rng(part.seed).permutation(count)[: max(2, round(_VARIED_SHARE * count))]
+    return mixture_clusters(part._replace(variables=part.variables[np.sort(chosen)]))
 
 
 def _arrays(part: Slice) -> tuple[Any, ...]:

@@ -8,7 +8,7 @@ from sumprod.arrays import Flags, Floats, Integers
 from sumprod.jit import helper, kernel
 from sumprod.learn.splitting.tallies import estimate, tally
 
-_MOST_ROWS = 2000  # EM runs on a sample of the slice
+_MOST_ROWS = 1000  # EM runs on a sample of the slice
 _FIRST_STEPS, _MOST_STEPS = 2, 22
 _PSEUDOCOUNT, _SMOOTHING = 1.0, 0.5
 

@@ -1,0 +1,137 @@
+"""What fit makes of each column."""
+
+import datetime
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+from oracles import shared
+
+import sumprod as sp
+
+ROWS = 120
+
+
+def cycle(*values, dtype=None):
+    return pd.Series([values[row % len(values)] for row in range(ROWS)], dtype=dtype)
+
+
+def quick_fit(table, **options):
+    return sp.fit(table, effort="fast", **options)
+
+
+DAYS = pd.date_range("2024-01-01", periods=ROWS)
+COUNT, INTEGER = sp.Count("x", rounds=True), sp.Integer("x", rounds=True)
+KINDS = {
+    "0 and 1 with gaps": (cycle(0, 1, np.nan), sp.Binary("x")),
+    "booleans": (cycle(True, False), sp.Discrete("x", [False, True])),
+    "booleans with gaps": (cycle(True, None), sp.Discrete("x", [False, True])),
+    "text": (cycle("b", "a", None), sp.Discrete("x", ["a", "b"])),
+    "spellings": (cycle("Yes", "Yes", " yes", "NO ", "no", "no"), sp.Discrete("x", ["Yes", "no"])),
+    "versions": (cycle("1.1", "1.10"), sp.Discrete("x", ["1.1", "1.10"])),
+    "numbers and text": (cycle(2, "more", "2", 2), sp.Discrete("x", [2, "more"])),
+    "categorical": (
+        cycle("low", "high", dtype=pd.CategoricalDtype(["low", "mid", "high"])),
+        sp.Discrete("x", ["low", "mid", "high"]),
+    ),
+    "intervals": (pd.cut(cycle(1, 7), [0, 5, 10]), sp.Discrete("x", ["(0, 5]", "(5, 10]"])),
+    "codes": (cycle(1, 2, 3, None, dtype="Int64"), sp.Discrete("x", [1, 2, 3])),
+    "a rare code": (pd.Series([1, 2, 3] * 40 + [4]), COUNT),
+    "years": (cycle(2007, 2008, 2009), COUNT),
+    "a year per row": (pd.Series(range(1900, 2020)), COUNT),
+    "distinct measurements": (pd.Series(np.random.default_rng(0).choice(10**6, ROWS, replace=False)), COUNT),
+    "sorted measurements": (pd.Series(np.arange(200, 200 + ROWS) ** 2), COUNT),
+    "negative": (cycle(-40, 3, 17), INTEGER),
+    "constant": (cycle(7), COUNT),
+    "fractions": (cycle(0.5, 1.0), sp.Real("x")),
+    "decimals": (cycle(Decimal("0.5"), Decimal(2)), sp.Real("x")),
+    "numbers as text": (cycle(*(f"{k}.5" for k in range(20))), sp.Real("x")),
+    "huge": (cycle(1e18, 3e18), sp.Real("x")),
+    "days": (pd.Series(DAYS), sp.Date("x")),
+    "date objects": (cycle(datetime.date(1960, 1, 1), None, datetime.date(2024, 3, 1)), sp.Date("x")),
+    "Arrow dates": (pd.Series(DAYS.date, dtype="date32[pyarrow]"), sp.Date("x")),
+    "ISO text": (cycle("2024-03-01", None, "2023-12-31"), sp.Date("x")),
+    "times": (cycle("2024-03-01T10:30:00", "2024-03-02"), sp.Date("x", "s")),
+    "zones": (pd.Series(DAYS.tz_localize("Europe/Paris")), sp.Date("x", "s", "Europe/Paris")),
+    "offsets": (cycle("2024-03-01T10:30+02:00", "2024-03-05T11:30+02:00"), sp.Date("x", "s", "UTC+02:00")),
+    "a small table's text": (pd.Series(list("abcdefgh")), sp.Discrete("x", list("abcdefgh"))),
+}
+
+
+@pytest.mark.parametrize("case", KINDS)
+def test_inferred_kind(case):
+    column, expected = KINDS[case]
+    table = column.to_frame("x")
+    model = quick_fit(table)
+    assert model.variables == (expected,)
+    assert model.notes["columns"][0]["missing"] == column.isna().sum()
+    assert np.isfinite(model.log_prob(table)).all()
+    assert np.isfinite(model.log_prob(model.sample(50, seed=0))).all()
+    assert model.impute(table).notna().all().all()
+
+
+LEFT_OUT = {
+    "name": [f"Person {row}" for row in range(ROWS)],
+    "as_category": pd.Categorical([f"Person {row}" for row in range(ROWS)]),
+    "comment": ["none" if row % 2 else f"Seen on visit {row}" for row in range(ROWS)],
+    "patientID": [1000 + 7 * (row // 4) for row in range(ROWS)],
+    "Sample code number": [10_000 + row**2 for row in range(ROWS)],
+    "row": range(1, ROWS + 1),
+    "empty": np.nan,
+    "lists": [[row] for row in range(ROWS)],
+    "waited": pd.to_timedelta(range(ROWS), "s"),
+    "dose": ["<0.1", *(f"{row % 30}.5" for row in range(1, ROWS))],
+}
+
+
+@pytest.mark.parametrize("weights", [None, np.full(ROWS, 50)])
+def test_identifiers_are_left_out_with_one_warning(weights):
+    table = pd.DataFrame({"ill": cycle(0, 1, np.nan), **LEFT_OUT})
+    with pytest.warns(sp.SumprodWarning, match="patientID.*'<0.1'") as caught:
+        model = quick_fit(table, weights=weights)
+    assert [warning.filename for warning in caught] == [__file__]
+    assert model.schema.left_out == tuple(LEFT_OUT)
+    assert [column["kind"] for column in model.notes["columns"]] == ["discrete"] + ["ignore"] * len(LEFT_OUT)
+    assert "Person" not in str(dict(model.notes))
+    assert model.impute(table)["name"].equals(table["name"])
+
+
+def test_kinds_override_what_is_inferred():
+    risk = sp.Discrete("risk", ["low", "mid", "high"])
+    table = pd.DataFrame({"row": range(ROWS), "year": cycle(2007, 2008, None), "risk": cycle("low", "high"), 5: 1.5})
+    model = quick_fit(table, kinds={"row": "real", "year": "discrete", "risk": risk, 5: "ignore"})
+    assert model.variables == (sp.Real("row"), sp.Discrete("year", [2007, 2008]), risk)
+    assert 0 < model.prob({"risk": "mid"}) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("kinds", "message"),
+    [
+        ({"agee": "real"}, "Did you mean 'age'"),
+        ({"age": "rael"}, "Did you mean 'real'"),
+        ({"age": sp.Real("years")}, "must have its name"),
+        ({"age": "count"}, "cannot be -1"),
+        ({"age": sp.Integer("age")}, "cannot be 2.5"),
+        ({"age": "date"}, "needs a date"),
+        ({"sex": "real"}, "needs a finite number, not 'f'"),
+        ({"age": "ignore", "sex": "ignore"}, "no column to model"),
+        (["age"], "dictionary"),
+    ],
+)
+def test_wrong_kinds_are_named(kinds, message):
+    with pytest.raises(sp.InputError, match=message):
+        quick_fit(pd.DataFrame({"age": [-1, 2.5], "sex": ["f", "m"]}), kinds=kinds)
+
+
+@pytest.mark.parametrize(
+    ("file", "left_out"),
+    [
+        ("titanic.csv", ("PassengerId", "Name", "Ticket", "Cabin")),
+        ("auto-mpg.data", ("8",)),
+        ("breast-cancer-wisconsin.data", ("0",)),
+    ],
+)
+def test_identifiers_of_real_tables(file, left_out):
+    with pytest.warns(sp.SumprodWarning):
+        assert quick_fit(sp.read_table(shared(f"tables/{file}"))).schema.left_out == left_out
