@@ -126,7 +126,7 @@ class Date(Variable):
 
     def decode(self, cells: Floats) -> Column:
         seconds = np.round(cells * self._seconds_per_cell)
-        known = ~np.isnan(seconds)
+        known = np.abs(seconds) < 2.0**62
         moments = np.full(len(cells), "NaT", "datetime64[s]")
         moments[known] = seconds[known].astype(np.int64)
         dates = pd.DatetimeIndex(moments)

@@ -49,6 +49,9 @@ class Normal(LogQuadratic, Learnable):
     def mode(self, parameters: Floats) -> Floats:
         return parameters[0]
 
+    def ends(self, parameters: Floats) -> tuple[Any, Any]:
+        return -np.inf, np.inf
+
     def draw(self, parameters: Floats, rng: np.random.Generator) -> Floats:
         return rng.normal(parameters[0], parameters[1])
 
@@ -89,6 +92,9 @@ class LogNormal(Normal):
 
     def mode(self, parameters: Floats) -> Floats:
         return np.exp(parameters[0] - parameters[1] ** 2)
+
+    def ends(self, parameters: Floats) -> tuple[Any, Any]:
+        return 0.0, np.inf
 
     def log_peak(self, parameters: Floats) -> Floats:
         mu, sigma = parameters

@@ -132,6 +132,10 @@ class Binomial(_Counts):
         trials, p = parameters
         return np.minimum(np.floor((trials + 1) * p), trials)
 
+    def ends(self, parameters: Floats) -> tuple[Any, Any]:
+        trials, p = parameters
+        return trials * (p == 1), trials * (p > 0)
+
     def draw(self, parameters: Floats, rng: np.random.Generator) -> Floats:
         return rng.binomial(parameters[0].astype(np.int64), parameters[1]).astype(float)
 

@@ -72,6 +72,10 @@ class Distribution(Family):
     def draw(self, parameters: Floats, rng: np.random.Generator) -> Floats:
         """Return one sample of each unit."""
 
+    def ends(self, parameters: Floats) -> tuple[Any, Any]:
+        """Return the least and the greatest value that each unit can take."""
+        return 0.0, np.inf
+
     def log_peak(self, parameters: Floats) -> Floats:
         """Return the highest log-density."""
         return self.log_density(self.mode(parameters), parameters)

@@ -80,6 +80,9 @@ class Ramp(Distribution):
         low, high, slope = parameters
         return np.where(slope > 0, high, low)
 
+    def ends(self, parameters: Floats) -> tuple[Any, Any]:
+        return parameters[0], parameters[1]
+
     @np.errstate(all="ignore")
     def draw(self, parameters: Floats, rng: np.random.Generator) -> Floats:
         width, decay, share = self._width(parameters), np.abs(parameters[2]), rng.random(parameters.shape[1])

@@ -64,6 +64,16 @@ class NumberAtoms(NamedTuple):
         mean = (shares * means).sum(axis=1)
         return mean, (shares * (variances + (means - mean[:, None]) ** 2)).sum(axis=1)
 
+    def ends(self, region: Region) -> tuple[Floats, Floats]:
+        """Return the least and the greatest value that each atom can take within a region."""
+        parts = [np.broadcast_arrays(*family.ends(values), values[0])[:2] for family, values in self.channels]
+        lows, highs = np.concatenate(parts, axis=1)[:, :, None]
+        reached = self.log_masses_by_range(region) > -np.inf
+        return (
+            np.maximum(lows, region.lows).min(axis=1, where=reached, initial=np.inf),
+            np.minimum(highs, region.highs).max(axis=1, where=reached, initial=-np.inf),
+        )
+
     def draw(self, atoms: Integers, region: Region, rng: np.random.Generator) -> Floats:
         """Return one cell from each of some atoms, within a region."""
         if region is not EVERYWHERE:

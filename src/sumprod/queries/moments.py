@@ -42,10 +42,13 @@ class Marginal:
 
     def quantile(self, levels: Floats) -> Floats:
         """Return, for each level, the least value at which the distribution function reaches it."""
-        ends = np.full(len(levels), np.inf)
+        lows = highs = self.means
+        if isinstance(self.atoms, NumberAtoms) and not self.is_observed:
+            lows, highs = self.atoms.ends(self.region)
+        low, high = (np.full(len(levels), end) for end in (lows[self.weights > 0].min(), highs[self.weights > 0].max()))
         # A level that a step of the function meets exactly must not be missed by rounding.
-        goals = np.maximum(levels * (1 - 1e-13), np.finfo(np.float64).smallest_subnormal)
-        return first_where(lambda x: self.cdf(x) >= goals, -ends, ends, whole=False)
+        inner = first_where(lambda x: self.cdf(x) >= levels * (1 - 1e-13), low, high, whole=False)
+        return np.where(levels == 0, low, np.where(levels == 1, high, inner))
 
     def _mass_up_to(self, atoms: NumberAtoms, x: Floats) -> Floats:
         present = self.weights > 0

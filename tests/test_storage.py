@@ -1,0 +1,96 @@
+"""Saving and loading, and files that are damaged or forged."""
+
+import contextlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from test_engine import vector_circuit
+
+import sumprod as sp
+from sumprod import storage
+from sumprod.graph.graph import Graph
+
+label, x, n, day = sp.Discrete("größe", [1, "1", 2.5, "小", False]), sp.Real("x"), sp.Count("n"), sp.Date("day")
+
+
+def every_leaf():
+    reals = [sp.Normal(x, 0, 1), sp.LogNormal(x, 0, 1), sp.Exponential(x, 2), sp.Gamma(x, 2, 3), sp.Uniform(x, 0, 4)]
+    counts = [
+        sp.Poisson(n, 2),
+        sp.Binomial(n, 5, 0.3),
+        sp.NegativeBinomial(n, 2, 0.5),
+        sp.Histogram(n, [0, 2, 9], [0.3, 0.7]),
+    ]
+    states = 0.1 * sp.Indicator(label, "1") + 0.9 * sp.Categorical(label, [0.2] * 5)
+    others = sp.Bernoulli(sp.Binary("bit"), 0.3) * sp.Uniform(day, "2020-01-01", "2020-01-10")
+    return sp.Circuit(states * sp.Sum(reals, [0.2] * 5) * sp.Sum(counts, [0.25] * 4) * others)
+
+
+@pytest.mark.parametrize("build", [every_leaf, lambda: vector_circuit(0, [2, 0, 5], "float32")])
+def test_a_saved_circuit_comes_back_whole(build, tmp_path):
+    circuit = build()
+    circuit.save(tmp_path / "model.spc")
+    loaded, rows = sp.load(tmp_path / "model.spc"), circuit.sample(50, seed=0)
+    assert (repr(loaded.variables), len(loaded.graph), loaded.notes) == (
+        repr(circuit.variables),
+        len(circuit.graph),
+        circuit.notes,
+    )
+    assert_array_equal(loaded.log_prob(rows), circuit.log_prob(rows))
+    assert [path.name for path in tmp_path.iterdir()] == ["model.spc"]
+
+
+def test_a_file_of_format_version_1_still_opens():
+    loaded = sp.load(Path(__file__).parent / "models" / "version-1.spc")
+    event = {"größe": "1", "bit": 1, "day": "2020-01-05", "x": sp.Interval(high=0), "n": 0}
+    no_count = (np.exp(-2) + 0.7**5 + 0.25 + 0.15) / 4
+    assert loaded.prob(event) == pytest.approx(0.28 * 0.3 * 0.1 * 0.1 * no_count, rel=1e-12)
+
+
+def test_cut_and_damaged_files_are_refused(tmp_path):
+    every_leaf().save(path := tmp_path / "model.spc")
+    whole, rng = path.read_bytes(), np.random.default_rng(0)
+    flipped = [whole[:i] + bytes([whole[i] ^ 1]) + whole[i + 1 :] for i in rng.integers(len(whole), size=200)]
+    for contents in [b"", b"a,b\n1,2\n", *(whole[:length] for length in range(1, len(whole), 97)), *flipped]:
+        path.write_bytes(contents)
+        with pytest.raises(sp.FileFormatError, match=r"model\.spc"):
+            sp.load(path)
+
+
+def test_forged_indices_are_refused_or_harmless(tmp_path):
+    circuit, rng, refused = vector_circuit(1, [2, 0, 5]), np.random.default_rng(0), 0
+    for _ in range(400):
+        arrays = [array.copy() for array in circuit.graph.arrays]
+        array = arrays[rng.integers(len(arrays))]
+        array[rng.integers(len(array))] += rng.choice([-2, -1, 1, 2, 1000, 2**31, 2**62])
+        forged = Graph(circuit.schema, circuit.graph.families, circuit.graph.arrays._make(arrays))
+        storage.write(tmp_path / "forged.spc", forged, circuit.parameters, {})
+        try:
+            loaded = sp.load(tmp_path / "forged.spc")
+        except sp.FileFormatError:
+            refused += 1
+            continue
+        with contextlib.suppress(sp.InputError):
+            assert np.isfinite(loaded.log_prob(loaded.sample(8, seed=0))).all()
+    assert refused > 300
+
+
+def test_a_newer_format_asks_for_an_upgrade(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "VERSION", 99)
+        every_leaf().save(tmp_path / "model.spc")
+    with pytest.raises(sp.FileFormatError, match="version 99; upgrade"):
+        sp.load(tmp_path / "model.spc")
+
+
+def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
+    def fail(descriptor):
+        raise OSError("disk full")
+
+    (path := tmp_path / "model.spc").write_text("old")
+    monkeypatch.setattr("os.fsync", fail)
+    with pytest.raises(OSError, match="disk full"):
+        every_leaf().save(path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
