@@ -14,7 +14,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from timing import DATA, best_time, print_row
 
 import sumprod as sp
@@ -77,16 +76,17 @@ def tasks(names, folder):
         generator = gum.BNDatabaseGenerator(model)
         generator.drawSamples(count)
 
-    def fit_with_pyagrum(model, path, epochs):
-        learner = gum.BNLearner(str(path), model)
+    def fit_with_pyagrum(model, rows, epochs):
+        learner = gum.BNLearner(str(rows) if isinstance(rows, Path) else rows.fillna("?"), model)
         learner.useSmoothingPrior(0.1)
         if epochs:
             learner.useEM(1e-12)
             learner.EMsetMaxIter(epochs)
         learner.learnParameters(model.dag())
 
-    def fit(network, path, epochs):
-        network.fit(pd.read_csv(path, dtype=str, keep_default_na=False, na_values="?"), epochs=epochs or 1, tolerance=0)
+    def fit(network, rows, epochs):
+        rows = sp.tables.TableFile(rows, variables=network.variables).frame if isinstance(rows, Path) else rows
+        network.fit(rows, epochs=epochs or 1, tolerance=0)
 
     print_row("Task", "sumprod, ms", "pyagrum, ms", "Ratio", header=True)
     for name in names:
@@ -95,13 +95,16 @@ def tasks(names, folder):
         ours = best_time(partial(network.sample, 20_000))
         theirs = peer_cells(partial(sample_with_pyagrum, model, 20_000), ours)
         print_row(f"{name}: draw 20,000 rows", f"{1e3 * ours:,.0f}", *theirs)
-        for count, missing, epochs in [(20_000, 0, 0), (2_000, 0.2, 5)]:
-            rows, path = network.sample(count, seed=0), folder / "rows.csv"
-            rows.mask(np.random.default_rng(0).random(rows.shape) < missing).to_csv(path, index=False, na_rep="?")
-            ours = best_time(partial(fit, network, path, epochs))
-            theirs = peer_cells(partial(fit_with_pyagrum, model, path, epochs), ours)
-            task = f"{epochs} EM epochs, {missing:.0%} missing" if epochs else "count"
-            print_row(f"{name}: {task}, CSV of {count:,} rows", f"{1e3 * ours:,.0f}", *theirs)
+        full, few = network.sample(20_000, seed=0), network.sample(100, seed=1)
+        full.to_csv(folder / "rows.csv", index=False)
+        for task, rows, epochs in [
+            ("count 20,000 rows of a frame", full, 0),
+            ("count 20,000 rows of a CSV file", folder / "rows.csv", 0),
+            ("5 EM epochs, 100 rows, 20% missing", few.mask(np.random.default_rng(0).random(few.shape) < 0.2), 5),
+        ]:
+            ours = best_time(partial(fit, network, rows, epochs))
+            theirs = peer_cells(partial(fit_with_pyagrum, model, rows, epochs), ours)
+            print_row(f"{name}: {task}", f"{1e3 * ours:,.0f}", *theirs)
 
 
 if __name__ == "__main__":

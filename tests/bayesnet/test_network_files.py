@@ -363,7 +363,7 @@ def test_every_published_network_loads_or_is_refused_by_name():
         try:
             if path.suffix == ".evid":
                 read_evidence(path)
-            elif path.is_file() and formats.ending_of(path) in formats.FORMATS:
+            elif path.is_file() and formats.is_network_file(path):
                 formats.read_any(path)
         except sp.FileFormatError as error:
             refused[path.name] = str(error)

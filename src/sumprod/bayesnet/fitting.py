@@ -116,10 +116,10 @@ def _random_network(variables: Iterable[Discrete], parents: Parents, seed: Seed)
 
 
 def _counts(network: BayesianNetwork, full: Sample) -> Tables:
-    counts = {}
+    counts: Tables = {}
     for names, table in network.factors:
         entries = entry_numbers(full.cells, network.schema.find_all(names), table.shape)
-        counts[names[-1]] = np.bincount(entries, full.weights, table.size).reshape(table.shape)
+        counts[names[-1]] = np.bincount(entries, full.weights, table.size).astype(float).reshape(table.shape)
     return counts
 
 

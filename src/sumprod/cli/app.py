@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import sumprod
-from sumprod.cli import batches, models, questions
+from sumprod.cli import batches, models, networks, questions
 
 # Plain help needs no Rich, which takes longer to load than all the rest.
 app = typer.Typer(
@@ -40,6 +40,9 @@ for command in (
     batches.score,
     batches.impute,
     batches.sample,
+    networks.compile,
+    networks.decompile,
+    networks.convert,
     models.info,
     questions.plot,
 ):

@@ -17,7 +17,9 @@ _STATES_SHOWN = 6
 
 
 def load_model(path: Path) -> "sp.Circuit":
-    """Return the model in a file. Every command opens its model here."""
+    """Return the model in a file, or the circuit of a network file. Every command opens its model here."""
+    if path.suffix != ".spc" and sp.bayesnet.formats.is_network_file(path):
+        return sp.bayesnet.formats.read_any(path).compile()
     return sp.load(path)
 
 

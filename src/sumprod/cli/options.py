@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from sumprod.errors import InputError
 
-ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model file, or a network file such as name.bif.")]
 TablePath = Annotated[Path, Argument(metavar="TABLE", help="CSV or other delimited text, Parquet or Excel.")]
 TableOutput = Annotated[
     Path | None,

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import sumprod as sp
 from sumprod.cli.models import load_model, read_for
+from sumprod.cli.networks import intervened
 from sumprod.cli.options import Given, Json, ModelPath, Reading, UnknownStates, check_output, reads_table
 from sumprod.cli.output import print_json, print_rows, printable
 from sumprod.errors import InputError
@@ -22,6 +23,10 @@ def query(
         Argument(metavar="[VARIABLE|CONDITION]...", help="Variables, by default all, or the conditions of an event."),
     ] = None,
     given: Given = None,
+    do: Annotated[
+        list[str] | None,
+        Option("--do", metavar="VARIABLE=STATE", help="An intervention on a causal network. May be repeated."),
+    ] = None,
     unknown: UnknownStates = "error",
     as_json: Json = False,
 ) -> None:
@@ -30,13 +35,15 @@ def query(
     \b
     sumprod query penguins.spc species --given island=Dream --given "body_mass_g>4000"
     sumprod query penguins.spc "body_mass_g>4500" --given sex=male
+    sumprod query clinic.bif recovery --do drug=yes
     """
     from sumprod.cli.conditions import OPERATOR, parse_conditions
 
-    model = load_model(model_path)
+    model = intervened(load_model(model_path), do) if do else load_model(model_path)
     evidence = {"given": parse_conditions(given, model.schema), "unknown": unknown}
     targets = targets or model.schema.names
-    condition = f" | {', '.join(given)}" if given else ""
+    known = [*(f"do({text})" for text in do or ()), *(given or ())]
+    condition = f" | {', '.join(known)}" if known else ""
     events = [text for text in targets if text not in model.schema.positions and OPERATOR.search(text)]
     if not events:
         answers = _distributions(model, targets, evidence)

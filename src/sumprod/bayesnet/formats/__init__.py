@@ -1,7 +1,6 @@
 """Reading and writing network files. Each format is a module with `parse` and `lines`."""
 
 import gzip
-import zlib
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -9,8 +8,9 @@ from typing import Any
 from sumprod.bayesnet.formats import bif, hugin, notes, uai, xdsl, xmlbif
 from sumprod.bayesnet.markov import MarkovNetwork
 from sumprod.bayesnet.network import BayesianNetwork
-from sumprod.errors import FileFormatError, InputError, LimitError, suggestion
+from sumprod.errors import InputError, suggestion
 from sumprod.files import PathLike, replacing
+from sumprod.tables.decoding import read_bytes
 
 MAX_BYTES = 2**28  # after decompression
 
@@ -27,9 +27,9 @@ FORMATS: dict[str, ModuleType] = {
 }
 
 
-def ending_of(path: PathLike) -> str:
-    """Return the ending of a file's name, without the dot and before any ".gz"."""
-    return Path(Path(path).name.lower().removesuffix(".gz")).suffix[1:]
+def is_network_file(path: PathLike) -> bool:
+    """Return whether the ending of a file names a network format."""
+    return _ending(path) in FORMATS
 
 
 def read(path: PathLike, format: str | None = None) -> BayesianNetwork:
@@ -47,7 +47,7 @@ def read_markov(path: PathLike) -> MarkovNetwork:
 
 def read_any(path: PathLike) -> BayesianNetwork | MarkovNetwork:
     """Return the network of either kind that a file holds."""
-    return read_markov(path) if ending_of(path) == "uai" and uai.is_markov(_contents(path), str(path)) else read(path)
+    return read_markov(path) if _ending(path) == "uai" and uai.is_markov(_contents(path), str(path)) else read(path)
 
 
 def read_evidence(path: PathLike) -> dict[str, int]:
@@ -73,8 +73,13 @@ def write(network: BayesianNetwork | MarkovNetwork, path: PathLike, format: str 
         scratch.write_bytes(gzip.compress(data, 6, mtime=0) if str(path).lower().endswith(".gz") else data)
 
 
+def _ending(path: PathLike) -> str:
+    """Return the ending of a file's name, without the dot and before any ".gz"."""
+    return Path(Path(path).name.lower().removesuffix(".gz")).suffix[1:]
+
+
 def _module(path: PathLike, format: str | None) -> ModuleType:
-    name = ending_of(path) if format is None else format
+    name = _ending(path) if format is None else format
     if name not in FORMATS:
         problem = f"The ending of {path} names no network format" if format is None else f"{format!r} is not a format"
         raise InputError(f"{problem}. {suggestion(None, FORMATS)}")
@@ -82,13 +87,4 @@ def _module(path: PathLike, format: str | None) -> ModuleType:
 
 
 def _contents(path: PathLike) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            data = (gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file).read(MAX_BYTES + 1)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise FileFormatError(f"The gzip file {path} is damaged: {error}.") from None
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(data) > MAX_BYTES:
-        raise LimitError(f"{path} holds more than the limit of {MAX_BYTES >> 20} MiB of text.")
-    return data
+    return read_bytes(path, MAX_BYTES)

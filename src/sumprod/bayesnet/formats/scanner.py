@@ -6,20 +6,17 @@ from typing import NoReturn
 
 from sumprod.bayesnet.formats.draft import Draft
 from sumprod.errors import FileFormatError
+from sumprod.tables import decoding
 
 _SPACE = re.compile(r"\s*")
 
 
 def decode(data: bytes, source: str) -> str:
     """Return the text of a file in UTF-8, UTF-16 or Latin-1, with every line ending in a line feed."""
-    import charset_normalizer
-
-    # Lists of numbers look messy to the library, so it may reject nothing for that.
-    encodings = ["utf_8", "utf_16", "cp1252"]
-    matches = charset_normalizer.from_bytes(data, threshold=99, cp_isolation=encodings, preemptive_behaviour=False)
-    if not matches:
+    decoded = decoding.decode(data, ["utf_8", "utf_16", "cp1252"])
+    if decoded is None:
         raise FileFormatError(f"{source} is not text in UTF-8, UTF-16 or Latin-1.")
-    text = str(min(matches, key=lambda match: "utf_8" not in match.could_be_from_charset))
+    text, _ = decoded
     return io.StringIO(text, newline=None).read() if "\r" in text else text
 
 

@@ -1,0 +1,123 @@
+"""The commands about Bayesian and Markov networks: `compile`, `decompile` and `convert`."""
+
+import csv
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+import sumprod as sp
+from sumprod.cli.models import load_model
+from sumprod.cli.options import Json, ModelPath, check_output
+from sumprod.cli.output import counted, print_json, print_rows, printable
+from sumprod.errors import InputError
+
+NetworkPath = Annotated[
+    Path, Argument(metavar="NETWORK", help="A .bif, .xmlbif, .net, .xdsl or .uai file, gzipped or not.")
+]
+Method = Literal["auto", "tables", "weights", "zhao", "peharz", "butz"]
+
+_OUTPUTS = "a network (.bif, .xmlbif, .net, .xdsl, .uai) or a picture (.svg, .png, .pdf, .dot)"
+_OUTPUT = Option("--output", "-o", metavar="FILE", help=f"The file to write: {_OUTPUTS}.")
+
+
+def compile(
+    network_path: NetworkPath,
+    output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model file to write, as name.spc.")],
+    order: Annotated[
+        str, Option(metavar="NAME|A,B,...", help="The order of elimination: smallest, topological or all variables.")
+    ] = "smallest",
+    as_json: Json = False,
+) -> None:
+    """Turn a Bayesian or Markov network into a model."""
+    check_output(output, network_path)
+    if sp.bayesnet.formats.is_network_file(output):
+        raise InputError(f"{output} is the name of a network file; a model's name ends in .spc.")
+    names = next(csv.reader([" ".join(order.splitlines())], skipinitialspace=True))
+    model = sp.bayesnet.formats.read_any(network_path).compile(names if len(names) > 1 else order)
+    model.save(output)
+    variables, edges = len(model.variables), model.graph.size
+    if as_json:
+        print_json({"model": output, "variables": variables, "edges": edges, "log_partition": model.log_partition})
+    else:
+        print(f"Compiled {counted(variables, 'variable')} into {counted(edges, 'edge')}; saved as {printable(output)}.")
+
+
+def decompile(
+    model_path: ModelPath,
+    output: Annotated[Path | None, _OUTPUT] = None,
+    method: Annotated[Method, Option(help="The last three suit any model, and add latent variables.")] = "auto",
+    tolerance: Annotated[
+        float | None, Option(min=0, metavar="X", help="The relative difference up to which probabilities are equal.")
+    ] = None,
+    witnesses: Annotated[bool, Option("--witnesses", help="Show, for each arc, two contexts that prove it.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Recover the Bayesian network that a model stands for.
+
+    \b
+    sumprod decompile alarm.spc
+    sumprod decompile alarm.spc -o alarm.svg
+    """
+    _check_network_output(output, model_path)
+    options: dict[str, Any] = {} if tolerance is None else {"tolerance": tolerance}
+    network = sp.bayesnet.decompile(load_model(model_path), method, **options)
+    proofs = list(map(str, sp.bayesnet.witnesses(_with_tables(network)).values())) if witnesses else []
+    if output is not None:
+        _write(network, output)
+    if as_json:
+        document = {"parents": dict(network.parents), "latents": _latents(network)}
+        print_json(document | ({"witnesses": proofs} if witnesses else {}))
+        return
+    if output is None:
+        print_rows([("variable", "parents"), *((name, ", ".join(own)) for name, own in network.parents.items())])
+    else:
+        arcs = counted(sum(map(len, network.parents.values())), "arc")
+        print(f"Recovered {counted(len(network.variables), 'variable')} and {arcs}; saved as {printable(output)}.")
+    if proofs:
+        print("", *map(printable, proofs), sep="\n")
+
+
+def convert(network_path: NetworkPath, output: Annotated[Path, _OUTPUT]) -> None:
+    """Write a network in another format, or draw it."""
+    _check_network_output(output, network_path)
+    _write(sp.bayesnet.formats.read_any(network_path), output)
+    print(f"Saved as {printable(output)}.")
+
+
+def intervened(model: "sp.Circuit", texts: list[str]) -> "sp.Circuit":
+    """Return the model after the interventions that `--do` states."""
+    from sumprod.cli.conditions import parse_conditions
+
+    actions = parse_conditions(texts, model.schema)
+    for name, action in actions.items():
+        if not isinstance(action, str):
+            raise InputError(f"--do sets {name} to one state, once, as in --do {name}=STATE.")
+    return sp.bayesnet.intervene(model, actions)
+
+
+def _is_picture(path: Path) -> bool:
+    return path.suffix.lower() in sp.bayesnet.drawing.ENDINGS
+
+
+def _check_network_output(output: Path | None, source: Path) -> None:
+    check_output(output, source)
+    if output is not None and not (_is_picture(output) or sp.bayesnet.formats.is_network_file(output)):
+        raise InputError(f"The ending of {output} must name {_OUTPUTS}.")
+
+
+def _latents(network: Any) -> tuple[str, ...]:
+    return network.latents if isinstance(network, sp.bayesnet.LatentNetwork) else ()
+
+
+def _with_tables(network: Any) -> Any:
+    return network.to_network() if isinstance(network, sp.bayesnet.LatentNetwork) else network
+
+
+def _write(network: Any, output: Path) -> None:
+    if not _is_picture(output):
+        _with_tables(network).save(output)
+    elif isinstance(network, sp.bayesnet.MarkovNetwork):
+        raise InputError("A Markov network has no arrows to draw.")
+    else:
+        sp.bayesnet.draw(network.parents, output, set(_latents(network)))
