@@ -26,11 +26,13 @@ from sumprod.graph.validation import MAX_SIZE
 from sumprod.parallel import in_order
 from sumprod.queries.answers import Answers
 from sumprod.queries.impossible import require_possible
+from sumprod.queries.routing import atom_flows
 
 MAX_WORK = 1e12  # the size of the circuit times the number of cases
 _CASE_COST = 50_000  # of starting a case, in the same units
 _WORKERS = 2  # not the number of threads, so that neither the memory nor the results depend on that
 _BYTES_PER_EDGE = 32  # for the plan and the buffers of both workers, when no entry is zero
+_NO_ATOMS = np.empty(0, np.int64)
 
 
 def condition_on_cutset(network: BayesianNetwork | MarkovNetwork, memory: float) -> "CutsetConditioning":
@@ -127,19 +129,19 @@ class CutsetConditioning:
             variables, lambda i: pd.Series(posteriors[parts[i]], variables[i].labels, name=variables[i].name)
         )
 
-    def _total(self, evidence: Evidence, atoms: Integers | None = None) -> tuple[float, Floats]:
+    def _total(self, evidence: Evidence, atoms: Integers = _NO_ATOMS) -> tuple[float, Floats]:
         """Return the log of the mass of some evidence over all cases, and the posteriors of some atoms."""
-        machine, known = self._evaluator.machine(look_up=False), evidence.cells[self._positions, 0]
+        known = evidence.cells[self._positions, 0]
         sizes = self.schema.state_counts[self._positions]
         states = [range(size) if np.isnan(cell) else [cell] for size, cell in zip(sizes, known, strict=True)]
-        nothing = -math.inf, np.zeros(0 if atoms is None else len(atoms))
+        nothing = -math.inf, np.zeros(len(atoms))
 
         def share(worker: int) -> tuple[float, Floats]:
             total, cells = nothing, evidence.cells.copy()
             for case in itertools.islice(itertools.product(*states), worker, None, _WORKERS):
                 cells[self._positions, 0] = case
                 inputs, log_scale = self._evaluator.prepare(Evidence(cells[self._originals], evidence.regions))
-                logs, flows = (machine.up(inputs), nothing[1]) if atoms is None else machine.flows(inputs, atoms)
+                logs, flows = atom_flows(self._evaluator, inputs, atoms)
                 total = _pooled(total, (float((logs + log_scale)[0]), flows.ravel()))
             return total
 

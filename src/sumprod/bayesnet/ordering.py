@@ -21,7 +21,7 @@ Scope = tuple[int, ...]  # the positions of some variables, each with two states
 _WIDEST = 100  # variables in one step; no search would bring more than that down to what fits
 _SMALL = 5_000  # entries; below this a search gains too little to be worth compiling its kernel
 _MOST_WORK = 4e8  # a few seconds
-_ZERO_COST = 0.03  # of an entry that is zero: queries skip it, but planning them does not
+_ZERO_COST = 0.2  # of an entry that is zero: the plan skips it, but planning and elimination under evidence do not
 _HOT, _COLD = 0.3, 0.02
 _NONE = -1
 
@@ -100,11 +100,14 @@ def _greedy(sizes: Sequence[int], neighbours: list[set[int]], earlier: list[set[
                 f"The best order found joins {len(own) + 1} variables in one step, so the circuit would have a size "
                 f"above {2.0 ** len(own):.0e}. The network is too densely connected for exact inference."
             )
+        changed = set(own)  # and all that lie next to both ends of a new link
+        for other in own:
+            changed.update(*(around[other] & around[end] for end in own - around[other] if end > other))
         for other in own:
             around[other] |= own
             around[other] -= {other, variable}
             waiting[other] -= variable in earlier[other]
-        for other in own:
+        for other in changed - {variable}:
             if not waiting[other]:
                 scores[other] = score(other)
                 heapq.heappush(queue, scores[other])

@@ -13,6 +13,7 @@ from sumprod.errors import InputError
 from sumprod.queries.answers import Answers
 from sumprod.queries.evaluator import Evaluator
 from sumprod.queries.impossible import report_impossible, require_possible
+from sumprod.queries.routing import atom_flows, in_batches
 
 
 def atom_posteriors(
@@ -20,7 +21,7 @@ def atom_posteriors(
 ) -> list[Floats]:
     """Return the posterior probability of each atom of some variables, for one row of evidence."""
     atoms, parts = evaluator.layout.atoms_of(positions)
-    flows = evaluator.machine(look_up=False).flows(evaluator.prepare(given, tilts).inputs, atoms)
+    flows = atom_flows(evaluator, evaluator.prepare(given, tilts).inputs, atoms)
     require_possible(flows.logs[0], given, evaluator.schema)
     posteriors = np.minimum(flows.atoms[:, 0], 1.0)
     return [posteriors[part] for part in parts]
@@ -37,16 +38,14 @@ def posteriors(evaluator: Evaluator, rows: Rows, targets: list[int] | None) -> A
     """Return the distribution of each of some discrete variables in each row, as rows by states."""
     positions, variables = _discrete_targets(evaluator, targets)
     atoms, parts = evaluator.layout.atoms_of(positions)
-    machine = evaluator.machine(look_up=False)
     logs, table = np.empty(rows.count), np.empty((len(atoms), rows.count))
 
     def chunk(start: int, stop: int) -> None:
-        flows = machine.flows(evaluator.prepare(Evidence(rows.cells(start, stop), {})).inputs, atoms)
+        flows = atom_flows(evaluator, evaluator.prepare(Evidence(rows.cells(start, stop), {})).inputs, atoms)
         logs[start:stop] = flows.logs
         np.minimum(flows.atoms, 1.0, out=table[:, start:stop])
 
-    for _ in evaluator.in_chunks(rows.count, chunk, machine, len(atoms)):
-        pass
+    in_batches(evaluator, rows.count, chunk, look_up=False, numbers_per_row=len(atoms))
     table[:, logs == -np.inf] = np.nan
     report_impossible(logs, rows, "the posteriors there are NaN")
     index = rows.index

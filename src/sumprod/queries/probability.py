@@ -9,11 +9,12 @@ from sumprod.data.evidence import Evidence
 from sumprod.data.rows import Rows
 from sumprod.queries.evaluator import Evaluator
 from sumprod.queries.impossible import report_impossible, require_possible
+from sumprod.queries.routing import in_batches, log_mass, log_partition
 
 
 def log_likelihoods(evaluator: Evaluator, rows: Rows, given: Evidence | None = None) -> Floats:
     """Return the log-probability of each row, or its log-density, with missing cells summed out."""
-    log_given = evaluator.log_partition if given is None else _log_mass_of_given(evaluator, given)
+    log_given = log_partition(evaluator) if given is None else _log_mass_of_given(evaluator, given)
 
     def chunk(start: int, stop: int) -> None:
         logs[start:stop] = _joint_log_mass(evaluator, Evidence(rows.cells(start, stop), {}), given) - log_given
@@ -22,9 +23,7 @@ def log_likelihoods(evaluator: Evaluator, rows: Rows, given: Evidence | None = N
     if rows.count == 1:
         chunk(0, 1)
     else:
-        machine = evaluator.machine(look_up=given is None or not given.regions)
-        for _ in evaluator.in_chunks(rows.count, chunk, machine):
-            pass
+        in_batches(evaluator, rows.count, chunk, look_up=given is None or not given.regions)
     return logs
 
 
@@ -35,11 +34,10 @@ def conditional_log_likelihoods(evaluator: Evaluator, rows: Rows, given: list[in
         cells = rows.cells(start, stop)
         known = np.full_like(cells, np.nan)
         known[given] = cells[given]
-        logs[:, start:stop] = [evaluator.log_mass(Evidence(part, {})) for part in (cells, known)]
+        logs[:, start:stop] = [log_mass(evaluator, Evidence(part, {})) for part in (cells, known)]
 
     logs = np.empty((2, rows.count))
-    for _ in evaluator.in_chunks(rows.count, chunk, evaluator.machine(look_up=True)):
-        pass
+    in_batches(evaluator, rows.count, chunk, look_up=True)
     report_impossible(logs[1], rows, "the answer there is NaN")
     return logs[0] - np.where(logs[1] > -np.inf, logs[1], np.nan)
 
@@ -54,13 +52,13 @@ def log_probability(evaluator: Evaluator, event: Evidence, given: Evidence) -> f
 
 
 def _log_mass_of_given(evaluator: Evaluator, given: Evidence) -> float:
-    log_mass = float(evaluator.log_mass(given)[0])
-    require_possible(log_mass, given, evaluator.schema)
-    return log_mass
+    log_given = float(log_mass(evaluator, given)[0])
+    require_possible(log_given, given, evaluator.schema)
+    return log_given
 
 
 def _joint_log_mass(evaluator: Evaluator, evidence: Evidence, given: Evidence | None) -> Floats:
     if given is None:
-        return evaluator.log_mass(evidence)
+        return log_mass(evaluator, evidence)
     both, contradicts = evidence.combined(given)
-    return np.where(contradicts, -math.inf, evaluator.log_mass(both))
+    return np.where(contradicts, -math.inf, log_mass(evaluator, both))

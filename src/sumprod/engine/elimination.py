@@ -1,0 +1,229 @@
+"""One row's answer from a circuit that is a product of tables, in time that shrinks with the evidence.
+
+A plan does the same work for every row. This pass instead drops the states that the evidence and the tables' zeros
+rule out, and eliminates what is left in the circuit's order. A variable with one state left joins no tables together.
+
+Each factor is scaled to a largest entry of 1, and its least positive entry is noted. Where those of one step could
+multiply to an underflow, the row is declined, so an answer is always exact.
+"""
+
+import numpy as np
+
+from sumprod.arrays import Floats, Integers
+from sumprod.engine.factors import Factors
+from sumprod.engine.inputs import Inputs
+from sumprod.engine.narrowing import BLOCK, SAFE, Work, drop_states, gather, new_work, read_evidence, repeat
+from sumprod.graph.graph import NONE
+from sumprod.jit import helper, kernel
+
+
+def eliminate(f: Factors, weights: Floats, inputs: Inputs, budget: float, posteriors: Floats) -> tuple[Floats, Floats]:
+    """Return the log of the root for each row, and the entries that it needs. Fill `posteriors`, as rows by atoms.
+
+    A row is declined, with NaN, if it needs more than `budget` entries. One that could underflow needs infinitely many.
+    """
+    rows = inputs.features.shape[1]
+    logs, entries = np.full(rows, np.nan), np.zeros(rows)
+    _eliminate(f, weights, inputs, new_work(f), budget, logs, entries, posteriors)
+    return logs, entries
+
+
+@kernel
+def _eliminate(
+    f: Factors, weights: Floats, inputs: Inputs, w: Work, budget: float, logs: Floats, entries: Floats, out: Floats
+) -> None:
+    values, offsets = np.empty(0), np.empty(0, np.uint32)
+    for row in range(len(logs)):
+        if not read_evidence(f, inputs, row, w):
+            entries[row] = np.inf
+        elif not drop_states(f, weights, w):
+            logs[row] = -np.inf
+        else:
+            entries[row], offset_count = _schedule(f, w)
+            if entries[row] > budget:
+                continue
+            stored = w.start[-1]
+            values = values if len(values) >= 2 * stored else np.empty(2 * stored)
+            offsets = offsets if len(offsets) >= offset_count else np.empty(offset_count, np.uint32)
+            logs[row] = _up(f, weights, w, values, offsets)
+            if np.isnan(logs[row]):
+                entries[row] = np.inf
+            elif len(out) and logs[row] > -np.inf:
+                _down(f, w, values, values[stored:], offsets, out[row])
+
+
+@helper
+def _schedule(f: Factors, w: Work) -> tuple[float, int]:
+    """Find each factor's scope, bucket and place. Return the entries of all steps, and the most offsets in one."""
+    w.bucket[:], w.start[0], entries, offsets = NONE, 0, 0.0, 0
+    for factor in range(len(w.peak)):
+        scope, width, members, size = w.scope[factor], 0, 0, 1
+        if factor < len(f.start):
+            for axis in range(f.axis_start[factor], f.axis_start[factor + 1]):
+                scope[width] = f.axis_variable[axis]
+                width += w.left[scope[width]] > 1
+        else:
+            member = w.bucket[factor - len(f.start)]
+            while member != NONE:
+                for axis in range(1, w.width[member]):
+                    width = _insert(scope, width, w.scope[member, axis])
+                member, members = w.beside[member], members + 1
+        for axis in range(width):
+            size *= w.left[scope[axis]]
+        if width:
+            w.beside[factor], w.bucket[scope[0]] = w.bucket[scope[0]], factor
+        if members:
+            entries += size * w.left[factor - len(f.start)]
+            offsets = max(offsets, members * min(size, len(w.buffer)))
+        w.width[factor], w.start[factor + 1] = width, w.start[factor] + size
+    return entries, offsets
+
+
+@helper
+def _insert(scope: Integers, width: int, variable: int) -> int:
+    for axis in range(width):
+        if scope[axis] == variable:
+            return width
+        if scope[axis] > variable:
+            scope[axis], variable = variable, scope[axis]
+    scope[width] = variable
+    return width + 1
+
+
+@helper
+def _up(f: Factors, weights: Floats, w: Work, values: Floats, offsets: Integers) -> float:
+    log = 0.0
+    for factor in range(len(w.peak)):
+        own, variable = values[w.start[factor] : w.start[factor + 1]], factor - len(f.start)
+        if factor < len(f.size):
+            gather(f, factor, w.likelihood, w, own)
+        elif variable < 0:
+            gather(f, factor, weights, w, own)
+        elif w.left[variable] == 1:
+            continue
+        elif not _sweep(f, w, variable, values, values[:0], offsets):
+            return np.nan
+        peak, least = 0.0, np.inf
+        for value in own:
+            peak, least = max(peak, value), min(least, value if value > 0 else np.inf)
+        if not SAFE < peak < 1 / SAFE:
+            return -np.inf if peak == 0 else np.nan
+        w.peak[factor], w.least[factor], log, scale = peak, least / peak, log + np.log(peak), 1 / peak
+        for entry in range(len(own)):
+            own[entry] *= scale
+    return log
+
+
+@helper
+def _down(f: Factors, w: Work, values: Floats, flows: Floats, offsets: Integers, posteriors: Floats) -> None:
+    for factor in range(len(w.peak)):
+        flows[w.start[factor] : w.start[factor + 1]] = w.width[factor] == 0
+    for variable in range(len(f.size) - 1, -1, -1):
+        message, first = len(f.start) + variable, f.start[variable]
+        if w.left[variable] > 1:
+            own, value = flows[w.start[message] : w.start[message + 1]], values[w.start[message] :]
+            for entry in range(len(own)):
+                own[entry] = own[entry] / (value[entry] * w.peak[message]) if value[entry] > 0 else 0.0
+            _sweep(f, w, variable, values, flows, offsets)
+        for place in range(w.left[variable]):
+            posteriors[first + w.states[first + place]] = flows[w.start[variable] + place]
+
+
+@kernel(_nrt=False, fastmath={"reassoc", "contract", "nsz"})
+def _sweep(f: Factors, w: Work, variable: int, values: Floats, flows: Floats, offsets: Integers) -> bool:
+    """Multiply a bucket's factors block by block, and sum into its message or, given `flows`, send those back down."""
+    message = len(f.start) + variable
+    scope, outer, block, size = w.scope[message], w.width[message], 1, w.start[message + 1] - w.start[message]
+    while outer and (block == 1 or block * w.left[scope[outer - 1]] <= BLOCK):
+        outer, block = outer - 1, block * w.left[scope[outer - 1]]
+    if _align(w, variable, message, outer, block, offsets) < SAFE:
+        return False
+    is_down, products = len(flows) > 0, w.buffer[:block]
+    if not is_down:
+        values[w.start[message] : w.start[message + 1]] = 0.0
+    w.digit[: outer + 1] = 0
+    for _ in range(w.left[variable]):
+        for first in range(w.start[message], w.start[message] + size, block):
+            common = _locate(w, variable, outer, values)
+            if common > 0:
+                own = flows[first:] if is_down else values[first:]
+                for entry in range(block):
+                    products[entry] = common * own[entry] if is_down else common
+                _multiply(w, variable, values, offsets, products)
+                if is_down:
+                    _send(f, w, variable, flows, offsets, products)
+                else:
+                    for entry in range(block):
+                        own[entry] += products[entry]
+            axis = outer
+            while axis and w.digit[axis] + 1 == w.left[scope[axis - 1]]:
+                w.digit[axis], axis = 0, axis - 1
+            w.digit[axis] += 1
+    return True
+
+
+@helper
+def _align(w: Work, variable: int, message: int, outer: int, block: int, offsets: Integers) -> float:
+    """Give each factor of a bucket its strides, and its offsets within a block. Return the least positive product."""
+    member, least, scope = w.bucket[variable], 1.0, w.scope[message]
+    while member != NONE:
+        own, stride, count = w.width[member] - 1, 1, 1
+        offsets[0] = 0
+        for axis in range(w.width[message] - 1, -1, -1):
+            step, states = stride * (w.scope[member, own] == scope[axis]), w.left[scope[axis]]
+            if axis >= outer and _varies(w, member, message, outer):
+                for place in range(1, states):
+                    repeat(offsets, count, place, place * step)
+                count *= states
+            w.stride[member, axis + 1] = step
+            if step:
+                own, stride = own - 1, stride * states
+        w.stride[member, 0], w.stride[member, -1] = stride, count > 1
+        least, member, offsets = least * w.least[member], w.beside[member], offsets[block * (count > 1) :]
+    return least
+
+
+@helper
+def _varies(w: Work, member: int, message: int, outer: int) -> bool:
+    return w.scope[member, w.width[member] - 1] >= w.scope[message, outer]
+
+
+@helper
+def _locate(w: Work, variable: int, outer: int, values: Floats) -> float:
+    """Find where each factor's part of the current block starts. Return the product of the constant parts."""
+    member, common = w.bucket[variable], 1.0
+    while member != NONE:
+        base = w.start[member]
+        for axis in range(outer + 1):
+            base += w.digit[axis] * w.stride[member, axis]
+        common *= 1.0 if w.stride[member, -1] else values[base]
+        w.base[member], member = base, w.beside[member]
+    return common
+
+
+@helper
+def _multiply(w: Work, variable: int, values: Floats, offsets: Integers, products: Floats) -> None:
+    member = w.bucket[variable]
+    while member != NONE:
+        if w.stride[member, -1]:
+            own = values[w.base[member] :]
+            for entry in range(len(products)):
+                products[entry] *= own[offsets[entry]]
+            offsets = offsets[len(products) :]
+        member = w.beside[member]
+
+
+@helper
+def _send(f: Factors, w: Work, variable: int, flows: Floats, offsets: Integers, products: Floats) -> None:
+    member, total = w.bucket[variable], 0.0
+    for entry in range(len(products)):
+        total += products[entry]
+    while member != NONE:
+        own = flows[w.base[member] :]
+        if w.stride[member, -1]:
+            for entry in range(len(products) if member >= len(f.start) else 0):
+                own[offsets[entry]] += products[entry]
+            offsets = offsets[len(products) :]
+        else:
+            own[0] += total
+        member = w.beside[member]

@@ -1,0 +1,141 @@
+"""Answering each row by the plan or, in a large compiled network, by elimination under its evidence if that is faster.
+
+The choice depends on the circuit and the rows alone, never on what was asked before.
+"""
+
+from collections.abc import Callable
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from sumprod.arrays import Floats, Integers
+from sumprod.data.evidence import Evidence, encode_evidence
+from sumprod.engine.buffers import FULL_TILE
+from sumprod.engine.elimination import eliminate
+from sumprod.engine.factors import Factors, factors_of
+from sumprod.engine.inputs import Inputs
+from sumprod.engine.machine import Flows
+from sumprod.errors import StructureError
+from sumprod.graph.graph import Graph
+from sumprod.parallel import in_order
+from sumprod.queries.evaluator import Evaluator
+
+_LEAST_SIZE = 100_000  # of a graph; below this the plan is always fast
+_QUICK_TO_PLAN, _SLOW_TO_PLAN = 5e6, 5e7  # sizes
+_BATCH_NUMBERS = 1 << 23
+_PROBE_ROWS = 32
+# Rough times in nanoseconds. Only their ratios matter.
+_PER_ENTRY, _PER_VARIABLE, _PER_OPERATION, _PER_OPERATION_IN_TILE, _PER_CHUNK = 4.0, 200.0, 2.2, 1.2, 1e9
+
+_factors: WeakKeyDictionary[Graph, Factors | None] = WeakKeyDictionary()
+_log_partitions: WeakKeyDictionary[Evaluator, float] = WeakKeyDictionary()
+
+
+def log_mass(evaluator: Evaluator, evidence: Evidence) -> Floats:
+    """Return the log of the unnormalised probability of each row of some evidence."""
+    if (factors := _factors_of(evaluator.graph)) is None:
+        return evaluator.log_mass(evidence)
+    inputs, log_scale = evaluator.prepare(evidence)
+    return _routed(evaluator, factors, inputs, np.empty(0, np.int64)).logs + log_scale
+
+
+def log_partition(evaluator: Evaluator) -> float:
+    """Return the log of the total mass."""
+    if _factors_of(evaluator.graph) is None:
+        return evaluator.log_partition
+    if evaluator not in _log_partitions:
+        total = float(log_mass(evaluator, encode_evidence(evaluator.schema, None))[0])
+        _log_partitions[evaluator] = total if total > -np.inf else evaluator.log_partition  # which raises
+    return _log_partitions[evaluator]
+
+
+def atom_flows(evaluator: Evaluator, inputs: Inputs, atoms: Integers) -> Flows:
+    """Return the log of the root and the posteriors of some atoms, by row."""
+    if (factors := _factors_of(evaluator.graph)) is None:
+        return evaluator.machine(look_up=False).flows(inputs, atoms)
+    return _routed(evaluator, factors, inputs, atoms)
+
+
+def in_batches(
+    evaluator: Evaluator, count: int, function: Callable[[int, int], None], *, look_up: bool, numbers_per_row: int = 0
+) -> None:
+    """Call `function(start, stop)` for parts of `count` rows, so that all cores share the calls above."""
+    if _factors_of(evaluator.graph) is None:
+        for _ in evaluator.in_chunks(count, function, evaluator.machine(look_up=look_up), numbers_per_row):
+            pass
+    else:
+        size = max(_BATCH_NUMBERS // (len(evaluator.schema) + numbers_per_row), 1)
+        for start in range(0, count, size):
+            function(start, min(start + size, count))
+
+
+def _factors_of(graph: Graph) -> Factors | None:
+    if graph.size < _LEAST_SIZE:
+        return None
+    if graph not in _factors:
+        try:
+            _factors[graph] = factors_of(graph)
+        except StructureError:
+            _factors[graph] = None
+    return _factors[graph]
+
+
+def _routed(evaluator: Evaluator, factors: Factors, inputs: Inputs, atoms: Integers) -> Flows:
+    features, copies = _distinct(inputs.features)
+    count, atom_count = features.shape[1], int(factors.size.sum())
+    logs, entries, flows = np.full(count, np.nan), np.full(count, np.inf), np.empty((len(atoms), count))
+
+    def taking(rows: Integers) -> Inputs:
+        return inputs._replace(features=features.take(rows, axis=1))
+
+    def by_elimination(rows: Integers, budget: float, time_of_row: float) -> None:
+        def chunk(own: Integers) -> None:
+            posteriors = np.zeros((len(own) if len(atoms) else 0, atom_count))
+            logs[own], entries[own] = eliminate(factors, evaluator.weights, taking(own), budget, posteriors)
+            if len(atoms):
+                flows[:, own] = posteriors.T[atoms]
+
+        size = int(max(min(len(rows) / 8, _PER_CHUNK / time_of_row), 1))
+        list(in_order(chunk, [rows[start : start + size] for start in range(0, len(rows), size)]))
+
+    def by_plan(start: int, stop: int) -> None:
+        own = rest[start:stop]
+        if len(atoms):
+            logs[own], flows[:, own] = machine.flows(taking(own), atoms)
+        else:
+            logs[own] = machine.up(taking(own))
+
+    time_of_row, setup = _plan_time(evaluator, count, count) / count, _PER_VARIABLE * len(factors.size)
+    if (budget := (time_of_row - setup) / _PER_ENTRY) > 0:
+        # Finding that a row is too large takes time too, so a sample decides whether to try them all.
+        probed = np.arange(count) % -(-count // _PROBE_ROWS) == 0
+        by_elimination(np.flatnonzero(probed), budget, time_of_row)
+        if not np.isnan(logs[probed]).all():
+            by_elimination(np.flatnonzero(~probed), budget, time_of_row)
+    rest = np.flatnonzero(np.isnan(logs))
+    if len(rest) and _PER_ENTRY * entries[rest].sum() + setup * len(rest) < _plan_time(evaluator, count, len(rest)):
+        by_elimination(rest, np.inf, _PER_ENTRY * entries[rest].max() + setup)  # too few are left to fill a tile
+        rest = np.flatnonzero(np.isnan(logs))
+    if len(rest):
+        machine = evaluator.machine(look_up=False)
+        list(evaluator.in_chunks(len(rest), by_plan, machine, len(atoms)))
+    return Flows(logs[copies], flows[:, copies])
+
+
+def _distinct(features: Floats) -> tuple[Floats, Integers | slice]:
+    """Return the distinct rows of some features, and the place of each row among them."""
+    if features.shape[1] > 1:
+        keys = np.ascontiguousarray(features.T).view((np.void, features.itemsize * len(features)))
+        _, first, places = np.unique(keys.ravel(), return_index=True, return_inverse=True)
+        if len(first) < len(places):
+            return features.take(first, axis=1), places
+    return features, slice(None)
+
+
+def _plan_time(evaluator: Evaluator, asked: int, rows: int) -> float:
+    """Estimate the plan's time for some of the rows that were asked, without making a plan that may not repay it."""
+    size = evaluator.graph.size
+    is_worth_making = size <= (_QUICK_TO_PLAN if asked < FULL_TILE else _SLOW_TO_PLAN)
+    cost = evaluator.machine(look_up=False).plan.cost if is_worth_making else size / 6
+    running = cost * (_PER_OPERATION * rows if rows < 4 else _PER_OPERATION_IN_TILE * (rows + -rows % FULL_TILE))
+    return running + (2.0 * size if size > _SLOW_TO_PLAN else 0.0)

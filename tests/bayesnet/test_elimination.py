@@ -1,0 +1,84 @@
+"""Elimination under a row's evidence agrees with enumeration, and with the plan that it stands in for."""
+
+import numpy as np
+import pytest
+from bayesnet.random_networks import joint, random_network
+from oracles import shared
+
+import sumprod as sp
+from sumprod.bayesnet import BayesianNetwork
+from sumprod.engine.elimination import eliminate
+from sumprod.engine.factors import factors_of
+from sumprod.queries import routing
+
+
+def eliminated(circuit, cells, budget=np.inf):
+    posteriors = np.zeros((cells.shape[1], circuit.schema.state_counts.sum()))
+    inputs = circuit.evaluator.features.of_states(cells)
+    return *eliminate(factors_of(circuit.graph), circuit.evaluator.weights, inputs, budget, posteriors), posteriors
+
+
+@pytest.mark.parametrize("order", ["smallest", "topological", "shuffled"])
+@pytest.mark.parametrize("seed", range(15))
+def test_against_enumeration(seed, order):
+    network, rng = random_network(seed, count=10), np.random.default_rng(seed)
+    circuit = network.compile(rng.permutation(network.order).tolist() if order == "shuffled" else order)
+    table, states = joint(network), rng.integers(circuit.schema.state_counts, size=(12, 10)).T
+    cells = np.where(rng.random(states.shape) < np.linspace(0, 1, 12), states, np.nan).copy()
+    logs, _, posteriors = eliminated(circuit, cells)
+    for row, log, found in zip(cells.T, logs, posteriors, strict=True):
+        agreeing = table
+        for grid, cell in zip(np.indices(table.shape, sparse=True), row, strict=True):
+            agreeing = agreeing * ((grid == cell) | np.isnan(cell))
+        masses = [np.moveaxis(agreeing, axis, 0).reshape(size, -1).sum(1) for axis, size in enumerate(table.shape)]
+        assert np.exp(log) == pytest.approx(agreeing.sum(), rel=1e-12, abs=0)
+        np.testing.assert_allclose(found * agreeing.sum(), np.concatenate(masses), rtol=1e-12)
+
+
+def test_rows_that_are_too_large_or_could_underflow_are_declined():
+    names = ["cause", "a", "b", "c", "d"]
+    rare, flipped = [[1.0, 1e-200], [1e-200, 1.0]], [[1e-200, 1.0], [1.0, 1e-200]]
+    tables = dict(zip(names, [[0.25, 0.75], rare, rare, flipped, flipped], strict=True))
+    circuit = BayesianNetwork(map(sp.Binary, names), {name: ["cause"] for name in "abcd"}, tables).compile()
+    cells = np.array([[np.nan, 1, 1, 1, 1], [0, 1, 1, 1, 1], [0, 1, 1, 1, np.nan]]).T.copy()
+    logs, entries, _ = eliminated(circuit, cells, budget=2)
+    assert np.isnan(logs[0]) and entries[0] == np.inf
+    assert logs[1:] == pytest.approx(np.log(0.25) + 2 * np.log(1e-200))
+    assert np.isnan(eliminated(circuit, cells, budget=1)[0]).tolist() == [True, False, True]
+
+
+@pytest.mark.parametrize("name", ["pathfinder", "andes", "pigs"])
+def test_routed_queries_equal_the_plan(name, monkeypatch):
+    network, rng = sp.bayesnet.read(shared(f"bn/{name}.bif.gz")), np.random.default_rng(0)
+    circuit, rows = network.compile(), network.sample(70, seed=0)
+    rows = rows.mask(rng.random(rows.shape) > np.linspace(-0.1, 0.6, 70)[:, None])  # the first rows are equal
+    first, last = network.variables[0], network.variables[-1]
+    given = rows.iloc[50].dropna().to_dict() | {last.name: sp.Soft(dict(zip(last.states, [3.0, 0.5], strict=False)))}
+
+    def answers():
+        return [
+            circuit.log_prob(rows),
+            circuit.log_prob(rows[:5], given=first.name),
+            circuit.log_prob(rows[:0]),
+            circuit.log_partition,
+            circuit.prob({first: set(first.states[:2])}, given),
+            *circuit.marginals(given).values(),
+            *circuit.posteriors(rows, network.order[::-7]).values(),
+        ]
+
+    routed = answers()
+    monkeypatch.setattr(routing, "_LEAST_SIZE", np.inf)
+    for found, expected in zip(routed, answers(), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-10)
+
+
+def test_impossible_and_underflowing_rows_in_a_routed_batch(monkeypatch):
+    monkeypatch.setattr(routing, "_LEAST_SIZE", 0)
+    monkeypatch.setattr(routing, "_PER_VARIABLE", 0)
+    names = ["cause", "copy", "a", "b"]
+    tables = {"cause": [0.25, 0.75], "copy": np.eye(2), "a": [[1, 1e-200], [0, 1]], "b": [[0, 1], [1, 1e-200]]}
+    circuit = BayesianNetwork(map(sp.Binary, names), {name: ["cause"] for name in names[1:]}, tables).compile()
+    rows = np.array([[0, 1, np.nan, np.nan], [np.nan, np.nan, 1, 1], [np.nan, 1, 1, np.nan]])
+    with pytest.warns(sp.ImpossibleEvidenceWarning, match="Row 0 has"):
+        np.testing.assert_allclose(circuit.posteriors(rows)["cause"][1], [np.nan, 0.75, 1])
+    np.testing.assert_allclose(circuit.log_prob(rows), [-np.inf, np.log(1e-200), np.log(0.75)])
