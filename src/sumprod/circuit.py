@@ -23,7 +23,7 @@ from sumprod.graph.from_nodes import graph_of
 from sumprod.graph.graph import Graph
 from sumprod.graph.nodes import Node
 from sumprod.graph.validation import check_graph, check_parameters
-from sumprod.queries import imputation, moments, posteriors, probability, sampling
+from sumprod.queries import imputation, moments, posteriors, probability, routing, sampling
 from sumprod.queries.evaluator import Evaluator
 from sumprod.queries.layout import Layout
 from sumprod.queries.single_row import SingleRow
@@ -113,7 +113,7 @@ class Circuit:
     @property
     def log_partition(self) -> float:
         """The log of the total mass, by which every answer is divided. It is 0 for learned circuits."""
-        return self.evaluator.log_partition
+        return routing.log_partition(self.evaluator)
 
     def save(self, path: PathLike) -> None:
         """Write the circuit to an `.spc` file, which `load` reads."""
