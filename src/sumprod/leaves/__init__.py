@@ -4,6 +4,7 @@ from sumprod.leaves.continuous import Exponential, Gamma, LogNormal, Normal
 from sumprod.leaves.counts import Binomial, NegativeBinomial, Poisson
 from sumprod.leaves.family import Distribution, Family, Learnable, LogQuadratic
 from sumprod.leaves.ramps import Ramp
+from sumprod.leaves.spline import Spline
 from sumprod.leaves.tables import Categorical, Constant, Histogram, Indicator, Table
 
 __all__ = [
@@ -23,5 +24,6 @@ __all__ = [
     "Normal",
     "Poisson",
     "Ramp",
+    "Spline",
     "Table",
 ]
