@@ -58,7 +58,7 @@ def random_views(rng, assembler, node, count):
 
 def test_the_rule_for_strided_views_is_sound():
     proved = 0
-    for seed in range(2000):
+    for seed in range(3000):
         rng, assembler = np.random.default_rng(seed), Assembler([C])
         node = assembler.product([View(assembler.indicators(0), ((2, 0), (3, 1), (seed % 3 + 1, 0)))])
         inner = assembler.product(random_views(rng, assembler, node, 1))

@@ -15,6 +15,7 @@ SHAPES = {
     "zero-inflated counts": lambda rng: rng.integers(1000, 9000, COUNT) * (rng.random(COUNT) < 0.1),
     "capped": lambda rng: np.minimum(rng.normal(10, 2, COUNT), 13),
     "far apart": lambda rng: rng.normal(size=COUNT) + 1000 * rng.integers(2, size=COUNT),
+    "long and far apart": lambda rng: rng.normal(size=5 * COUNT) + 1000 * rng.integers(2, size=5 * COUNT),
     "an outlier": lambda rng: np.append(rng.normal(size=COUNT), 1e6),
     "half stars": lambda rng: rng.integers(1, 6, COUNT) / 2,
     "rounding error": lambda rng: rng.integers(10, size=COUNT) / 10 + rng.integers(10, size=COUNT) / 10,
@@ -45,8 +46,9 @@ def test_a_heavy_value_keeps_its_share(shape, value):
     assert model.prob({"x": sp.Interval(value, value)}) == pytest.approx(np.mean(x == value), abs=0.002)
 
 
-def test_a_gap_stays_empty():
-    assert fitted("far apart")[1].prob({"x": sp.Interval(10, 990)}) < 5e-4
+@pytest.mark.parametrize("shape", ["far apart", "long and far apart"])
+def test_a_gap_stays_empty(shape):
+    assert fitted(shape)[1].prob({"x": sp.Interval(10, 990)}) < 5e-4
 
 
 def test_smoothing_does_not_leak_into_a_spike():

@@ -75,7 +75,7 @@ class Supports:
             return False
         if first == second or (one.fills_box and two.fills_box):
             return True
-        answers = set()
+        answers: set[bool | None] = set()
         for unit, other in ((one, second), (two, first)):
             if unit.is_sum:
                 for child in unit.children:

@@ -9,7 +9,7 @@ from sumprod.arrays import Flags, Floats, Integers, starts_of
 from sumprod.data.schema import Schema
 from sumprod.data.variables import Count, Discrete, Variable
 from sumprod.errors import InputError
-from sumprod.learn.bins import histogram_of
+from sumprod.learn.bins import bin_lengths, histogram_of
 from sumprod.learn.splitting.tallies import estimate, tally
 from sumprod.learn.training import Sample
 from sumprod.leaves import Categorical, Histogram, Table
@@ -85,6 +85,15 @@ class Binned:
         counts[starts[1:] - 1] = 0.0
         return counts / np.repeat(np.add.reduceat(counts, starts[:-1]), self.sizes + 1)
 
+    @cached_property
+    def lengths(self) -> Floats:
+        """How long each bin is to the smoothing of leaves, laid out as a tally. States have no length."""
+        lengths = np.zeros(len(self.marginals))
+        for position, family in enumerate(self.families):
+            if isinstance(family, Histogram):
+                lengths[self.starts[position] :][: self.sizes[position]] = bin_lengths(family, self.marginal(position))
+        return lengths
+
     def marginal(self, position: int) -> Floats:
         """Return the share of each outcome of one variable, which is never zero."""
         return self.marginals[self.starts[position] :][: self.sizes[position]]
@@ -101,8 +110,7 @@ class Binned:
         flat, starts = np.column_stack([counts, np.zeros(leaves)]).ravel(), np.arange(leaves + 1) * (size + 1)
         marginals = self.marginals, np.full(leaves, self.starts[position])
         parents = marginals if priors is None else (priors.flatten(), np.arange(leaves) * size)
-        is_ordered = np.full(leaves, self.is_ordered[position])
-        masses = estimate(flat, starts, is_ordered, *marginals, *parents, float(pseudocount), float(smoothing))
+        masses = estimate(flat, starts, self.lengths, *marginals, *parents, float(pseudocount), float(smoothing))
         return masses.reshape(leaves, size + 1)[:, :size]
 
 

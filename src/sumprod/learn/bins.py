@@ -10,6 +10,8 @@ from sumprod.leaves import Histogram
 _LEAST_GAIN = 6.0  # nats of likelihood that pay for one more edge
 _LEAST_STEP = 4.0  # the ratio of the densities on its two sides; rounding alone makes smaller steps
 _REFINEMENTS = 5
+_LONGEST_STRETCH = 0.25  # so that one wide gap does not set the bandwidth of all smoothing
+_MOST_CUTS = 4000  # to try: a long column offers so many evenly spaced ones, and those beside its widest gaps
 
 
 def histogram_of(variable: Variable, cells: Floats, weights: Floats, bins: int | None = None) -> Histogram:
@@ -26,7 +28,7 @@ def histogram_of(variable: Variable, cells: Floats, weights: Floats, bins: int |
     values, position = np.unique(cells, return_inverse=True)
     if np.abs(values).max() >= (2.0**52 if variable.whole else 1e150):
         raise InputError(f"{variable.name} holds {values[np.abs(values).argmax()]:g}, which is too large to model.")
-    counts = np.bincount(position, weights)
+    counts = np.bincount(position, weights).astype(float)
     if not variable.whole:
         values, counts = _without_near_ties(values, counts)
     bins = bins or int(np.clip(3.5 * counts.sum() ** (1 / 3), 6, 56))
@@ -49,6 +51,21 @@ def histogram_of(variable: Variable, cells: Floats, weights: Floats, bins: int |
     below = [floor] if floor < edges[0] else []
     slopes = [rise] * len(below) + [0.0] * (len(edges) - 1) + [fall]
     return Histogram((*below, *edges, np.inf), tuple(slopes), variable.whole)
+
+
+def bin_lengths(family: Histogram, masses: Floats) -> Floats:
+    """Return how far smoothing travels to cross each bin: its mass, or more where the column is sparse.
+
+    Counts thus spread neither across a heavy value nor across a valley between two groups.
+    """
+    widths = np.diff(family.edges)
+    plain = np.flatnonzero((widths > 0) & (widths < np.inf))
+    if not len(plain):
+        return masses
+    densities, lengths = masses[plain] / widths[plain], masses.copy()
+    stretched = masses[plain] * np.sqrt(np.median(densities) / densities)
+    lengths[plain] = np.maximum(masses[plain], np.minimum(stretched, _LONGEST_STRETCH))
+    return lengths
 
 
 def _without_near_ties(values: Floats, counts: Floats) -> tuple[Floats, Floats]:
@@ -91,6 +108,9 @@ def _are_heavy(counts: Floats, bins: int, whole: bool) -> Flags:
 def _refined(edges: Floats, cuts: Floats, values: Floats, counts: Floats, most: int) -> Floats:
     """Return the edges and, round by round, the cut of each bin that most raises the likelihood, if it does enough."""
     cuts = cuts[(cuts > edges[0]) & (cuts < edges[-1])]
+    if len(cuts) > 4 * _MOST_CUTS:
+        widest = np.argpartition(np.diff(cuts), -_MOST_CUTS)[-_MOST_CUTS:]
+        cuts = np.unique(np.concatenate([cuts[:: len(cuts) // _MOST_CUTS], cuts[widest], cuts[widest + 1]]))
     reached = np.append(0.0, np.cumsum(counts))
     below_cut = reached[np.searchsorted(values, cuts)]
 

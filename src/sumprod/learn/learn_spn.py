@@ -125,9 +125,7 @@ def _split(settings: Settings, split_columns: Splitter, task: _Task, seed: int) 
     data, rows, variables, _ = task.part
     counts, starts = tally(data.codes, data.sample.weights, rows, variables, data.sizes)
     priors = data.marginals, data.starts[variables], task.parent, task.parent_starts
-    masses = estimate(
-        counts, starts, data.is_ordered[variables], *priors, float(settings.pseudocount), float(settings.smoothing)
-    )
+    masses = estimate(counts, starts, data.lengths, *priors, float(settings.pseudocount), float(settings.smoothing))
     if _weight(data, rows) < settings.min_rows or len(variables) == 1:
         return Branch(variables, masses, []), []
 

@@ -61,7 +61,7 @@ def dependence_coefficients(part: Slice) -> Floats:
     features = np.zeros((count, len(rows), width))
     for own, variable in zip(features, part.variables, strict=True):
         codes, size = data.codes[rows, variable], data.sizes[variable]
-        shares = np.bincount(codes, weights, size + 1)[:size]
+        shares = np.bincount(codes, weights, size + 1)[:size].astype(float)
         if np.count_nonzero(shares) > 1:
             shares /= shares.sum()
             table = rng.normal(size=(size, width))
@@ -86,7 +86,7 @@ def _split_by_rdc(threshold: float, part: Slice) -> Integers:
 def mixture_clusters(part: Slice) -> Any:
     """Split rows in two, by EM on a mixture of two products of leaves."""
     data, variables = part.data, part.variables
-    return two_clusters(*_arrays(part), data.is_ordered[variables], data.marginals, data.starts[variables], part.seed)
+    return two_clusters(*_arrays(part), data.lengths, data.marginals, data.starts[variables], part.seed)
 
 
 def varied_clusters(part: Slice) -> Any:

@@ -28,12 +28,12 @@ def two_clusters(
     rows: Integers,
     variables: Integers,
     sizes: Integers,
-    is_ordered: Flags,
+    lengths: Floats,
     marginals: Floats,
     marginal_starts: Integers,
     seed: int,
 ) -> Flags:
-    """Return whether each row is in the second cluster. `is_ordered` and `marginal_starts` follow `variables`."""
+    """Return whether each row is in the second cluster. `marginal_starts` follows `variables`."""
     np.random.seed(seed)  # noqa: NPY002 (Numba keeps this state per thread)
     count = min(len(rows), _MOST_ROWS)
     sample, own_weights, shares = np.empty(count, np.int64), np.empty(count), np.empty(count)
@@ -42,7 +42,7 @@ def two_clusters(
         sample[index] = rows[first + int(np.random.random() * (stop - first))]  # noqa: NPY002
         own_weights[index], shares[index] = weights[sample[index]], np.random.random()  # noqa: NPY002
     counts, starts = tally(codes, weights, sample, variables, sizes)
-    columns = (starts, is_ordered, marginals, marginal_starts)
+    columns = (starts, lengths, marginals, marginal_starts)
     pooled = estimate(counts, *columns, marginals, marginal_starts, _PSEUDOCOUNT, 0.0)
     outcomes = np.empty(count * len(variables) + 1, np.uint32)
     sparse = _Sparse(np.empty(len(variables), np.int64), outcomes, np.zeros(count + 1, np.int64))

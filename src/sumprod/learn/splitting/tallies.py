@@ -6,7 +6,7 @@ cells; `starts` says where the runs begin.
 
 import numpy as np
 
-from sumprod.arrays import Flags, Floats, Integers
+from sumprod.arrays import Floats, Integers
 from sumprod.jit import helper, kernel
 
 _MARGINAL_SHARE = 0.1  # of the prior, so that an outcome that a whole branch lacks does not become all but impossible
@@ -32,7 +32,7 @@ def tally(
 def estimate(
     counts: Floats,
     starts: Integers,
-    is_ordered: Flags,
+    lengths: Floats,
     marginals: Floats,
     marginal_starts: Integers,
     parents: Floats,
@@ -42,8 +42,8 @@ def estimate(
 ) -> Floats:
     """Return the masses for a tally, with 1 in the places of missing cells.
 
-    The counts of ordered variables are smoothed. All then gain `pseudocount` rows that are spread mostly like the
-    masses in `parents`, and a little like the marginals.
+    The counts of bins are smoothed, along their `lengths`, which are laid out like the marginals and are 0 for states.
+    All then gain `pseudocount` rows that are spread mostly like `parents`, and a little like the marginals.
     """
     masses, scratch = np.ones(len(counts)), np.empty((3, len(counts)))
     for place in range(len(starts) - 1):
@@ -53,8 +53,8 @@ def estimate(
         for outcome in range(size):
             own[outcome] = max(counts[first + outcome], 0.0)
             rows += own[outcome]
-        if is_ordered[place] and smoothing > 0 and rows > 1e-9:
-            _smooth(own[:size], rows, marginal, smoothing, scratch)
+        if lengths[marginal_starts[place]] > 0 and smoothing > 0 and rows > 1e-9:
+            _smooth(own[:size], rows, marginal, lengths[marginal_starts[place] :], smoothing, scratch)
         prior = pseudocount if rows > 1e-9 else 1.0
         for outcome in range(size):
             expected = parent[outcome] + _MARGINAL_SHARE * (marginal[outcome] - parent[outcome])
@@ -63,23 +63,23 @@ def estimate(
 
 
 @helper
-def _smooth(counts: Floats, rows: float, marginal: Floats, smoothing: float, scratch: Floats) -> None:
-    """Smooth the ratio of the counts to the marginal with a Laplace kernel, on the scale of the column's quantiles.
+def _smooth(counts: Floats, rows: float, marginal: Floats, lengths: Floats, smoothing: float, scratch: Floats) -> None:
+    """Smooth the ratio of the counts to the marginal with a Laplace kernel.
 
     The column's own shape, with its spikes, gaps and thin tails, thus survives in every leaf.
     """
     size, reached, mean, square = len(counts), 0.0, 0.0, 0.0
     for outcome in range(size):
-        quantile = reached + marginal[outcome] / 2
-        mean += counts[outcome] * quantile / rows
-        square += counts[outcome] * quantile**2 / rows
-        reached += marginal[outcome]
+        centre = reached + lengths[outcome] / 2
+        mean += counts[outcome] * centre / rows
+        square += counts[outcome] * centre**2 / rows
+        reached += lengths[outcome]
     bandwidth = smoothing * np.sqrt(max(square - mean**2, 0.0) + 0.01 / (rows + 1)) * (rows + 1) ** -0.2
     decays, seen_before, expected_before = scratch[0], scratch[1], scratch[2]
     seen, expected = 0.0, 0.0
     for outcome in range(size):
         seen_before[outcome], expected_before[outcome] = seen, expected
-        decays[outcome] = np.exp(-(marginal[outcome] + marginal[min(outcome + 1, size - 1)]) / (2 * bandwidth))
+        decays[outcome] = np.exp(-(lengths[outcome] + lengths[min(outcome + 1, size - 1)]) / (2 * bandwidth))
         seen, expected = decays[outcome] * (seen + counts[outcome]), decays[outcome] * (expected + marginal[outcome])
     seen, expected, total = 0.0, 0.0, 0.0
     for outcome in range(size - 1, -1, -1):
