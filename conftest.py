@@ -7,6 +7,6 @@ collect_ignore = []
 if find_spec("torch") is None:
     collect_ignore += ["src/sumprod/nn", "tests/nn"]
 elif find_spec("triton") is None:
-    collect_ignore += ["src/sumprod/nn/triton", "tests/nn/test_triton.py"]
+    collect_ignore += ["src/sumprod/nn/fused", "tests/nn/test_fused.py"]
 elif not os.path.exists("/dev/nvidiactl"):
     os.environ.setdefault("TRITON_INTERPRET", "1")  # Triton reads this when it is first imported

@@ -57,9 +57,18 @@ def tied(normalized=True):
     return sp.Circuit.from_graph(*build.finish())
 
 
-def deep(regions, layer, units=3, states=4, **options):
-    variables = [sp.Discrete(f"v{v}", states) if v != 4 else sp.Real("v4") for v in range(6)]
+def deep(regions, layer, units=3, states=4, count=6, **options):
+    variables = [sp.Discrete(f"v{v}", states) if v != 4 else sp.Real("v4") for v in range(count)]
     return sp.structures.einsum(variables, regions, layer, units, seed=0, **options)
+
+
+def spliced_mixture(count):
+    """Return two far-apart components that meet only at the root, through dense layers with exact zeros."""
+    build = Assembler([sp.Real(str(v)) for v in range(2 * count)])
+    bells = [build.input(v, leaves.Normal(), [[0, 0.02], [1, 0.02]]) for v in range(2 * count)]
+    halves = [build.dense(build.product(part), np.eye(2)) for part in (bells[:count], bells[count:])]
+    build.dense(build.product(halves), [[0.5, 0.5]])
+    return sp.Circuit.from_graph(*build.finish())
 
 
 CASES = {

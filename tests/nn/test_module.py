@@ -9,7 +9,7 @@ import numpy as np
 import oracles
 import pytest
 import torch
-from nn.circuit_cases import CASES, deep, exact_logs, mixed, some_rows
+from nn.circuit_cases import CASES, deep, exact_logs, mixed, some_rows, spliced_mixture
 
 import sumprod as sp
 from sumprod import leaves
@@ -148,15 +148,6 @@ def test_max_product_gives_possible_rows(circuit):
     assert torch.equal(best[~known.isnan()], known[~known.isnan()])
     assert not best.isnan().any()
     assert (exact(circuit)(best) > -torch.inf).all()
-
-
-def spliced_mixture(count):
-    """Return two far-apart components that meet only at the root, through dense layers with exact zeros."""
-    build = Assembler([sp.Real(str(v)) for v in range(2 * count)])
-    bells = [build.input(v, leaves.Normal(), [[0, 0.02], [1, 0.02]]) for v in range(2 * count)]
-    halves = [build.dense(build.product(part), np.eye(2)) for part in (bells[:count], bells[count:])]
-    build.dense(build.product(halves), [[0.5, 0.5]])
-    return sp.Circuit.from_graph(*build.finish())
 
 
 def test_spliced_rows_and_far_tails_stay_exact():

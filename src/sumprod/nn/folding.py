@@ -65,14 +65,15 @@ class Folding:
                 self._add_leaves(nodes, units, circuit.parameters)
             else:
                 self.layers.append(self._layer(nodes, units, int(depth[nodes[0]])))
+        self.plan: Any = None  # for the Triton kernels, once they have run on this device
         self._copies = {torch.device("cpu"): self}
 
     def on(self, device: torch.device) -> "Folding":
         """Return the same folding, with its index tensors on a device."""
         if device not in self._copies:
-            moved = self._copies[device] = copy.copy(self)
+            moved = self._copies[device] = copy.copy(self._copies[torch.device("cpu")])
             for name in ("densities", "indicators", "pieces", "tables", "layers"):
-                setattr(moved, name, [part.to(device) for part in getattr(self, name)])
+                setattr(moved, name, [part.to(device) for part in getattr(moved, name)])
         return self._copies[device]
 
     def fold(self, parameters: Floats, weights: np.ndarray) -> np.ndarray:

@@ -13,13 +13,12 @@ from sumprod.circuit import Circuit, Names
 from sumprod.data.rows import Table
 from sumprod.errors import ImpossibleEvidenceWarning, InputError
 from sumprod.nn import queries
+from sumprod.nn.backends import chunk_rows, run_for
 from sumprod.nn.folding import Folding
 from sumprod.nn.layers import Drop
 from sumprod.nn.parameters import Parameters, constrain, unconstrain
 from sumprod.nn.passes import Inputs, LayerPass, Run, log_mass
 from sumprod.nn.tensors import Codec
-
-_CHUNK_VALUES = 1 << 26  # units times rows, where no gradient is kept
 
 
 class CircuitModule(torch.nn.Module):
@@ -177,7 +176,7 @@ class CircuitModule(torch.nn.Module):
         return cells if parameters.sets == 1 else cells.expand(-1, parameters.sets).contiguous(), parameters
 
     def _run(self, parameters: Parameters, drop: Drop | None = None) -> Run:
-        return partial(LayerPass, self.folding, drop=drop)
+        return partial(LayerPass, self.folding, drop=drop) if drop else run_for(self.folding, parameters.weights)
 
     def _log_mass(self, cells: Tensor, parameters: Parameters, drop: Drop | None) -> Tensor:
         run = self._run(parameters, drop)
@@ -190,7 +189,7 @@ class CircuitModule(torch.nn.Module):
         return part(cells, parameters)[0] if drop else self._in_chunks(part, cells, parameters)[0]
 
     def _in_chunks(self, query: Callable, cells: Tensor, parameters: Parameters) -> list[Tensor]:
-        size = max(_CHUNK_VALUES // self._folding.unit_count // 128, 1) * 128
+        size = chunk_rows(self._folding, cells.device)
         chunks = [slice(start, start + size) for start in range(0, cells.shape[1], size)]
         results = [query(cells[:, rows], parameters.take(rows)) for rows in chunks]
         return [torch.cat(parts, -1) if len(parts) > 1 else parts[0] for parts in zip(*results, strict=True)]

@@ -36,8 +36,8 @@ class Pass(Protocol):
 
     root: Tensor  # the log of the unnormalised probability, by row
 
-    def down(self, row_flows: Tensor, counts: Tensor | None) -> Tensor:
-        """Return the flows into the leaves, and add those through the weights to `counts`, which is ∂root/∂ln w."""
+    def down(self, row_flows: Tensor, counts: Tensor | None, leaves: int) -> Tensor:
+        """Return the flows into the first `leaves` units, and add those through the weights to `counts`."""
 
 
 Run = Callable[[Inputs, Tensor], Pass]  # given inputs and log-weights
@@ -66,7 +66,7 @@ class LayerPass:
             ]
         self.root = self.values[-1].clone()
 
-    def down(self, row_flows: Tensor, counts: Tensor | None) -> Tensor:
+    def down(self, row_flows: Tensor, counts: Tensor | None, leaves: int) -> Tensor:
         flows = torch.zeros_like(self.values)
         flows[-1] = row_flows.masked_fill(self.root == -torch.inf, 0.0)
         with torch.autocast(flows.device.type, enabled=False):
@@ -75,7 +75,7 @@ class LayerPass:
         if counts is not None:
             for tables in self.folding.tables:
                 tables.down(flows[tables.units], self.states, self.weights, counts)
-        return flows[: self.folding.leaf_count]
+        return flows[:leaves]
 
 
 def log_mass(run: Run, inputs: Inputs, weights: Tensor) -> Tensor:
@@ -94,4 +94,4 @@ class _LogMass(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, row_flows: Tensor) -> tuple[Tensor | None, ...]:
         counts = torch.zeros_like(ctx.saved_tensors[0]) if ctx.needs_input_grad[3] else None
-        return None, ctx.done.down(row_flows, counts)[: ctx.given_count], None, counts
+        return None, ctx.done.down(row_flows, counts, ctx.given_count), None, counts

@@ -15,13 +15,13 @@ from sumprod.nn.passes import Inputs, LayerPass, Run, leaf_values
 def posteriors(
     folding: Folding, run: Run, cells: Tensor, parameters: Parameters, targets: Integers
 ) -> tuple[Tensor, Tensor]:
-    """Return the log of the root, and the posterior of each state of some discrete variables; NaN in impossible rows."""
+    """Return the log of the root, and the posterior of each state of some variables; NaN in impossible rows."""
     sizes, device = folding.graph.schema.state_counts[targets], cells.device
     first_state = np.full(len(cells) + 1, -1)  # by variable; constants read the last
     first_state[targets] = starts_of(sizes)[:-1]
     starts = torch.as_tensor(first_state, device=device)
     done = run(Inputs.of(folding, cells, parameters), parameters.weights)
-    flows = done.down(torch.ones_like(done.root), None)
+    flows = done.down(torch.ones_like(done.root), None, folding.leaf_count)
     table = flows.new_zeros(int(sizes.sum()), cells.shape[1])
     for indicators in folding.indicators:
         own = starts[indicators.variables] >= 0

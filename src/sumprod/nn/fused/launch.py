@@ -1,0 +1,181 @@
+"""The passes and the M-step, as launches of the kernels."""
+
+from typing import Any
+
+import torch
+import triton
+from torch import Tensor
+
+from sumprod.nn.fused import dense, sparse
+from sumprod.nn.fused.plan import Batch, Plan, suits_matrix
+from sumprod.nn.layers import MISSING, Group
+from sumprod.nn.passes import Inputs
+
+ROW_TILE = 128  # rows are padded to a multiple of this
+UNIT_TILE = 4
+UPDATE_TILE = 2048
+WIDEST_ROW = 4096  # of weights, that `update` takes
+_FEW_STATES = 64
+_WHOLE = 128  # the largest side of a matrix that is one tile
+_HALF = torch.float32 if triton.knobs.runtime.interpret else torch.bfloat16  # the interpreter cannot multiply bfloat16
+
+
+def halves_of(plan: Plan, weights: Tensor) -> Tensor:
+    """Return the sum weights as two rows of short floats that add up to them."""
+    count = plan.folding.sum_weight_count if plan.shapes else 0
+    halves = _pair(weights, count + -count % 16)[:, :count]  # both rows are aligned
+    split(weights[:count, 0], halves)
+    return halves
+
+
+def split(logs: Tensor, halves: Tensor) -> None:
+    """Write the two halves of some weights."""
+    halves[0] = linear = logs.exp()
+    halves[1] = linear.sub_(halves[0])
+
+
+def update(group: Group, weights: Tensor, counts: Tensor, halves: Tensor, settings: Tensor) -> None:
+    """Move the log-weights of a group and their halves toward the counts, by a pseudocount and step size in `settings`."""
+    width = triton.next_power_of_2(group.columns)
+    units = max(UPDATE_TILE // width, 1)
+    own = halves[:, group.span] if group.span.stop <= halves.shape[1] else (None, None)
+    arguments = weights[group.span], counts[group.span], *own, group.rows, group.columns, settings
+    sparse.update[(triton.cdiv(group.rows, units),)](*arguments, units, width)
+
+
+class FusedPass:
+    """A pass in float32 that never waits for the GPU. The root is NaN in a row that it cannot vouch for."""
+
+    def __init__(self, plan: Plan, inputs: Inputs, weights: Tensor, halves: Tensor) -> None:
+        self.plan, self.weights, self.halves, folding = plan, weights, halves, plan.folding
+        count = inputs.states.shape[1]
+        self.rows = rows = count + -count % ROW_TILE
+        self.states = torch.nn.functional.pad(inputs.states, (0, rows - count), value=MISSING).contiguous()
+        self.values = values = weights.new_empty(folding.unit_count, rows)
+        self.flows, self.scaled = weights.new_empty(plan.slot_count, rows), _pair(weights, plan.input_count, rows)
+        tops, doubts = weights.new_empty(len(plan.nodes), rows), weights.new_zeros(rows)
+        values[: folding.given_count] = torch.nn.functional.pad(inputs.given, (0, rows - count))
+
+        if tables := len(plan.tables):
+            span = folding.leaf_count - tables, tables, folding.given_count
+            self._by_unit(sparse.look_up, tables, values, weights, self.states, plan.tables, *span, times=4)
+        for level in plan.levels:
+            self._collect(values, plan.product_starts, plan.product_factors, level.products)
+            if sums := level.sums:
+                lists = plan.sum_starts, plan.sum_children, plan.sum_weights
+                self._by_unit(sparse.sum_up, len(sums), values, self.flows, weights, *lists, sums.start, len(sums))
+            for batch in level.batches:
+                self._dense_up(batch, tops, doubts)
+        self.root = (values[-1] + doubts)[:count]
+
+    def down(self, row_flows: Tensor, counts: Tensor | None, leaves: int, replace: bool = False) -> Tensor:
+        """Run the flows as `Pass.down` does, or with `replace`, put the counts in the place of what is there."""
+        plan, flows = self.plan, self.flows
+        flows[-1] = 0
+        flows[-1, : len(self.root)] = torch.where(self.root > -torch.inf, row_flows, 0.0)
+        written = plan.written_groups if replace else set()
+        if counts is not None and replace:
+            for group in set(plan.folding.groups) - written:
+                counts[group.span] = 0
+        ratios, routes = _pair(flows, plan.output_count, self.rows), (plan.flow_starts, plan.flow_sources)
+        for level in plan.levels[::-1]:
+            self._collect(flows, *routes, level.shared)
+            if sums := level.sums:
+                lists = plan.sum_starts, plan.sum_children, plan.sum_weights, *routes
+                span = sums.start, len(sums), plan.edge_slots
+                self._by_unit(sparse.sum_down, len(sums), self.values, flows, self.weights, counts, *lists, *span)
+            for batch in level.batches:
+                self._dense_down(batch, ratios)
+        self._collect(flows, *routes, plan.shared_leaves)
+        if counts is not None:
+            self._count(counts, ratios, written)
+        return flows[plan.leaf_slots[:leaves], : len(self.root)]
+
+    def _by_unit(self, kernel: Any, count: int, *arguments: Any, times: int = 1) -> None:
+        units = UNIT_TILE * times
+        kernel[(triton.cdiv(count, units) * self.rows // ROW_TILE,)](*arguments, self.rows, units, ROW_TILE)
+
+    def _collect(self, buffer: Tensor, starts: Tensor, sources: Tensor, units: Tensor) -> None:
+        if len(units):
+            self._by_unit(sparse.collect, len(units), buffer, starts, sources, units, len(units))
+
+    def _by_node(self, kernel: Any, batch: Batch, height: int, *arguments: Any, **tiles: Any) -> None:
+        programs = batch.nodes * triton.cdiv(height, tiles["TILE"]) * self.rows // tiles["ROWS"]
+        kernel[(programs,)](*arguments, self.rows, **tiles)
+
+    def _dense_up(self, batch: Batch, tops: Tensor, doubts: Tensor) -> None:
+        plan, outputs, inputs = self.plan, batch.outputs, batch.group.columns
+        tiles = _product_tiles(outputs, inputs, batch.nodes * self.rows)
+        shared = *self.scaled, plan.input_starts, plan.input_factors, plan.nodes, batch.first
+        if not tiles["WHOLE"]:
+            self._by_node(dense.scale_inputs, batch, 1, self.values, tops, *shared, inputs, **_scale_tiles(inputs))
+        buffers = self.values, self.flows, tops, doubts, *self.halves[:, batch.group.span]
+        self._by_node(dense.dense_up, batch, outputs, *buffers, *shared, outputs, inputs, **tiles)
+
+    def _dense_down(self, batch: Batch, ratios: Tensor) -> None:
+        plan, outputs, inputs = self.plan, batch.outputs, batch.group.columns
+        tiles = _product_tiles(inputs, outputs, batch.nodes * self.rows)
+        shared = *ratios, plan.flow_starts, plan.flow_sources, plan.nodes, batch.first
+        if not tiles["WHOLE"]:
+            self._by_node(dense.scale_flows, batch, outputs, self.flows, *shared, outputs, **_flow_tiles())
+        buffers = self.flows, *self.halves[:, batch.group.span], *self.scaled
+        self._by_node(dense.dense_down, batch, inputs, *buffers, *shared, plan.input_slots, outputs, inputs, **tiles)
+
+    def _count(self, counts: Tensor, ratios: Tensor, written: set[Group]) -> None:
+        plan = self.plan
+
+        def launch(kernel: Any, group: Group, nodes: int, height: int, tiles: dict, *arguments: Any) -> None:
+            programs = nodes * triton.cdiv(height, tiles["HEIGHT"]) * triton.cdiv(group.columns, tiles["WIDTH"])
+            own, sizes = (counts[group.span], self.weights[group.span]), (height, group.columns, self.rows)
+            kernel[(programs,)](*own, *arguments, *sizes, ADD=group not in written, **tiles)
+
+        for first, nodes, outputs, group in plan.shapes:
+            tiles = _count_tiles(outputs, group.columns)
+            launch(dense.count_dense, group, nodes, outputs, tiles, *self.scaled, *ratios, plan.nodes, first)
+        for tables in plan.folding.tables:
+            assert tables.group is not None
+            slots, (nodes, units) = plan.leaf_slots[tables.units], tables.rows.shape
+            if suits_matrix(tables.rows, tables.group):
+                arguments: Any = self.flows, ratios, slots, self.states, tables.states, tables.rows
+                tiles = _table_tiles(units, tables.group.columns)
+                launch(dense.count_tables, tables.group, nodes, units, tiles, *arguments)
+            elif tables.group.columns <= _FEW_STATES:
+                own = plan.tables[tables.units.start - plan.folding.tables[0].units.start :]
+                arguments = counts, self.weights, self.flows, slots, self.states, own, len(slots), tables.group.columns
+                self._by_unit(sparse.count_states, len(slots), *arguments, times=2)
+            else:
+                tables.down(self.flows[slots], self.states, self.weights, counts)
+
+
+def _pair(like: Tensor, *shape: int) -> Tensor:
+    return like.new_empty(2, *shape, dtype=_HALF)
+
+
+def _side(size: int, most: int) -> int:
+    return min(max(triton.next_power_of_2(size), 16), most)
+
+
+def _product_tiles(height: int, length: int, columns: int) -> dict[str, Any]:
+    """Return the tiles for matrices of `height` by `length` that multiply `columns` vectors in all."""
+    if max(height, length) <= _WHOLE:
+        tile, step = _side(height, _WHOLE), _side(length, _WHOLE)
+        return {"TILE": tile, "STEP": step, "ROWS": 32, "WHOLE": True, "num_warps": 8 if max(tile, step) > 64 else 4}
+    return {"TILE": _side(height, 64), "STEP": _side(length, 64), "ROWS": 64, "WHOLE": False, "num_stages": 3}
+
+
+def _scale_tiles(inputs: int) -> dict[str, Any]:
+    return {"TILE": _side(inputs, 512), "ROWS": 16, "num_warps": 8}
+
+
+def _flow_tiles() -> dict[str, Any]:
+    return {"TILE": 8, "ROWS": ROW_TILE}
+
+
+def _count_tiles(height: int, width: int) -> dict[str, Any]:
+    height, width = _side(height, 128), _side(width, 128)
+    return {"HEIGHT": height, "WIDTH": width, "STEP": 32, "num_warps": 8 if height * width > 8192 else 4}
+
+
+def _table_tiles(height: int, width: int) -> dict[str, Any]:
+    height, width = _side(height, 128), _side(width, 256)
+    return {"HEIGHT": height, "WIDTH": width, "STEP": 32, "num_warps": 8 if height * width > 16384 else 4}

@@ -1,0 +1,53 @@
+"""Compile for sm_90, with no GPU, every kernel that EM launches, and print each one's name and shared memory."""
+
+import sys
+from types import SimpleNamespace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+import sumprod as sp
+from sumprod.nn.folding import Folding
+from sumprod.nn.fused import launch
+from sumprod.nn.fused.plan import Plan
+from sumprod.nn.parameters import Parameters
+from sumprod.nn.passes import Inputs
+
+compiled = set()
+
+
+def compile_only(kernel, grid):
+    return lambda *arguments, **options: compiled.add(kernel.warmup(*arguments, grid=grid, **options))
+
+
+def step(units, rows):
+    variables, cpu = [sp.Discrete(str(v), 256) for v in range(2)], torch.device("cpu")
+    circuit = sp.structures.einsum(variables, "random-tree", "cp", units, repetitions=2)
+    folding = Folding(circuit)
+    parameters, plan = Parameters.of(folding, circuit.parameters, torch.float32, cpu), Plan(folding, cpu)
+    weights, halves = parameters.weights, launch.halves_of(plan, parameters.weights)
+    inputs = Inputs.of(folding, torch.zeros(2, rows).double(), parameters)
+    launch.FusedPass(plan, inputs, weights, halves).down(torch.ones(rows), weights.clone(), 0, replace=True)
+    for group in folding.groups:
+        launch.update(group, weights, weights, halves, torch.ones(2))
+
+
+if __name__ == "__main__":
+    triton.JITFunction.__getitem__ = compile_only
+    triton.runtime.driver.set_active(
+        SimpleNamespace(
+            get_current_target=lambda: GPUTarget("cuda", 90, 32),
+            get_current_device=lambda: 0,
+            get_current_stream=lambda device: 0,
+        )
+    )
+    sizes = list(map(int, sys.argv[1:])) or [256]
+    for units in sizes:
+        step(units, 1)
+    count = len(compiled)
+    for kernel in compiled:
+        print(kernel.name, kernel.metadata.shared)
+    for rows in (77, 128, 300, 1024):
+        step(sizes[0], rows)
+    print(len(compiled) - count, "more for other batch sizes")
