@@ -47,7 +47,12 @@ def main(rows, folder):
     np.savetxt(path, rng.random((rows // 100, 2000)) < 0.1, "%d", ",")
     compare_reading(f"bits, {rows // 100:,} x 2,000", path, header=None)
     sp.write_table(table[: rows // 50], book := folder / "table.xlsx")
-    compare(f"read xlsx, {rows // 50:,} x 11", lambda: sp.read_table(book), lambda: pd.read_excel(book), None)
+    compare(
+        f"read xlsx, {rows // 50:,} x 11",
+        lambda: sp.read_table(book),
+        lambda: pd.read_excel(book, engine="openpyxl"),
+        None,
+    )
 
 
 if __name__ == "__main__":

@@ -224,6 +224,7 @@ def test_ambiguous_numbers_and_dates_name_the_line_the_value_and_the_option(read
     ("contents", "message"),
     [
         ("", "t.csv is empty"),
+        ("1," * 100_001, "more than 100,000 cells"),
         ("a,b,a\n1,2,3\n", "Two columns are named 'a'"),
         ("a,b\n1,2\n\n3\n4,5\n", r"1 cell where the others have 2.*line 4"),
         ("a,b\n" + "1,2\n" * 200 + "1,2,3\n", r"3 cells where the others have 2.*line 202"),
@@ -273,6 +274,11 @@ def test_variables_decide_how_their_columns_are_read(read):
         "c": [7, None, 3, 4],
         "note": ["01/02/2024", None, None, None],
     }
+
+
+def test_other_spellings_of_a_name_or_a_state_are_read_as_it(read):
+    table = read("Net Pay,n\n<=50K.,1\n>50k,2\n", variables=[sp.Discrete("net_pay", ["<=50K", ">50K"])])
+    assert table["net_pay"].tolist() == ["<=50K", ">50K"]
 
 
 def test_variables_settle_the_header(read):

@@ -50,6 +50,7 @@ def test_a_table_comes_back_unchanged(tmp_path, ending):
 )
 def test_awkward_tables_come_back_unchanged(tmp_path, ending, columns):
     sp.write_table(table := pd.DataFrame(columns), path := tmp_path / f"t.{ending}")
+    # A sheet has no quotes by which to mark a header that looks like its data.
     options = {"header": True} if ending == "xlsx" and columns.get("x") == ["x", "x"] else {}
     pd.testing.assert_frame_equal(sp.read_table(path, **options), table)
 
@@ -80,6 +81,7 @@ def test_a_refusal_leaves_the_old_file_alone(tmp_path, name, cell):
 
 def test_a_workbook_as_people_make_it(tmp_path):
     book = openpyxl.Workbook()
+    book.active.append(["Exported on Monday"])
     sheet = book.create_sheet("Visits")
     for row in (
         ["Clinic visits"],
@@ -100,3 +102,15 @@ def test_a_workbook_as_people_make_it(tmp_path):
     assert file.place(1) == "t.xlsx, row 6"
     with pytest.raises(sp.InputError, match="Did you mean 'Visits'"):
         sp.read_table(path, sheet="visit")
+
+
+def test_merged_cells_and_further_sheets(tmp_path):
+    book = openpyxl.Workbook()
+    for sheet in (book.active, book.create_sheet("Other")):
+        for row in (["ward", "kg"], ["east", 1], [None, 2], ["west", 3]):
+            sheet.append(row)
+    book.active.merge_cells("A2:A3")
+    book.save(path := tmp_path / "t.xlsx")
+    with pytest.warns(sp.SumprodWarning, match="only 'Sheet' was read"):
+        assert sp.read_table(path)["ward"].tolist() == ["east", "east", "west"]
+    assert sp.read_table(path, sheet="Other")["ward"].isna().tolist() == [False, True, False]

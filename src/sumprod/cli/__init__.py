@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that help is instant."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -17,6 +19,9 @@ _INTERRUPTED, _CLOSED_PIPE = 130, 141  # as shells report these two signals
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status. Each error and warning is one line on standard error."""
+    if arguments is None:  # a quarter of a short command's time would go to seeking garbage among its imports
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():

@@ -160,8 +160,9 @@ def _states(variable: Discrete, distinct: Distinct, spelling: Spelling) -> Colum
             return exact[text]
         if text in spelling.missing:
             return None
-        if not np.isnan(cell := variable.encode_one(text, "missing")):
-            return variable.states[int(cell)]
+        for spelled in (text, _essence(text)):
+            if not np.isnan(cell := variable.encode_one(spelled, "missing")):
+                return variable.states[int(cell)]
         return None if text.lower() in MISSING_MARKS else text
 
     values = list(map(value, distinct.texts.to_pylist()))
@@ -175,7 +176,7 @@ def _one_spelling_each(name: str, distinct: Distinct) -> pa.Array:
     if len(distinct.texts) > _MAX_MERGED_STATES:
         return distinct.texts
     texts = distinct.texts.to_pylist()
-    keys = [" ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".") for text in texts]
+    keys = list(map(_essence, texts))
     if len(set(keys)) == len(set(texts)):
         return distinct.texts
     groups: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
@@ -188,6 +189,11 @@ def _one_spelling_each(name: str, distinct: Distinct) -> pa.Array:
     advice = "To keep such spellings apart, name the column in the `text` option."
     warnings.warn(f"In {name}, {rare!r} was read as {usual!r}. {advice}", SumprodWarning, stacklevel=2)
     return pa.array([changes.get(text, text) for text in texts])
+
+
+def _essence(text: str) -> str:
+    """Return a text without its letter case, letter width, extra spaces and closing full stop."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
 
 
 def _case_matters(text: str) -> bool:

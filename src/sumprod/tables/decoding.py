@@ -40,7 +40,11 @@ def decode(contents: bytes, encodings: list[str]) -> tuple[str, str] | None:
 
     # Rows of numbers look messy to the library, so it ranks encodings but may reject none for that.
     matches = charset_normalizer.from_bytes(contents, threshold=99, cp_isolation=encodings, preemptive_behaviour=False)
-    match = min(matches, key=lambda match: "utf_8" not in match.could_be_from_charset, default=None)
+    match = min(
+        matches,
+        key=lambda match: ("utf_8" not in match.could_be_from_charset, match.chaos, match.encoding != "cp1252"),
+        default=None,
+    )
     return None if match is None else (str(match), match.encoding)
 
 
@@ -57,4 +61,6 @@ def as_utf8(contents: bytes, encoding: str | None, name: str) -> bytes:
             f"{name} is not Unicode, and was read as {used}. If its letters look wrong, set the `encoding` option."
         )
         warnings.warn(message, SumprodWarning, stacklevel=4)
+    if text.isascii() and len(text) == len(contents):
+        return contents
     return unicodedata.normalize("NFC", text).removeprefix("\ufeff").encode()

@@ -8,17 +8,18 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from sumprod.errors import FileFormatError, InputError
+from sumprod.errors import FileFormatError, InputError, LimitError
 
 HEAD_ROWS = 100
+MAX_COLUMNS = 100_000
 
 _SPACES = " "  # the separator that stands for any run of spaces and tabs
 _SEPARATORS = ("\t", ";", "|", _SPACES, ",")  # a tie goes to the one that is rarer inside a cell
 _NO_SEPARATOR = "\x1f"
-_SPACED_CELL = re.compile(rb'(?:"[^"]*")+|\S+')
 _EXCEL_HINT = re.compile(rb'"?sep=([ -~\t])"?(?=[\r\n])', re.IGNORECASE)
 
 
@@ -42,7 +43,7 @@ class Delimited:
             raise InputError(f"The separator must be one character, such as ';', or ' ' for spaces, not {separator!r}.")
         if separator == _SPACES:
             text, separator = _with_tabs(text), "\t"
-        elif (mark := separator.encode()) + b' "' in text:  # Arrow sees a quote only right after a separator
+        elif b'"' in text and (mark := separator.encode()) + b' "' in text:  # Arrow sees no quote after a space
             text = re.sub(b'("[^"]*")|(?<=' + re.escape(mark) + b') +(?=")', rb"\1", text)
         self.text, self.separator, self.name = text, separator, name
         self.head = list(islice(self.records(), HEAD_ROWS))
@@ -60,6 +61,8 @@ class Delimited:
 
         try:
             for cells in csv.reader(lines(), delimiter=self.separator):
+                if len(cells) > MAX_COLUMNS:
+                    raise LimitError(f"A row has more than {MAX_COLUMNS:,} cells. ({self.name}, line {line})")
                 raw = "".join(taken)
                 if len(taken) > 1:
                     next(csv.reader(taken, delimiter=self.separator, strict=True))
@@ -109,7 +112,8 @@ class Delimited:
         return self.text if self.text.endswith((b"\n", b"\r")) else self.text + b"\n"
 
     def _count_lines(self, start: int) -> int:
-        return max(self.text.count(end, start) for end in (b"\n", b"\r")) + (not self.text.endswith((b"\n", b"\r")))
+        stop = len(self.text.rstrip())
+        return 1 + max(self.text.count(end, start, stop) for end in (b"\n", b"\r"))
 
     def _triage(self, row: pyarrow.csv.InvalidRow) -> str:
         return "error" if row.text.replace(self.separator, "").strip() else "skip"
@@ -130,8 +134,16 @@ def _lines(text: bytes) -> Iterator[str]:
 
 
 def _with_tabs(text: bytes) -> bytes:
-    cells = (_SPACED_CELL.findall(line) if b'"' in line else line.split() for line in text.splitlines())
-    return b"\n".join(map(b"\t".join, cells))
+    """Return text with one tab for each run of spaces and tabs between two cells."""
+    letters = np.frombuffer(b"\n" + text + b"\n", np.uint8).copy()
+    is_gap = (letters == ord(" ")) | (letters == ord("\t"))
+    if b'"' in text:
+        is_gap &= ~np.logical_xor.accumulate(letters == ord('"'))
+    np.putmask(letters, is_gap, ord("\t"))
+    is_kept = ~(is_gap & np.roll(is_gap, 1))
+    letters, is_gap = letters[is_kept], is_gap[is_kept]
+    is_end = (letters == ord("\n")) | (letters == ord("\r"))
+    return letters[~(is_gap & (np.roll(is_end, 1) | np.roll(is_end, -1)))][1:].tobytes()
 
 
 def _find_separator(text: bytes) -> str:

@@ -9,7 +9,7 @@ from sumprod.errors import FileFormatError, SumprodWarning
 from sumprod.tables.columns import NUMBER_LIKE
 from sumprod.tables.dates import DATE
 from sumprod.tables.delimited import Delimited, Record, usual_width
-from sumprod.tables.spellings import MISSING, MISSING_MARKS, MISSING_WORDS
+from sumprod.tables.spellings import MISSING, MISSING_MARKS, MISSING_WORDS, bare_name
 
 _COLUMNS_SEEN = 50
 _GAPS = {*map(str.lower, MISSING), *MISSING_MARKS, *MISSING_WORDS}
@@ -67,9 +67,9 @@ def _columns(row: Record, below: list[Record]) -> list[tuple[str, list[str], boo
 
 def _naming_row(rows: list[Record], variables: Sequence[Variable]) -> int | None:
     """Return the position of the row that names the variables, if there is one."""
-    names = {variable.name.casefold() for variable in variables if not variable.name.isdigit()}
+    names = {bare_name(variable.name) for variable in variables if not variable.name.isdigit()}
     for position, row in enumerate(rows[:30] if names else ()):
-        cells = [cell.casefold() for cell in row.cells if cell]
+        cells = [bare_name(cell) for cell in row.cells if cell]
         is_whole = len(row.cells) >= len(rows[-1].cells) - 1
         if (
             is_whole

@@ -38,28 +38,39 @@ def decimal_hints(cells: Iterable[str], separator: str) -> tuple[str | None, str
     return None if separator == ";" else ".", None
 
 
-def plain_numbers(cells: pa.ChunkedArray, spelling: Spelling, are_codes_text: bool) -> np.ndarray | None:
+def plain_numbers(column: pa.ChunkedArray, spelling: Spelling, are_codes_text: bool) -> np.ndarray | None:
     """Return a column of numbers that a program wrote, or None for any other column. This is the fast path."""
-    numbers = _cast(cells)
-    if numbers is None:
-        cells = pc.ascii_trim_whitespace(cells)
-        numbers = _cast(pc.if_else(pc.is_in(cells, pa.array(spelling.missing)), None, cells))
-    elif custom := [word for word in spelling.missing if word[-1:].isdigit()]:  # such as -999
-        numbers = np.where(among(cells, custom), np.nan, numbers)
+    cells = column.combine_chunks()
+    numeric_gaps = [word for word in spelling.missing if word[-1:].isdigit()]  # such as -999
+    letters = _letters(cells)[0]
+    if len(letters) == len(cells) and not (cells.null_count or numeric_gaps) and (letters - ord("0") < 10).all():
+        return (letters - ord("0")).astype(np.int64)  # one digit in each cell, as in tables of bits
+    numbers = None if numeric_gaps else _cast(cells)
+    if numbers is None and _cast(_with_gaps(cells[:64], spelling)) is not None:
+        numbers = _cast(cells := _with_gaps(cells, spelling))
     if numbers is None or (are_codes_text and holds_codes(cells, numbers)):
         return None
-    is_whole = bool((numbers == np.floor(numbers)).all())
-    is_point_decimal = (spelling.decimal or spelling.decimal_with_point) == "."
-    has_point = (is_whole or not is_point_decimal) and pc.any(pc.match_substring(cells, ".")).as_py()
-    if has_point and not is_point_decimal:
-        return None
-    return narrowed(numbers) if is_whole and not has_point else numbers
+    if not (_letters(cells)[0] == ord(".")).any():
+        return narrowed(numbers)
+    return numbers if (spelling.decimal or spelling.decimal_with_point) == "." else None
 
 
-def _cast(cells: pa.ChunkedArray) -> Floats | None:
+def _letters(texts: pa.StringArray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the bytes of all texts, and where each starts and the last one ends."""
+    _, offsets, letters = texts.buffers()
+    bounds = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
+    return np.frombuffer(letters or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0]
+
+
+def _with_gaps(cells: pa.Array, spelling: Spelling) -> pa.Array:
+    trimmed = pc.ascii_trim_whitespace(cells)
+    return pc.if_else(among(trimmed, spelling.missing), None, trimmed)
+
+
+def _cast(cells: pa.Array) -> Floats | None:
     try:
         cells[:64].cast(pa.float64())  # a failing cast is slow, so most fail on a few cells
-        return cells.cast(pa.float64()).to_numpy()
+        return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
         return None
 
@@ -71,12 +82,13 @@ def narrowed(numbers: Floats) -> np.ndarray:
 
 def holds_codes(texts: pa.Array, numbers: Floats) -> bool:
     """Return whether digits are labels, since as numbers they would lose leading zeros or their last digits."""
-    padded = texts.filter(pc.and_(pc.greater_equal(texts, "00"), pc.less(texts, "0:")))  # ":" follows "9"
-    if len(padded) and pc.any(pc.ascii_is_decimal(padded)).as_py():
+    letters, bounds = _letters(texts)
+    starts = bounds[:-1][np.diff(bounds) > 1]
+    has_zero_and_digit = (letters[starts[letters[starts] == ord("0")] + 1] - ord("0") < 10).any()
+    if has_zero_and_digit and matches(texts, r"^0\d+$").any():
         return True
-    return bool(
-        (np.abs(numbers) >= 2.0**53).any() and matches(texts, r"^\d{16,}$").any() and not matches(texts, r"\.").any()
-    )
+    is_long = (np.abs(numbers) >= 2.0**53).any() and matches(texts, r"^\d{16,}$").any()
+    return bool(is_long and not (letters == ord(".")).any())
 
 
 def spelled_numbers(name: str, texts: pa.Array, spelling: Spelling) -> np.ndarray:

@@ -18,7 +18,7 @@ from sumprod.tables.decoding import as_utf8, read_bytes
 from sumprod.tables.delimited import Delimited
 from sumprod.tables.grid import Grid
 from sumprod.tables.numbers import decimal_hints
-from sumprod.tables.spellings import MISSING, Spelling
+from sumprod.tables.spellings import MISSING, Spelling, bare_name
 
 MAX_BYTES = 2_000_000_000  # after decompression
 
@@ -41,7 +41,7 @@ def read_table(
     - `missing`: further spellings of a missing value, such as ["-999"].
     - `text`: columns to keep as they are written, in which only an empty cell is missing.
     - `encoding`: such as "cp1250", for text that is not Unicode.
-    - `sheet`: the name of a sheet in a workbook; the default is the first.
+    - `sheet`: the name of a sheet in a workbook; the default is the first that holds a table.
     """
     return TableFile(path, header=header, variables=variables, **options).frame
 
@@ -110,13 +110,13 @@ class TableFile:
             raise CellError(error.problem, error.row, self.place(error.row)) from None
 
     def _matched(self, names: list[str]) -> list[str]:
-        """Return the names of the columns, with a variable's own spelling where they differ only in letter case."""
+        """Return the names of the columns, spelled as the variables' are if only case and spaces differ."""
         try:
             refuse_duplicates(names, "columns")
         except InputError as error:
             raise FileFormatError(f"{error} ({self.name})") from None
-        absent = {name.casefold(): name for name in self.variables.keys() - set(names)}
-        return [name if name in self.variables else absent.pop(name.casefold(), name) for name in names]
+        absent = {bare_name(name): name for name in self.variables.keys() - set(names)}
+        return [name if name in self.variables else absent.pop(bare_name(name), name) for name in names]
 
     def _values(self, grid: Grid, names: list[str], text: list[str]) -> Iterator[Column]:
         for name in text:

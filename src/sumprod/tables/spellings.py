@@ -31,6 +31,11 @@ class Spelling(NamedTuple):
     decimal_with_comma: str | None = None  # and of one that holds only values such as 1,234
 
 
+def bare_name(name: str) -> str:
+    """Return what the spellings of a column's name have in common, such as Body Mass and body_mass."""
+    return "_".join(name.casefold().split())
+
+
 def matches(texts: pa.Array, pattern: str) -> Flags:
     """Return which texts match a regular expression."""
     return _flags(pc.match_substring_regex(texts, pattern))

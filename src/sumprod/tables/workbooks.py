@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from sumprod.errors import FileFormatError, InputError, LimitError, suggestion
+from sumprod.errors import FileFormatError, InputError, LimitError, SumprodWarning, suggestion
 from sumprod.tables.spellings import guarded
 
 SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # xlsx and ods, and the older xls
@@ -18,7 +19,7 @@ _MAX_ROWS, _MAX_COLUMNS, _MAX_CHARACTERS = 1_048_575, 16_384, 32_767  # Excel's 
 
 
 def sheet_as_csv(contents: bytes, sheet: str | None, name: str) -> tuple[bytes, list[int]]:
-    """Return a sheet, by default the first visible one that is not empty, as CSV, and the row of each line."""
+    """Return a sheet as CSV, and for each of its lines the row of the sheet."""
     import python_calamine as calamine
 
     try:
@@ -26,10 +27,11 @@ def sheet_as_csv(contents: bytes, sheet: str | None, name: str) -> tuple[bytes, 
         if sheet is not None and sheet not in book.sheet_names:
             raise InputError(f"{name} has no sheet {sheet!r}. {suggestion(sheet, book.sheet_names)}")
         visible = [entry.name for entry in book.sheets_metadata if entry.visible == calamine.SheetVisibleEnum.Visible]
-        sheets = (
-            book.get_sheet_by_name(title).to_python(skip_empty_area=False) for title in ([sheet] if sheet else visible)
+        can_merge = b"opendocument" not in contents[:100]
+        titles = [sheet] if sheet else visible
+        rows = _first_table(
+            [book.get_sheet_by_name(title, load_merged_cells=can_merge) for title in titles], name, can_merge
         )
-        rows = next(filter(None, sheets), [])
     except calamine.CalamineError as error:
         raise FileFormatError(f"{name} is not a workbook, or is cut short or damaged ({error}).") from None
     texts = list({cell for row in rows for cell in row if isinstance(cell, str)})
@@ -39,6 +41,22 @@ def sheet_as_csv(contents: bytes, sheet: str | None, name: str) -> tuple[bytes, 
         ",".join([quoted[cell] if isinstance(cell, str) else _plain(cell) for cell in row]).encode() for row in rows
     ]
     return b"\n".join(lines), [number for number, line in enumerate(lines, 1) for _ in line.splitlines() or [line]]
+
+
+def _first_table(sheets: list[Any], name: str, can_merge: bool) -> list[list[Any]]:
+    """Return the rows of the first sheet that holds more than a note. A cell merged downward counts for each row."""
+    tables = [sheet for sheet in sheets if sheet.height > 1 and sheet.width > 1]
+    tables = tables or [sheet for sheet in sheets if sheet.height]
+    if not tables:
+        return []
+    if len(tables) > 1:
+        message = f"Of the sheets in {name}, only {tables[0].name!r} was read. The `sheet` option picks another."
+        warnings.warn(message, SumprodWarning, stacklevel=5)
+    rows = tables[0].to_python(skip_empty_area=False)
+    for (top, left), (bottom, _) in tables[0].merged_cell_ranges if can_merge else ():
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows
 
 
 def _plain(value: Any) -> str:
