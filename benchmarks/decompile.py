@@ -4,7 +4,7 @@
     python benchmarks/decompile.py growth
 
 A round trip reads, compiles, saves, loads and decompiles, and checks the arcs and the tables. In topological order the
-circuit is decompiled from its weights too. The peak memory is that of the whole run so far.
+circuit is decompiled from its weights too, up to that method's limit. The peak memory is that of the whole run so far.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from timing import DATA, best_time, print_row
 
 import sumprod as sp
 from sumprod.bayesnet import BayesianNetwork, decompile
+from sumprod.bayesnet.decompile_weights import MAX_EDGES
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from bayesnet.printed_algorithm import printed_arcs
@@ -44,7 +45,9 @@ def round_trips(names, order):
             circuit.save(Path(folder) / "model.spc")
             circuit = sp.load(Path(folder) / "model.spc")
         times = []
-        for method in ("tables", "weights") if order == "topological" else ("tables",):
+        for method in (
+            ("tables", "weights") if order == "topological" and circuit.graph.size <= MAX_EDGES else ("tables",)
+        ):
             found, seconds = timed(decompile, circuit, method)
             assert_recovered(found, network)
             times.append(seconds)

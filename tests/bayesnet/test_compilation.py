@@ -47,6 +47,12 @@ def test_the_search_beats_a_plain_order_and_is_repeatable():
     assert found.log_partition == pytest.approx(by_rows.log_partition, rel=1e-12)
 
 
+def test_a_bipartite_network_is_eliminated_one_side_first():
+    pairs = [((f"a{i}", f"b{j}"), np.ones((2, 2))) for i in range(10) for j in range(10)]
+    variables = [sp.Binary(f"{side}{i}") for side in "ab" for i in range(10)]
+    assert MarkovNetwork(variables, pairs).compile().graph.size < 100 * 2**11
+
+
 def test_long_chains_and_wide_stars_stay_linear():
     variables = [sp.Binary(f"x{i}") for i in range(3000)]
     tables = {"x0": [0.5, 0.5]} | {f"x{i}": [[0.9, 0.1], [0.2, 0.8]] for i in range(1, 3000)}
@@ -60,7 +66,7 @@ def test_a_network_past_the_limit_is_refused_with_its_size():
     with pytest.raises(sp.LimitError, match=r"size of \d\.?\d?e\+1\d.*cutset"):
         grid(32).compile([f"x{i}" for i in range(1024)])
     pairs = [(pair, np.ones((2, 2))) for pair in itertools.combinations(map(str, range(120)), 2)]
-    with pytest.raises(sp.LimitError, match="120 variables in one step"):
+    with pytest.raises(sp.LimitError, match="more than 50 variables in one step"):
         MarkovNetwork([sp.Binary(str(i)) for i in range(120)], pairs).compile()
     size = confounded().compile().graph.size
     assert confounded().compile(max_size=size).graph.size == size

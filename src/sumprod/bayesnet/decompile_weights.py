@@ -19,8 +19,10 @@ from sumprod.arrays import Floats, Integers, starts_of
 from sumprod.bayesnet.decompile_classes import check_table_size, close_rows, equal_rows
 from sumprod.bayesnet.decompile_units import Units
 from sumprod.circuit import Circuit
-from sumprod.errors import StructureError
+from sumprod.errors import LimitError, StructureError
 from sumprod.graph.graph import INPUT, NONE, PRODUCT
+
+MAX_EDGES = 1_000_000_000  # each takes about 8 bytes
 
 # The sums and leaves that a branch multiplies, by scope, each with the unit of it that each unit of the sum reads.
 _Heads = dict[int, tuple[int, Integers]]
@@ -37,6 +39,11 @@ class _Level(NamedTuple):
 
 def read_weights(circuit: Circuit, tolerance: float) -> Iterator[tuple[str, tuple[str, ...], Floats]]:
     """Yield each variable's name, its parents and its table."""
+    if circuit.graph.size > MAX_EDGES:
+        raise LimitError(
+            f"The circuit has a size of {circuit.graph.size:.2g}, and the limit for the method 'weights' is "
+            f"{MAX_EDGES:.0e}. For a compiled network, the method 'tables' has none."
+        )
     names, levels = circuit.schema.names, _Levels(circuit).levels
     for name, level in zip(names, levels, strict=True):
         row_classes, typical = close_rows(level.rows, tolerance)
@@ -57,6 +64,13 @@ def read_weights(circuit: Circuit, tolerance: float) -> Iterator[tuple[str, tupl
         yield name, tuple(parent for parent, _ in reversed(found)), rows[index]
 
 
+def _numbered(scopes: list[int], variables: int) -> list[int]:
+    """Return a number for each scope: NONE if it is empty, the position of its one variable, or else a larger one."""
+    numbers: dict[tuple[int, int, int], int] = {}  # the bits alone would collide, as their hashes repeat every 61
+    keys = ((scope.bit_count(), scope.bit_length(), scope) for scope in scopes)
+    return [key[1] - 1 if key[0] < 2 else numbers.setdefault(key, variables + len(numbers)) for key in keys]
+
+
 def _refusal(problem: str) -> StructureError:
     return StructureError(f"{problem}. The methods 'zhao', 'peharz' and 'butz' still apply; they add latent variables.")
 
@@ -68,33 +82,33 @@ class _Levels:
         self.graph, self.sizes = circuit.graph, circuit.schema.state_counts.tolist()
         if 0 in self.sizes:
             raise _refusal(f"{circuit.schema.names[self.sizes.index(0)]} is not discrete, so it has no table")
-        self.units = Units(circuit)
+        self.units, self._scopes = Units(circuit), _numbered(self.graph.scopes, len(self.sizes))
         self._reads: dict[int, list[tuple[int, Integers]]] = {}
         self._leaf_rows: dict[int, Floats] = {}
         self._branches: dict[int, list[_Heads]] = {}  # by sum
         candidates: dict[int, dict[int, Integers]] = {}  # by sum: the variables it could represent, and their states
         shared: dict[int, set[int]] = {}  # by scope: the variables that all its sums could represent
-        for node, scope in enumerate(self.graph.scopes):
-            if scope.bit_count() == 1:
+        for node, scope in enumerate(self._scopes):
+            if 0 <= scope < len(self.sizes):
                 self._leaf_rows[node] = self._distributions(node)
-            elif scope and not self._is_product(node):
+            elif scope != NONE and not self._is_product(node):
                 self._branches[node] = [self._heads(*branch) for branch in self.units.branches(node)]
                 self._reads.clear()
                 own = candidates[node] = self._represented(node)
                 shared[scope] = shared.get(scope, set(own)) & set(own) or set(own)
         # A sum with the indicators of two variables stands for the one that the other sums of its scope stand for.
-        self._variable = {n: min(shared[self.graph.scopes[n]] & set(own) or own) for n, own in candidates.items()}
+        self._variable = {n: min(shared[self._scopes[n]] & set(own) or own) for n, own in candidates.items()}
         self._states = {node: candidates[node][variable] for node, variable in self._variable.items()}
         for node, variable in self._variable.items():
             for heads in self._branches[node]:
-                del heads[1 << variable]
+                del heads[variable]
         self._top = self._heads(self.graph.root, np.zeros(1, np.int32))
         self._nodes = self._nodes_by_variable()
         self._first_unit: dict[int, int] = {}
         for nodes in self._nodes:
             self._first_unit |= zip(nodes, starts_of(self.graph.arrays.width[nodes]).tolist(), strict=False)
         arrivals = dict(self._arrivals())
-        self.levels = [_Level(*self._weights(nodes), *arrivals[self.graph.scopes[nodes[0]]]) for nodes in self._nodes]
+        self.levels = [_Level(*self._weights(nodes), *arrivals[self._scopes[nodes[0]]]) for nodes in self._nodes]
 
     def _is_product(self, node: int) -> bool:
         """Return whether a node chooses nothing, which is also true of a sum with one branch."""
@@ -112,7 +126,7 @@ class _Levels:
                     self._reads[node] = self.units.branches(node)
                 pending += [(child, read[units]) for child, read in self._reads[node] if self.graph.scopes[child]]
             else:
-                heads[self.graph.scopes[node]] = node, units
+                heads[self._scopes[node]] = node, units
         return heads
 
     def _distributions(self, node: int) -> Floats:
@@ -127,11 +141,10 @@ class _Levels:
     def _represented(self, node: int) -> dict[int, Integers]:
         """Return the variables whose states tell the branches of a sum apart, each with units by branches of states."""
         branches, found = self._branches[node], {}
-        for scope in branches[0]:
-            variable = scope.bit_length() - 1
-            firsts = [self.units.first_state(heads[scope][0]) if scope in heads else None for heads in branches]
+        for variable in branches[0]:
+            firsts = [self.units.first_state(heads[variable][0]) if variable in heads else None for heads in branches]
             if None not in firsts and len(branches) == self.sizes[variable]:
-                states = np.column_stack([heads[scope][1] for heads in branches]) + np.array(firsts, np.int32)
+                states = np.column_stack([heads[variable][1] for heads in branches]) + np.array(firsts, np.int32)
                 states = states[:1] if (states == states[0]).all() else states
                 if (np.sort(states) == np.arange(len(branches))).all():
                     found[variable] = states
@@ -143,10 +156,10 @@ class _Levels:
         return found
 
     def _nodes_by_variable(self) -> list[list[int]]:
-        scopes, nodes = self.graph.scopes, defaultdict[int, list[int]](list)
+        scopes, nodes = self._scopes, defaultdict[int, list[int]](list)
         branches = [self._top, *(heads for own in self._branches.values() for heads in own)]
         for node in sorted({node for heads in branches for node, _ in heads.values()}):
-            variable = self._variable.get(node, scopes[node].bit_length() - 1)
+            variable = self._variable.get(node, scopes[node])
             nodes[variable].append(node)
             if scopes[node] != scopes[first := nodes[variable][0]]:
                 raise _refusal(

@@ -1,6 +1,6 @@
 """Searching for an elimination order that gives a small circuit.
 
-A greedy pass gives a first elimination tree, in which each variable hangs under the next one that its result meets.
+Two greedy passes give first elimination trees, in which each variable hangs under the next one that its result meets.
 Simulated annealing then swaps variables with the one above them, which changes only those two steps' costs.
 """
 
@@ -18,9 +18,9 @@ from sumprod.jit import helper, kernel
 
 Scope = tuple[int, ...]  # the positions of some variables, each with two states or more
 
-_WIDEST = 100  # variables in one step; no search would bring more than that down to what fits
+_WIDEST = 50  # variables in one step; no search would bring more than that down to what fits
 _SMALL = 5_000  # entries; below this a search gains too little to be worth compiling its kernel
-_MOST_WORK = 4e8  # a few seconds
+_MOST_WORK = 2e8  # about a second
 _ZERO_COST = 0.2  # of an entry that is zero: the plan skips it, but planning and elimination under evidence do not
 _HOT, _COLD = 0.3, 0.02
 _NONE = -1
@@ -64,19 +64,28 @@ def search_order(
             neighbours[variable].update(other for other in scope if other != variable)
             if topological and variable != scope[-1]:
                 earlier[variable].add(scope[-1])
-    contexts = _greedy(sizes, neighbours, earlier)
-    entries = sum(sizes[v] * math.prod(float(sizes[u]) for u in context) for v, context in contexts.items())
-    if entries < _SMALL:
-        return list(contexts)
-    problem = _problem(
-        sizes, neighbours, earlier, [(s, d) for s, d in zip(scopes, densities, strict=True) if s and d < 1]
-    )
-    above = _anneal(problem, _tree(contexts), min(5e4 * math.sqrt(entries), _MOST_WORK), 0)
+    starts = [contexts for by_fill in (True, False) if (contexts := _greedy(sizes, neighbours, earlier, by_fill))]
+    if not starts:
+        raise LimitError(
+            f"The best order found joins more than {_WIDEST} variables in one step, so the circuit would have a size "
+            f"above {2.0**_WIDEST:.0e}. The network is too densely connected for exact inference."
+        )
+    entries = [sum(math.prod(float(sizes[u]) for u in (v, *own[v])) for v in own) for own in starts]
+    if min(entries) < max(_SMALL, 20 * len(sizes)):
+        return list(starts[np.argmin(entries)])
+    sparse = [(scope, density) for scope, density in zip(scopes, densities, strict=True) if scope and density < 1]
+    problem, budget = _problem(sizes, neighbours, earlier, sparse), min(3e4 * math.sqrt(min(entries)), _MOST_WORK)
+    _, above = min((_anneal(problem, _tree(contexts), budget) for contexts in starts), key=lambda found: found[0])
     return _bottom_up(above.tolist())
 
 
-def _greedy(sizes: Sequence[int], neighbours: list[set[int]], earlier: list[set[int]]) -> dict[int, set[int]]:
-    """Eliminate the variable that joins the fewest pairs of states first. Return each one's context, in order."""
+def _greedy(
+    sizes: Sequence[int], neighbours: list[set[int]], earlier: list[set[int]], by_fill: bool
+) -> dict[int, set[int]] | None:
+    """Return each variable's context, in order, or None if one is too wide.
+
+    The next variable is the one that newly joins the fewest pairs of states, or else the one with the smallest step.
+    """
     around = [set(own) for own in neighbours]
     waiting = [len(own) for own in earlier]
 
@@ -85,7 +94,8 @@ def _greedy(sizes: Sequence[int], neighbours: list[set[int]], earlier: list[set[
         if len(own) > _WIDEST:
             return math.inf, len(own), variable
         fill = sum(sizes[u] * sum(map(sizes.__getitem__, own - around[u])) - sizes[u] ** 2 for u in own)
-        return fill, math.prod(map(sizes.__getitem__, own)), variable
+        entries = sizes[variable] * math.prod(map(sizes.__getitem__, own))
+        return (fill, entries, variable) if by_fill else (entries, fill, variable)
 
     scores = {variable: score(variable) for variable in range(len(sizes)) if not waiting[variable]}
     queue, contexts = sorted(scores.values()), {}
@@ -96,12 +106,9 @@ def _greedy(sizes: Sequence[int], neighbours: list[set[int]], earlier: list[set[
         del scores[variable]
         own = contexts[variable] = around[variable]
         if len(own) > _WIDEST:
-            raise LimitError(
-                f"The best order found joins {len(own) + 1} variables in one step, so the circuit would have a size "
-                f"above {2.0 ** len(own):.0e}. The network is too densely connected for exact inference."
-            )
+            return None
         changed = set(own)  # and all that lie next to both ends of a new link
-        for other in own:
+        for other in own if by_fill else ():
             changed.update(*(around[other] & around[end] for end in own - around[other] if end > other))
         for other in own:
             around[other] |= own
@@ -153,9 +160,9 @@ def _bottom_up(above: list[int]) -> list[int]:
 
 
 @kernel
-def _anneal(p: _Problem, t: _Tree, budget: float, seed: int) -> Integers:
-    """Return `above` for the cheapest tree seen in `budget` units of work."""
-    np.random.seed(seed)  # noqa: NPY002 (Numba's own generator, which no other code sees)
+def _anneal(p: _Problem, t: _Tree, budget: float) -> tuple[float, Integers]:
+    """Return the cost and `above` of the cheapest tree seen in `budget` units of work."""
+    np.random.seed(0)  # noqa: NPY002 (Numba's own generator, which no other code sees)
     top = len(p.sizes)
     cost, lowered = np.empty(top), np.empty(t.context.shape[1] + 1, np.int64)
     for v in range(top):
@@ -181,7 +188,7 @@ def _anneal(p: _Problem, t: _Tree, budget: float, seed: int) -> Integers:
                 _swap(t, v, u, lowered, width)
         if cost.sum() < least:
             best, least = t.above.copy(), cost.sum()
-    return best
+    return least, best
 
 
 @helper

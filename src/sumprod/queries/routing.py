@@ -31,6 +31,11 @@ _factors: WeakKeyDictionary[Graph, Factors | None] = WeakKeyDictionary()
 _log_partitions: WeakKeyDictionary[Evaluator, float] = WeakKeyDictionary()
 
 
+def is_routed(graph: Graph) -> bool:
+    """Return whether a graph is a large compiled network, whose plan may never be needed."""
+    return _factors_of(graph) is not None
+
+
 def log_mass(evaluator: Evaluator, evidence: Evidence) -> Floats:
     """Return the log of the unnormalised probability of each row of some evidence."""
     if (factors := _factors_of(evaluator.graph)) is None:
@@ -41,7 +46,7 @@ def log_mass(evaluator: Evaluator, evidence: Evidence) -> Floats:
 
 def log_partition(evaluator: Evaluator) -> float:
     """Return the log of the total mass."""
-    if _factors_of(evaluator.graph) is None:
+    if not is_routed(evaluator.graph):
         return evaluator.log_partition
     if evaluator not in _log_partitions:
         total = float(log_mass(evaluator, encode_evidence(evaluator.schema, None))[0])
@@ -60,7 +65,7 @@ def in_batches(
     evaluator: Evaluator, count: int, function: Callable[[int, int], None], *, look_up: bool, numbers_per_row: int = 0
 ) -> None:
     """Call `function(start, stop)` for parts of `count` rows, so that all cores share the calls above."""
-    if _factors_of(evaluator.graph) is None:
+    if not is_routed(evaluator.graph):
         for _ in evaluator.in_chunks(count, function, evaluator.machine(look_up=look_up), numbers_per_row):
             pass
     else:
