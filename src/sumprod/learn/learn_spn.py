@@ -131,11 +131,12 @@ def _split(settings: Settings, split_columns: Splitter, task: _Task, seed: int) 
 
     groups = _labels(split_columns(Slice(data, rows, variables, seed)), len(variables))
     is_leaf, sums, tasks = np.ones(len(variables), bool), [], []
-    for group in np.flatnonzero(np.bincount(groups) > 1).tolist():
-        places = np.flatnonzero(groups == group)
+    for group in (np.bincount(groups) > 1).nonzero()[0].tolist():
+        places = (groups == group).nonzero()[0]
         own, own_starts = variables[places], starts[places]
         labels = _labels(settings.split_rows(Slice(data, rows, own, seed + group)), len(rows))
-        clusters = [rows[labels == label] for label in np.flatnonzero(np.bincount(labels))]
+        members = (~labels, labels) if labels.dtype == bool else (labels == label for label in np.unique(labels))
+        clusters = [cluster for cluster in (rows.compress(member) for member in members) if len(cluster)]
         if len(clusters) > 1:
             is_leaf[places] = False
             sums.append(np.array([_weight(data, cluster) for cluster in clusters]) / _weight(data, rows))
@@ -149,7 +150,7 @@ def _weight(data: Binned, rows: Integers) -> float:
 
 def _labels(given: Any, count: int) -> Integers:
     labels = np.asarray(given)
-    if labels.shape != (count,) or labels.dtype.kind not in "biu" or labels.min() < 0:
+    if labels.shape != (count,) or labels.dtype.kind not in "biu" or (labels.dtype.kind == "i" and labels.min() < 0):
         raise InputError(f"A splitter must return {count} whole numbers from 0 up, not {given!r}.")
     return labels
 

@@ -1,5 +1,6 @@
 """The ways in which LearnSPN splits a slice of a table. Any function from a `Slice` to labels can take their place."""
 
+import random
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -92,8 +93,8 @@ def mixture_clusters(part: Slice) -> Any:
 def varied_clusters(part: Slice) -> Any:
     """Split rows in two by a random part of the variables, so that the runs of a mixture differ more."""
     count = len(part.variables)
-    chosen = np.random.default_rng(part.seed).permutation(count)[: max(2, round(_VARIED_SHARE * count))]
-    return mixture_clusters(part._replace(variables=part.variables[np.sort(chosen)]))
+    chosen = random.Random(part.seed).sample(range(count), max(2, round(_VARIED_SHARE * count)))  # quick to seed
+    return mixture_clusters(part._replace(variables=part.variables[sorted(chosen)]))
 
 
 def _arrays(part: Slice) -> tuple[Any, ...]:
