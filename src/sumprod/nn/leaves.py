@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sumprod.leaves import Distribution, Ramp
+from sumprod.leaves import Distribution, Ramp, Spline
+from sumprod.nn.flow_splines import spline_log_density
 from sumprod.nn.formulas import Operand
 from sumprod.nn.layers import MISSING, Choose, Units, Weighted
 
@@ -26,10 +27,7 @@ class Indicators(Units):
 
 @dataclass(frozen=True, eq=False)
 class Densities(Units):
-    """The leaves of one family of distributions. Its parameters are columns by distinct leaves by rows of data.
-
-    A family whose NumPy formula does not run on an `Operand` can give a method `tensor_log_density` instead.
-    """
+    """The leaves of one family of distributions. Its parameters are columns by distinct leaves by rows of data."""
 
     family: Distribution
     variables: Tensor  # by node
@@ -41,8 +39,8 @@ class Densities(Units):
         x = cells[self.variables, None]
         missing, own = x.isnan(), parameters[:, self.leaves]
         x = x.masked_fill(missing, 1.0)  # masking only the result would let NaN into the gradients
-        if formula := getattr(self.family, "tensor_log_density", None):
-            logs = formula(x, own)
+        if isinstance(self.family, Spline):
+            logs = spline_log_density(self.family, x, own)
         else:
             logs = self.family.log_density(Operand(x), Operand(own)).tensor  # type: ignore[arg-type, attr-defined]
         return logs.masked_fill(missing, 0.0).flatten(0, 1)
