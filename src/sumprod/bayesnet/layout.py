@@ -127,17 +127,19 @@ def _sort_by_neighbours(layer: list[int], ranks: list[int], neighbours: Neighbou
 def _swap_neighbours(layer: list[int], ranks: list[int], above: Neighbours, below: Neighbours, on_ties: bool) -> None:
     for rank in range(len(layer) - 1):
         left, right = layer[rank : rank + 2]
-        ends = [(ranks[a], ranks[b]) for side in (above, below) for a in side[left] for b in side[right]]
-        crossed, spared = sum(a > b for a, b in ends), sum(a < b for a, b in ends)
-        if crossed > spared or (on_ties and crossed == spared > 0):
+        crossed, swapped = (
+            _crossings(pair, ranks, above) + _crossings(pair, ranks, below) for pair in ((left, right), (right, left))
+        )
+        if crossed > swapped or (on_ties and crossed == swapped > 0):
             layer[rank : rank + 2], ranks[right], ranks[left] = (right, left), rank, rank + 1
 
 
-def _crossings(layer: Sequence[int], ranks: Sequence[int], below: Neighbours) -> int:
+def _crossings(layer: Sequence[int], ranks: Sequence[int], neighbours: Neighbours) -> int:
+    """Count the pairs of links that cross, between some stops of a layer and the next layer."""
     ends: list[int] = []
     count = 0
     for stop in layer:
-        for end in sorted(ranks[lower] for lower in below[stop]):
+        for end in sorted(ranks[other] for other in neighbours[stop]):
             count += len(ends) - bisect.bisect(ends, end)
             bisect.insort(ends, end)
     return count

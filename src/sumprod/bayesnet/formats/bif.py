@@ -22,7 +22,7 @@ _BARE = re.compile(r"(?:[\w.<>=+%-]|/(?![/*]))+")
 _COMMENTS = re.compile(r'("[^"]*")|/(?:(?<!:/)/[^\n]*|\*.*?(?:\*/|\Z))', re.DOTALL)
 _NAME = re.compile(r'"([^"]*)"|([^\s,|"]+)')
 _NETWORK = re.compile(r'network\b(?:"[^"]*"|[^{};"]++)*+\{')
-_VARIABLE = re.compile(r'variable\b\s*(?:"([^"]*)"\s*|([^{};"]++))\{')
+_VARIABLE = re.compile(r'variable\b\s*+(?:"([^"]*)"\s*|([^{};"]++))\{')
 _TYPE = re.compile(r'type\s+discrete\s*\[\s*(\d{1,18})\s*\]\s*\{((?:"[^"]*"|[^{};"]++)*+)\}\s*;?\s*')
 _OTHER_TYPE = re.compile(r"type\s+(?!discrete)(\w+)")
 _PROBABILITY = re.compile(r'probability\s*\(((?:"[^"]*"|[^(){};"]++)*+)\)\s*\{')
@@ -111,8 +111,9 @@ def _define(draft: Draft, header: re.Match[str], entries: Sequence[re.Match[str]
 def _row_numbers(draft: Draft, entries: Sequence[re.Match[str]], parents: Sequence[Discrete]) -> list[int | str]:
     """Return the row that each entry is for, or else its keyword."""
     cells = [{str(state): cell for cell, state in enumerate(parent.states)} for parent in parents]
-    usual = {}  # the rows by their labels as nearly all files spell them, which then need no parsing
-    if len(entries) >= math.prod(shape_of(parents)):
+    # Labels as nearly all files spell them are looked up, if listing them all costs about as much as the text.
+    usual, length = {}, entries[-1].end() - entries[0].start() if entries else 0
+    if math.prod(shape_of(parents)) * sum(2 + max(map(len, own)) for own in cells) <= 4 * length:
         usual = dict(zip(map(", ".join, itertools.product(*cells)), itertools.count()))
 
     def parsed(entry: re.Match[str]) -> int:

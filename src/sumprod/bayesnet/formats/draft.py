@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import re
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -17,25 +17,27 @@ from sumprod.bayesnet.tables import require_room
 from sumprod.data.variables import Discrete, State
 from sumprod.errors import FileFormatError, InputError, LimitError, suggestion
 
+Place = Any  # whatever a reader can turn into a line number, which it need do only for an error
+
 
 class Draft:
-    """The parts of a network as a reader finds them. A *place* is whatever `line_of` turns into a line number."""
+    """The parts of a network as a reader finds them."""
 
-    def __init__(self, source: str, line_of: Callable[[int], int]) -> None:
+    def __init__(self, source: str, line_of: Callable[[Place], int]) -> None:
         self.source, self.line_of = source, line_of
         self.variables: dict[str, Discrete] = {}
         self.parents: dict[str, Sequence[str]] = {}
         self.tables: dict[str, Floats] = {}
         self.advice = ""  # what follows the message about a wrong row
-        self._places: dict[str, int] = {}
-        self._row_places: dict[str, Callable[[int], int]] = {}
+        self._places: dict[str, Place] = {}
+        self._row_places: dict[str, Callable[[int], Place]] = {}
         self._entries = 0
 
-    def fail(self, problem: str, place: int, kind: type[InputError] = FileFormatError) -> NoReturn:
+    def fail(self, problem: str, place: Place, kind: type[InputError] = FileFormatError) -> NoReturn:
         """Raise an error that gives the line."""
         raise kind(f"{problem} ({self.source}, line {self.line_of(place)})") from None
 
-    def declare(self, name: str, states: Sequence[State] | int, place: int) -> None:
+    def declare(self, name: str, states: Sequence[State] | int, place: Place) -> None:
         """Add a variable."""
         if name in self.variables:
             self.fail(f"The variable {name} is declared twice.", place)
@@ -45,7 +47,7 @@ class Draft:
             self.fail(str(error), place)
         self._places[name] = place
 
-    def scope(self, names: Sequence[str], place: int) -> list[Discrete]:
+    def scope(self, names: Sequence[str], place: Place) -> list[Discrete]:
         """Return the variables along a table's axes, once it is clear that the table is within the limits."""
         for name in names:
             if name not in self.variables:
@@ -57,7 +59,7 @@ class Draft:
             self.fail(str(error), place, LimitError)
         return scope
 
-    def numbers(self, texts: Sequence[str], count: int, what: str, places: Sequence[int]) -> Floats:
+    def numbers(self, texts: Sequence[str], count: int, what: str, places: Sequence[Place]) -> Floats:
         """Return a row for each text, which must list `count` numbers."""
         if count * len(texts) > 300:  # Arrow is five times faster by the number, but slow to call
             lists = compute.ascii_split_whitespace(pa.array([text.strip() for text in texts], pa.string()))
@@ -74,7 +76,7 @@ class Draft:
                 self.fail(f"{what} needs {count:,} numbers, but has {len(words):,}.", place)
         return np.array(rows)
 
-    def define(self, scope: Sequence[Discrete], table: Floats, place: int, row_place: Callable[[int], int]) -> None:
+    def define(self, scope: Sequence[Discrete], table: Floats, place: Place, row_place: Callable[[int], Place]) -> None:
         """Add the table of the last variable in a scope. `row_place` finds a row by its number, if one is wrong."""
         *parents, name = (variable.name for variable in scope)
         if name in self.tables:

@@ -35,6 +35,7 @@ def as_text(note: Mapping[str, Any]) -> str:
 
 def restored(network: BayesianNetwork, data: bytes, source: str) -> BayesianNetwork:
     """Return a network that was read from some bytes as it was before they were written."""
+    data = data.replace(b"\0", b"")  # so that the note is ASCII in UTF-16 too
     start = data.rfind(f"{_MARK}{{".encode())
     if start < 0:
         return network

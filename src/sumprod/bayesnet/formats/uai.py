@@ -30,7 +30,9 @@ class _Words:
     """A position among the words of a file."""
 
     def __init__(self, data: bytes, source: str) -> None:
-        text = re.sub("#.*", "", decode(data, source))
+        text = decode(data, source)
+        self.labelled_lines = text.count("   # ")  # pyAgrum ends each scope with such a comment; the format has none
+        text = re.sub("#.*", "", text)
         self.words, self.place = text.split(), 0
         self.draft = Draft(source, lambda word: text.count("\n", 0, word_start(text, word)) + 1)
 
@@ -81,6 +83,12 @@ def _factors(words: _Words) -> list[_Factor]:
         if len(set(names)) < len(names):
             draft.fail("A scope lists a variable twice.", place)
         scopes.append((draft.scope(names, place), place))
+    if words.labelled_lines == len(scopes) and (wide := [place for scope, place in scopes if len(scope) > 2]):
+        draft.fail(
+            "The comments after the scopes are pyAgrum's, which writes a table's parents in reverse. Save the network "
+            "as BIF instead, or remove the comments if the tables do follow their scopes.",
+            wide[0],
+        )
     for number, (scope, place) in enumerate(scopes):
         size, expected = words.whole(f"the size of table {number}"), math.prod(shape_of(scope))
         start = words.place

@@ -29,12 +29,19 @@ def parse(data: bytes, source: str) -> Draft:
     for node in nodes:
         document.allow(node, ["state", "parents", "property", _TABLE_TAGS[node.tag]])
         if "dynamic" in node.attrib:
-            document.fail(f"{_id(document, node)} is a 'dynamic' node, which is not supported.", node)
+            document.draft.fail(f"{_id(document, node)} is a 'dynamic' node, which is not supported.", node)
         states = [_id(document, state) for state in node.findall("state")]
-        document.draft.declare(_id(document, node), states, document.lines[node])
+        document.draft.declare(_id(document, node), states, node)
+    is_by_agrum = any("aGrUM" in genie.get("app", "") for genie in document.root.findall("extensions/genie"))
     for node in nodes:
         parents = [name for element in node.findall("parents") for name in document.text(element).split()]
-        scope = document.draft.scope([*parents, _id(document, node)], document.lines[node])
+        if is_by_agrum and len(parents) > 1:
+            document.draft.fail(
+                "This file is from pyAgrum, which as of 3.3 writes a table's parents in reverse. Save the network as "
+                'BIF instead, or remove app="aGrUM" if the tables do follow their parents.',
+                node,
+            )
+        scope = document.draft.scope([*parents, _id(document, node)], node)
         table = document.only(node, _TABLE_TAGS[node.tag])
         if node.tag == "cpt":
             document.define(scope, table)
@@ -44,21 +51,21 @@ def parse(data: bytes, source: str) -> Draft:
 
 
 def _id(document: Document, element: Element) -> str:
-    return element.get("id") or document.fail(f"<{element.tag}> needs an id.", element)
+    return element.get("id") or document.draft.fail(f"<{element.tag}> needs an id.", element)
 
 
 def _define_function(document: Document, scope: Sequence[Discrete], element: Element) -> None:
     *parents, child = scope
     results, height = document.text(element).split(), math.prod(shape_of(parents))
     if len(results) != height:
-        document.fail(f"{child.name} needs {height:,} resulting states, but has {len(results):,}.", element)
+        document.draft.fail(f"{child.name} needs {height:,} resulting states, but has {len(results):,}.", element)
     cells = {state: cell for cell, state in enumerate(child.states)}
-    table, line = np.zeros((height, len(cells))), document.lines[element]
+    table = np.zeros((height, len(cells)))
     for row, result in enumerate(results):
         if result not in cells:
-            document.fail(f"{child.name} has no state {result!r}. {suggestion(result, cells)}", element)
+            document.draft.fail(f"{child.name} has no state {result!r}. {suggestion(result, cells)}", element)
         table[row, cells[result]] = 1
-    document.draft.define(scope, table, line, lambda _: line)
+    document.draft.define(scope, table, element, lambda _: element)
 
 
 def lines(network: BayesianNetwork) -> Iterator[str]:

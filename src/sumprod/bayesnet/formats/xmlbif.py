@@ -23,12 +23,12 @@ def parse(data: bytes, source: str) -> Draft:
         name = document.text(document.only(element, "NAME"))
         kind = element.get("TYPE", element.get("type", "nature"))
         if kind.lower() not in ("nature", "chance", "discrete"):
-            document.fail(f"{name} is of the type {kind!r}, which is not supported; only 'nature' is.", element)
-        document.draft.declare(name, list(map(document.text, element.findall("OUTCOME"))), document.lines[element])
+            document.draft.fail(f"{name} is of the type {kind!r}, which is not supported; only 'nature' is.", element)
+        document.draft.declare(name, list(map(document.text, element.findall("OUTCOME"))), element)
     for element in network.findall("DEFINITION"):
         document.allow(element, ["FOR", "GIVEN", "TABLE", "PROPERTY"])
         names = list(map(document.text, [*element.findall("GIVEN"), document.only(element, "FOR")]))
-        document.define(document.draft.scope(names, document.lines[element]), document.only(element, "TABLE"))
+        document.define(document.draft.scope(names, element), document.only(element, "TABLE"))
     return document.draft
 
 
