@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         InputError,
         LimitError,
         MissingExtraError,
+        NotProvedError,
         StructureError,
         SumprodError,
         SumprodWarning,
@@ -51,7 +52,7 @@ _NAMES_BY_MODULE = {
     "data.conditions": "AllOf Interval Not Soft",
     "data.variables": "Binary Count Date Discrete Integer Real Variable",
     "errors": """CellError FileFormatError ImpossibleEvidenceError ImpossibleEvidenceWarning InputError LimitError
-        MissingExtraError StructureError SumprodError SumprodWarning""",
+        MissingExtraError NotProvedError StructureError SumprodError SumprodWarning""",
     "graph.nodes": """Bernoulli Binomial Categorical Exponential Gamma Histogram Indicator Leaf LogNormal
         NegativeBinomial Normal Poisson Product Sum Uniform""",
     "learn": "fit",

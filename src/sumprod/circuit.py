@@ -22,10 +22,12 @@ from sumprod.files import PathLike
 from sumprod.graph.from_nodes import graph_of
 from sumprod.graph.graph import Graph
 from sumprod.graph.nodes import Node
+from sumprod.graph.properties import Verdict, structural_properties
 from sumprod.graph.validation import check_graph, check_parameters
 from sumprod.queries import imputation, moments, posteriors, probability, routing, sampling
 from sumprod.queries.evaluator import Evaluator
 from sumprod.queries.layout import Layout
+from sumprod.queries.modes import ModeFinder
 from sumprod.queries.single_row import SingleRow
 
 Names = Name | Iterable[Name]
@@ -115,6 +117,11 @@ class Circuit:
         """The log of the total mass, by which every answer is divided. It is 0 for learned circuits."""
         return routing.log_partition(self.evaluator)
 
+    @cached_property
+    def properties(self) -> Mapping[str, Verdict]:
+        """Whether the circuit is "smooth", "decomposable", "deterministic" and "structured decomposable", and why."""
+        return MappingProxyType(structural_properties(self.graph, self.parameters))
+
     def save(self, path: PathLike) -> None:
         """Write the circuit to an `.spc` file, which `load` reads."""
         storage.write(path, self.graph, self.parameters, self.notes)
@@ -190,6 +197,31 @@ class Circuit:
             raise InputError(f"The level of a quantile is a number from 0 to 1, not {level!r}.")
         marginal = self._marginal(variable, given, unknown)
         return _shaped_like(level, list(map(marginal.variable.value_at, marginal.quantile(levels.astype(float)))))
+
+    def most_probable(
+        self,
+        variables: Names | None = None,
+        given: Conditions | Table = None,
+        *,
+        k: int | None = None,
+        time_limit: float = 60,
+        approximate: bool = False,
+        unknown: Unknown = "error",
+    ) -> Any:
+        """Return the `Mode` of some variables with all others summed out; by default, of all that have no given value.
+
+        `given` is conditions, or rows that each get an answer. With `k`, return a list of the k best. An answer that is
+        not proved within `time_limit` seconds raises `NotProvedError`, unless `approximate` is set.
+        """
+        evidence = self._evidence(given, unknown) if isinstance(given, Mapping | pd.Series | None) else None
+        is_open = np.ones(len(self.schema)) if evidence is None else np.isnan(evidence.cells[:, 0])
+        positions = np.flatnonzero(is_open).tolist() if variables is None else self.schema.find_all(variables)
+        finder = ModeFinder(self.evaluator, positions, time_limit, approximate)
+        if evidence is not None:
+            return finder.best(evidence, k)
+        if k is not None:
+            raise InputError("The k best are found for one set of conditions at a time, not for a table.")
+        return finder.by_row(Rows(given, self.schema, unknown))
 
     def sample(
         self, count: int, given: Conditions = None, seed: Seed = None, *, unknown: Unknown = "error"

@@ -39,6 +39,14 @@ class LimitError(InputError):
     """The job is larger than a stated limit."""
 
 
+class NotProvedError(SumprodError):
+    """A search ended without proving its answer. `best` holds the best that it found, with a bound."""
+
+    def __init__(self, message: str, best: object = None) -> None:
+        super().__init__(message)
+        self.best = best
+
+
 class MissingExtraError(SumprodError, ImportError):
     """A feature needs an optional dependency that is not installed."""
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sumprod.arrays import Floats
-from sumprod.engine.lanes import flow_per_value, is_wide, load, plus, share, spread, store, tidy, times, total
+from sumprod.engine.lanes import flow_per_value, greater, is_wide, load, plus, share, spread, store, tidy, times, total
 from sumprod.engine.matrices import (
     SPARE,
     aligned,
@@ -61,15 +61,17 @@ def matrix_up(p: Program, weights: Weights, values: Buffer, scratch: Buffer, ste
     (rows, columns), matrix = _shape(p, step), np.int64(p.detail[step])
     top, outputs = _align_inputs(p, weights, values, scratch, step, columns), columns + SPARE
     multiply(weights.fast[matrix:], columns, 1, scratch, 0, columns, outputs, rows)
+    is_max = len(weights.takes_max) > 0 and weights.takes_max[step]
     for row in range(rows):
         output = load(scratch, outputs + row, None)
         value = restored(values, output, top)
-        if is_wide(values) and is_doubtful(output, top, weights.matrix_floor):
+        if is_max or (is_wide(values) and is_doubtful(output, top, weights.matrix_floor)):
             value = spread(values, 0.0, None)
             for column in range(columns):
                 entry = matrix + row * columns + column
                 if weights.exact[entry]:
-                    value = plus(value, _weighted_input(weights, values, entry, column, columns))
+                    addend = _weighted_input(weights, values, entry, column, columns)
+                    value = greater(value, addend) if is_max else plus(value, addend)
             value = tidy(value)
         store(values, p.slot[step + row], value)
 

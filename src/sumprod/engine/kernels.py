@@ -14,6 +14,7 @@ from sumprod.engine.dense import matrix_down, matrix_up
 from sumprod.engine.inputs import FEATURE, Inputs, atom_value
 from sumprod.engine.lanes import (
     flow_per_value,
+    greater,
     is_wide,
     lane_count,
     load,
@@ -42,10 +43,13 @@ def up_tile(
     for step in range(len(p.kind)):
         kind, detail = p.kind[step], p.detail[step]
         if kind <= CONSTANT:
-            value = spread(values, 0.0, None)
+            value, is_max = spread(values, 0.0, None), len(weights.takes_max) > 0 and weights.takes_max[step]
             for term in range(p.term_start[step], p.term_start[step + 1]):
                 addend = term_value(p, weights, values, term, None)
-                value = addend if is_wide(values) and term == p.term_start[step] else plus(value, addend)
+                if is_wide(values) and term == p.term_start[step]:
+                    value = addend
+                else:
+                    value = greater(value, addend) if is_max else plus(value, addend)
             store(values, p.slot[step], tidy(value))
         elif kind == ATOM:
             channel = p.atom_channel[detail]
@@ -125,6 +129,7 @@ def select_down(
     scratch: Buffer | None,
     logs: Floats,
     seeds: Integers,
+    is_greedy: bool,
     channel_variable: Integers,
     stack: Integers,
     chosen: Integers,
@@ -146,7 +151,7 @@ def select_down(
                         chosen[channel_variable[p.atom_channel[p.detail[step]]], draw, start + lane] = p.detail[step]
                         continue
                     state, level = _next_uniform(state)
-                    term = _term_at_level(p, weights, values, step, lane, level)
+                    term = _term_at_level(p, weights, values, step, lane, np.inf if is_greedy else level)
                     for operand in range(p.operand_start[term], p.operand_start[term + 1]):
                         stack[waiting] = p.operand[operand]
                         waiting += p.kind[p.operand[operand]] != CONSTANT
@@ -154,10 +159,13 @@ def select_down(
 
 @helper
 def _term_at_level(p: Program, weights: Weights, values: Buffer, step: int, lane: int, level: float) -> Any:
-    """Return the term of a step at which the running total of the terms' shares passes a level from 0 to 1."""
+    """Return the term of a step at which the running total of the terms' shares passes a level from 0 to 1.
+
+    If it never does, by rounding or because the level is infinite, return the term with the greatest share.
+    """
     row = np.int64(p.detail[step]) if p.kind[step] == ROW else 0
     first, stop = np.int64(p.term_start[step - row]), np.int64(p.term_start[step - row + 1])
-    picked, one = first, spread(values, 1.0, lane)
+    picked, greatest, one = first, 0.0, spread(values, 1.0, lane)
     if stop - first > 1:
         scale = flow_per_value(share(one, one), load(values, step, lane))
         for term in range(first, stop):
@@ -166,10 +174,11 @@ def _term_at_level(p: Program, weights: Weights, values: Buffer, step: int, lane
                 entry = p.detail[step - row] + row * (stop - first) + term - first
                 value = times(value, spread(values, weights.exact[entry], lane))
             part = total(share(value, scale))
-            picked = term if part > 0 else picked  # rounding must never pick an impossible term
             level -= part
             if level < 0:
-                break
+                return term
+            if part > greatest:
+                picked, greatest = term, part
     return picked
 
 

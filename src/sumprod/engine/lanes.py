@@ -174,6 +174,15 @@ def plus(_: Lanes, first: Number, second: Number) -> Number:
 
 
 @primitive(_like_first)
+def greater(lanes: Lanes, first: Number, second: Number) -> Number:
+    """Return the maximum. A NaN from an overflow is kept, so that the guard sees it."""
+    if lanes.wide:
+        mine, theirs, exponent = first.aligned_with(second)
+        return Wide(mine.at_least(theirs), exponent)
+    return first.where(first.is_nan(), first.at_least(second))
+
+
+@primitive(_like_first)
 def tidy(lanes: Lanes, number: Number) -> Number:
     """Return the same numbers, ready for 16 more products."""
     return number.tidy() if lanes.wide else number

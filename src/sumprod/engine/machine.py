@@ -38,7 +38,7 @@ def bind(exact: Floats, fast: np.ndarray, largest: float, log_gain: float) -> We
     """Return the weights for kernels. `log_gain` bounds the log of the derivative of the root by any value."""
     # A matrix with huge entries could overflow, or magnify what alignment dropped; then every output is redone.
     matrix_floor = _MATRIX_FLOORS[fast.itemsize * 8] if largest <= 2.0**64 else math.inf
-    return Weights(exact, fast, _LOG_SAFE_ROOT + log_gain, matrix_floor)
+    return Weights(exact, fast, _LOG_SAFE_ROOT + log_gain, np.zeros(0, bool), matrix_floor)
 
 
 class Machine:
@@ -74,14 +74,21 @@ class Machine:
 
         return Flows(*self._run(run, self.plan.two_way, inputs))
 
-    def select(self, inputs: Inputs, seeds: Integers, channel_variable: Integers) -> tuple[Floats, Integers]:
-        """Return the log of the root by row, and the drawn atoms as variables by draws by rows; -1 where impossible."""
+    def select(self, inputs: Inputs, seeds: Integers | None, channel_variable: Integers) -> tuple[Floats, Integers]:
+        """Return the log of the root by row, and the drawn atoms as variables by draws by rows; -1 where impossible.
+
+        Without seeds, there is one draw, which follows the greatest term of each sum.
+        """
+        is_greedy = seeds is None
+        seeds = np.zeros((1, inputs.features.shape[1]), np.uint64) if seeds is None else seeds
         variables = int(channel_variable.max(initial=-1)) + 1
 
         def run(shared: tuple, rows: slice | Integers, lanes: int) -> list[np.ndarray]:
             own_seeds = _padded(seeds[:, rows], lanes, 0)
             chosen = np.full((variables, *own_seeds.shape), -1, np.int32)
-            kernels.select_down(*shared, own_seeds, channel_variable, np.empty(variables + 1, np.int64), chosen)
+            kernels.select_down(
+                *shared, own_seeds, is_greedy, channel_variable, np.empty(variables + 1, np.int64), chosen
+            )
             return [chosen]
 
         logs, chosen = self._run(run, self.plan.two_way, inputs)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sumprod.arrays import Floats
+from sumprod.arrays import Flags, Floats
 from sumprod.engine.lanes import load, plus, spread, store, tidy, times, total
 from sumprod.engine.lookups import count_entries, table_value
 from sumprod.engine.program import Program
@@ -19,6 +19,7 @@ class Weights(NamedTuple):
     exact: Floats
     fast: np.ndarray  # the same in the float size of the buffers, for tables and matrices
     log_floor: float  # with plain numbers, a root above this is exact
+    takes_max: Flags  # by step, or empty: whether it takes the greatest of its terms instead of their sum
     matrix_floor: float  # with wide numbers, an aligned output of a matrix above this is exact
 
 

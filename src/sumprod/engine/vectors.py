@@ -207,7 +207,12 @@ class Wide:
     def __mul__(self, other: "Wide") -> "Wide":
         return Wide(self.mantissa * other.mantissa, self.exponent + other.exponent)
 
-    def __add__(self, other: "Wide") -> "Wide":
+    def aligned_with(self, other: "Wide") -> tuple[Vector, Vector, Vector]:
+        """Return the mantissas of two numbers at the greater of their exponents, and that exponent."""
         exponent = self.exponent.at_least(other.exponent)
         mine, theirs = (Wide(part.mantissa, part.exponent - exponent).plain() for part in (self, other))
+        return mine, theirs, exponent
+
+    def __add__(self, other: "Wide") -> "Wide":
+        mine, theirs, exponent = self.aligned_with(other)
         return Wide(mine + theirs, exponent)

@@ -72,6 +72,10 @@ class Distribution(Family):
     def draw(self, parameters: Floats, rng: np.random.Generator) -> Floats:
         """Return one sample of each unit."""
 
+    def mode_within(self, low: Floats, high: Floats, parameters: Floats) -> Floats:
+        """Return where the density is highest from `low` to `high`."""
+        return np.clip(self.mode(parameters), low, high)
+
     def ends(self, parameters: Floats) -> tuple[Any, Any]:
         """Return the least and the greatest value that each unit can take."""
         return 0.0, np.inf

@@ -80,6 +80,12 @@ class Ramp(Distribution):
         low, high, slope = parameters
         return np.where(slope > 0, high, low)
 
+    @np.errstate(invalid="ignore")
+    def mode_within(self, low: Floats, high: Floats, parameters: Floats) -> Floats:
+        part = self._within(low, high, parameters)
+        middle = (part[0] + part[1]) / 2  # the natural choice where all are equal
+        return np.clip(np.where(part[2] == 0, np.floor(middle) if self.whole else middle, self.mode(part)), low, high)
+
     def ends(self, parameters: Floats) -> tuple[Any, Any]:
         return parameters[0], parameters[1]
 

@@ -29,6 +29,10 @@ class StateAtoms(NamedTuple):
         numbers = self.variable.numeric_states()
         return numbers, np.zeros(len(numbers))
 
+    def peaks(self, region: Region) -> tuple[Floats, Floats]:
+        """Return the cell at which each atom's weighted density is highest within a region, and the log of that."""
+        return np.arange(len(self.variable.states), dtype=float), self.log_masses(region)
+
     def draw(self, atoms: Integers, region: Region, rng: np.random.Generator) -> Floats:
         """Return one cell from each of some atoms, within a region."""
         return atoms.astype(float)
@@ -63,6 +67,18 @@ class NumberAtoms(NamedTuple):
             variances = np.where(shares > 0, np.clip(variances, 0.0, (highs - lows) ** 2 / 4), 0.0)
         mean = (shares * means).sum(axis=1)
         return mean, (shares * (variances + (means - mean[:, None]) ** 2)).sum(axis=1)
+
+    def peaks(self, region: Region) -> tuple[Floats, Floats]:
+        """Return the cell at which each atom's weighted density is highest within a region, and the log of that."""
+        if not len(region.lows):
+            return self.log_masses(EVERYWHERE), self.log_masses(region)
+        parts = []
+        for family, values in self.channels:
+            cells = family.mode_within(region.lows, region.highs, values[:, :, None])
+            parts.append([cells, family.log_density(cells, values[:, :, None]) + log(region.weights)])
+        both = np.concatenate(parts, axis=1)
+        cells, logs = np.take_along_axis(both, both[1].argmax(axis=1)[None, :, None], axis=2)[:, :, 0]
+        return cells, logs
 
     def ends(self, region: Region) -> tuple[Floats, Floats]:
         """Return the least and the greatest value that each atom can take within a region."""

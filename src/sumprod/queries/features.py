@@ -73,7 +73,7 @@ class Features:
         return Inputs(cells, self._channels, self._coefficients)
 
     def prepare(self, evidence: Evidence, tilts: Mapping[int, Floats] | None = None) -> Prepared:
-        """Return the inputs for some evidence. `tilts` multiply the atoms of some variables by exp(tilt), at most 1."""
+        """Return the inputs for some evidence. `tilts`, by atom or atoms by rows, add to a variable's log-values."""
         (cells, regions), tilts = evidence, tilts or {}
         if not (self._numeric or regions or tilts):
             return Prepared(self.of_states(cells), 0.0)
@@ -81,7 +81,7 @@ class Features:
         given: list[tuple[Channel, Floats]] = []
         for position in sorted({*regions, *tilts}):
             logs = self._atom_logs(position, evidence, log_scale)
-            logs += tilts[position][:, None] if position in tilts else 0.0
+            logs += tilts[position].reshape(len(logs), -1) if position in tilts else 0.0
             for channel in self._layout.channels_of[position]:
                 given.append((channel, logs[: len(channel.atoms)]))
                 logs = logs[len(channel.atoms) :]

@@ -1,0 +1,141 @@
+"""The most probable values of some variables, with all others summed out: MAP and marginal MAP.
+
+One pass gives each row a bound and a candidate. Where the two meet, as determinism ensures, that is the answer; any
+other row goes to an exact search.
+"""
+
+import time
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sumprod.arrays import Flags, Floats
+from sumprod.data.conditions import EVERYWHERE
+from sumprod.data.evidence import Evidence
+from sumprod.data.rows import Rows
+from sumprod.data.schema import Schema
+from sumprod.engine.bounds import deciding_steps
+from sumprod.engine.machine import Machine
+from sumprod.errors import InputError, NotProvedError
+from sumprod.queries.evaluator import Evaluator
+from sumprod.queries.impossible import report_impossible, require_possible
+from sumprod.queries.search import TIE, Search
+
+
+@dataclass(frozen=True)
+class Mode:
+    """A most probable assignment. For a table of evidence, `assignment` is a DataFrame and the others are arrays."""
+
+    assignment: Any
+    log_prob: Any  # ln P(assignment | given), a log-density in real variables
+    exact: Any  # whether it is proved that no assignment that was not returned is better
+    upper_bound: Any  # on `log_prob` of the true answer
+
+
+class _Candidates(NamedTuple):
+    cells: Floats  # of the queried variables, by row
+    logs: Floats  # unnormalised, like the bounds
+    bounds: Floats
+    log_masses: Floats  # of the evidence
+
+
+class ModeFinder:
+    """Finds the best values of the variables at some positions, within a time limit for all its work."""
+
+    def __init__(self, evaluator: Evaluator, positions: list[int], time_limit: float, approximate: bool) -> None:
+        if not time_limit >= 0:
+            raise InputError(f"The time limit is a number of seconds from 0 up, not {time_limit!r}.")
+        self._deadline, self._time_limit, self._approximate = time.monotonic() + time_limit, time_limit, approximate
+        self._evaluator = Evaluator(evaluator.layout, evaluator.weights) if evaluator.float32 else evaluator
+        self._positions, self._timed_out = positions, False
+        layout, summing = evaluator.layout, self._evaluator.machine(look_up=False)
+        is_queried = np.isin(layout.channel_variable, positions) & layout.wiring.may_look_up
+        decides = deciding_steps(summing.plan.two_way.program, is_queried)
+        self._machine = Machine(summing.plan, summing.weights._replace(takes_max=decides))
+
+    def best(self, given: Evidence, count: int | None) -> Mode | list[Mode]:
+        """Return the best assignment for one row of evidence, or a list of the `count` best that are possible."""
+        schema = self._evaluator.schema
+        if count is not None and not (isinstance(count, int | np.integer) and count >= 1):
+            raise InputError(f"k must be a whole number from 1 up, not {count!r}.")
+        if (count or 1) > 1 and (numeric := [p for p in self._open(given) if not schema.state_counts[p]]):
+            raise InputError(f"The k best are defined for discrete variables, and {schema.names[numeric[0]]} is not.")
+        cells, logs, (bound,), (log_mass,) = self._candidates(given)
+        require_possible(log_mass, given, schema)
+        if self._open(given) and ((count or 1) > 1 or logs[0] < bound - TIE):
+            cells, logs, bound = self._search(given, count or 1, cells, logs, bound)
+        columns = [schema.variables[p].decode(row).tolist() for p, row in zip(self._positions, cells, strict=True)]
+        modes = []
+        for rank, own in enumerate(logs.tolist()):
+            assignment = {schema.names[p]: column[rank] for p, column in zip(self._positions, columns, strict=True)}
+            is_exact = bool(own >= bound - TIE)
+            modes.append(
+                Mode(assignment, float(own - log_mass), is_exact, float((own if is_exact else bound) - log_mass))
+            )
+        return self._checked(modes[0] if count is None else modes, all(mode.exact for mode in modes))
+
+    def by_row(self, rows: Rows) -> Mode:
+        """Return the best assignment for each row of a table."""
+        evaluator = self._evaluator
+
+        def chunk(start: int, stop: int) -> _Candidates:
+            return self._candidates(Evidence(rows.cells(start, stop), {}))
+
+        parts = list(evaluator.in_chunks(rows.count, chunk, self._machine)) or [chunk(0, 0)]
+        cells, logs, bounds, log_masses = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
+        for row in np.flatnonzero(logs < bounds - TIE).tolist():
+            if time.monotonic() > self._deadline and logs[row] > -np.inf:
+                self._timed_out = True
+                continue
+            given, own = Evidence(rows.cells(row, row + 1), {}), slice(row, row + 1)
+            cells[:, own], logs[own], bounds[row] = self._search(given, 1, cells[:, own], logs[own], bounds[row])
+        report_impossible(log_masses, rows, "nothing is most probable there")
+        is_exact, log_masses = logs >= bounds - TIE, np.where(log_masses > -np.inf, log_masses, np.nan)
+        assignment = Schema(evaluator.schema.variables[p] for p in self._positions).to_frame(cells, rows.index)
+        mode = Mode(assignment, logs - log_masses, is_exact, np.where(is_exact, logs, bounds) - log_masses)
+        return self._checked(mode, is_exact.all())
+
+    def _open(self, given: Evidence) -> list[int]:
+        return [position for position in self._positions if np.isnan(given.cells[position, 0])]
+
+    def _candidates(self, evidence: Evidence) -> _Candidates:
+        evaluator, positions = self._evaluator, self._positions
+        layout, missing = evaluator.layout, np.isnan(evidence.cells)
+        peak_cells, tilts = {}, {}
+        for position in np.intersect1d(positions, layout.numeric).tolist():
+            atoms, region = evaluator.atoms(position), evidence.regions.get(position, EVERYWHERE)
+            peak_cells[position], peaks = atoms.peaks(region)
+            masses = np.where(peaks > -np.inf, atoms.log_masses(region), 0.0)
+            tilts[position] = np.where(
+                missing[position], (peaks - masses)[:, None], 0.0
+            )  # each atom's peak, not its mass
+        inputs, log_scale = evaluator.prepare(evidence, tilts)
+        bounds, chosen = self._machine.select(inputs, None, layout.channel_variable)
+        places = chosen[:, 0] - layout.atom_start[:-1, None]
+        guesses = places.astype(float)
+        for position, own in peak_cells.items():
+            guesses[position] = own[np.maximum(places[position], 0)]
+        cells = evidence.cells.copy()
+        cells[positions] = np.where(missing & (bounds > -np.inf), guesses, cells)[positions]
+        logs = evaluator.log_mass(Evidence(cells, evidence.regions))
+        return _Candidates(cells[positions], logs, bounds + log_scale, evaluator.log_mass(evidence))
+
+    def _search(
+        self, given: Evidence, count: int, cells: Floats, logs: Floats, bound: float
+    ) -> tuple[Floats, Floats, float]:
+        """Improve on a candidate. Return the best assignments, their values, and a bound on those that were missed."""
+        found = Search(self._evaluator, self._machine, self._open(given), given, count).run(self._deadline)
+        self._timed_out |= found.timed_out
+        if count > 1 or found.logs[0] > logs[0]:
+            cells, logs = np.repeat(cells, len(found.logs), axis=1), found.logs
+            cells[np.isnan(given.cells[self._positions, 0])] = found.cells
+        return cells, logs, min(bound, found.log_bound)
+
+    def _checked(self, result: Any, is_exact: bool | Flags | np.bool_) -> Any:
+        if is_exact or self._approximate:
+            return result
+        cause = "The mode of a mixture of overlapping numeric leaves has no exact form."
+        if self._timed_out:
+            cause = f"The search did not prove its answer within the time limit of {self._time_limit:g} s."
+        raise NotProvedError(f"{cause} Ask for an approximate answer to get the best that was found.", result)

@@ -1,0 +1,118 @@
+"""The most probable assignments, against enumeration."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from oracles import all_rows, random_discrete_case
+from scipy import stats
+from test_discrete_queries import cases, conditioned_case, rows_with_gaps, seeded
+from test_engine import vector_circuit
+
+import sumprod as sp
+
+
+def some_axes(seed, count):
+    rng = np.random.default_rng(seed)
+    return sorted(rng.choice(count, rng.integers(1, count + 1), replace=False).tolist())
+
+
+def summed_to(table, axes):
+    return table.sum(axis=tuple(axis for axis in range(table.ndim) if axis not in axes))
+
+
+def probability_of(assignment, table, variables):
+    return table[tuple(variable.states.index(assignment[variable.name]) for variable in variables)]
+
+
+@seeded
+@cases
+def test_the_k_best_of_any_variables_under_any_conditions(seed):
+    circuit, conditions, posterior = conditioned_case(seed)
+    axes = some_axes(seed, 5)
+    table, variables = summed_to(posterior, axes), [circuit.variables[axis] for axis in axes]
+    ranked = np.sort(table[table > 0])[::-1]
+    best = circuit.most_probable(variables, conditions)
+    assert best.exact
+    assert_allclose([np.exp(best.log_prob), probability_of(best.assignment, table, variables)], ranked[0], rtol=1e-9)
+    modes = circuit.most_probable(variables, conditions, k=7)
+    assert_allclose([np.exp(mode.log_prob) for mode in modes], ranked[:7], rtol=1e-9)
+    assert_allclose([probability_of(mode.assignment, table, variables) for mode in modes], ranked[:7], rtol=1e-9)
+    assert len({tuple(mode.assignment.values()) for mode in modes}) == len(modes)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_each_row_gets_its_own_answer(seed):
+    circuit, joint = random_discrete_case(seed)
+    rows, tables = rows_with_gaps(circuit, joint, seed, count=20)
+    axes = some_axes(seed, 5)
+    variables = [circuit.variables[axis] for axis in axes]
+    best = circuit.most_probable(variables, rows)
+    for row, table in enumerate(tables):
+        own = summed_to(table, axes) / table.sum()
+        found = probability_of(best.assignment.astype(object).iloc[row], own, variables)
+        assert_allclose([np.exp(best.log_prob[row]), found], own.max(), rtol=1e-9)
+
+
+@pytest.mark.parametrize("precision", ["float64", "float32"])
+@pytest.mark.parametrize("seed", range(3))
+def test_dense_circuits(seed, precision):
+    sizes = [2, 5, 3, 13, 4]
+    circuit, exact = vector_circuit(seed, sizes, precision), vector_circuit(seed, sizes)
+    joint = np.exp(exact.log_prob(all_rows(circuit.variables))).reshape(sizes)
+    assert_allclose(np.exp(circuit.most_probable().log_prob), joint.max(), rtol=1e-9)
+    assert_allclose(np.exp(circuit.most_probable(["1", "3"]).log_prob), summed_to(joint, [1, 3]).max(), rtol=1e-9)
+
+
+def test_the_heaviest_component_need_not_hold_the_mode():
+    x, y = sp.Binary("X"), sp.Discrete("Y", 3)
+    flat, peaked = sp.Categorical(y, [1 / 3] * 3), sp.Categorical(y, [0.9, 0.05, 0.05])
+    best = sp.Circuit(0.6 * sp.Indicator(x, 0) * flat + 0.4 * sp.Indicator(x, 1) * peaked).most_probable(time_limit=0)
+    assert (best.assignment, np.exp(best.log_prob)) == ({"X": 1, "Y": 0}, pytest.approx(0.36))
+
+
+def test_running_out_of_time_raises_with_the_best_so_far():
+    rng, variables = np.random.default_rng(0), [sp.Binary(str(i)) for i in range(12)]
+    parts = [sp.Product([sp.Bernoulli(v, rng.uniform(0.1, 0.9)) for v in variables]) for _ in range(40)]
+    circuit = sp.Circuit(sp.Sum(parts, np.full(40, 1 / 40)))
+    with pytest.raises(sp.NotProvedError, match="time limit of 0 s") as refusal:
+        circuit.most_probable(time_limit=0)
+    rough, truth = refusal.value.best, circuit.log_prob(all_rows(variables)).max()
+    assert rough == circuit.most_probable(time_limit=0, approximate=True)
+    assert not rough.exact and rough.log_prob <= truth + 1e-12 < rough.upper_bound
+    assert_allclose([circuit.log_prob_of(rough.assignment), circuit.most_probable().log_prob], [rough.log_prob, truth])
+
+
+x, n, side = sp.Real("x"), sp.Count("n"), sp.Binary("side")
+
+
+def test_numeric_modes_where_they_are_exact():
+    tagged = sp.Circuit(
+        0.7 * sp.Normal(x, 0, 3) * sp.Indicator(side, 0) + 0.3 * sp.Normal(x, 2, 0.1) * sp.Indicator(side, 1)
+    )
+    assert tagged.most_probable().assignment == {"x": 2, "side": 1}
+    assert tagged.most_probable(given={"x": sp.Interval(high=-1)}).assignment == {"x": -1, "side": 0}
+    assert list(tagged.most_probable("x", pd.DataFrame({"side": [0, 1]})).assignment["x"]) == [0, 2]
+    counts = sp.Circuit(0.5 * sp.Poisson(n, 20.5) + 0.5 * sp.Binomial(n, 90, 0.3))
+    masses = stats.poisson(20.5).pmf(range(99)) + stats.binom(90, 0.3).pmf(range(99))
+    assert counts.most_probable().assignment == {"n": masses.argmax()}
+    bins = sp.Circuit(sum(0.5 * sp.Histogram(x, [0, 1, 2, 4], masses) for masses in ([0.6, 0.4, 0], [0, 0.3, 0.7])))
+    assert (bins.most_probable().assignment, np.exp(bins.most_probable().log_prob)) == ({"x": 1.5}, pytest.approx(0.35))
+
+
+def test_overlapping_densities_need_an_approximation_to_be_asked_for():
+    circuit = sp.Circuit(0.4 * sp.Normal(x, 0, 1) + 0.6 * sp.Normal(x, 1, 1))
+    with pytest.raises(sp.NotProvedError, match="no exact form"):
+        circuit.most_probable()
+    rough = circuit.most_probable(approximate=True)
+    assert (
+        not rough.exact and rough.log_prob < circuit.log_prob(np.linspace(0, 1, 99)[:, None]).max() < rough.upper_bound
+    )
+
+
+def test_impossible_evidence():
+    circuit = sp.Circuit(sp.Indicator(side, 0) * sp.Poisson(n, 2.5))
+    with pytest.raises(sp.ImpossibleEvidenceError):
+        circuit.most_probable(given={"side": 1})
+    with pytest.warns(sp.ImpossibleEvidenceWarning, match="Row 0 has"):
+        assert_allclose(circuit.most_probable("n", pd.DataFrame({"side": [1, 0]})).assignment["n"], [np.nan, 2])
