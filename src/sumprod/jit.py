@@ -1,5 +1,6 @@
 """The one way in which functions are compiled: without the GIL, cached on disk, and with a word on the first run."""
 
+import contextlib
 import functools
 import sys
 import zlib
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core import caching, event, runtime
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -18,6 +19,15 @@ def _folder_checksum(folder: Path) -> int:
     return zlib.crc32(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py"))))
 
 
+class _QuickCache(caching.FunctionCache):
+    """Numba's disk cache, but a hit does not import the whole compiler, which would take longer than a query."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        runtime.rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
 def kernel(function: Function | None = None, /, **options: Any) -> Any:
     """Compile a function with Numba, as `@kernel` or `@kernel(option=...)`. Its helpers must live in its folder."""
     if function is None:
@@ -25,11 +35,10 @@ def kernel(function: Function | None = None, /, **options: Any) -> Any:
     # Numba's cache watches only the function's own file. Cache entries are named after the function, so this makes
     # an edit to a helper, or an upgrade, miss the old entry.
     function.__qualname__ += f"_{_folder_checksum(Path(function.__code__.co_filename).parent):08x}"
-    options = {"nogil": True, "error_model": "numpy", **options}
-    try:
-        return numba.njit(function, cache=True, **options)
-    except RuntimeError:  # no folder is writable, so each process compiles for itself
-        return numba.njit(function, **options)
+    dispatcher: Any = numba.njit(function, **{"nogil": True, "error_model": "numpy", **options})
+    with contextlib.suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
+        dispatcher._cache = _QuickCache(function)
+    return dispatcher
 
 
 def helper(function: Function) -> Function:

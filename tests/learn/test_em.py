@@ -11,7 +11,7 @@ from oracles import discrete_leaf, random_root
 from scipy import optimize, stats
 
 import sumprod as sp
-from sumprod.graph.from_nodes import _children_first
+from sumprod.graph.from_nodes import children_first
 from sumprod.learn import em
 from sumprod.learn.epochs import Schedule
 from sumprod.learn.training import Sample
@@ -47,7 +47,7 @@ def enumerated_step(root, variables, rows, weights, pseudocount):
             for entry in used:
                 counts[entry] += weight * value / total
     parts = []
-    for key, old in {id(n.parameters): n.parameters for n in _children_first(root) if n.parameters is not None}.items():
+    for key, old in {id(n.parameters): n.parameters for n in children_first(root) if n.parameters is not None}.items():
         seen = np.array([counts[key, entry] for entry in range(len(old))])
         parts.append((seen + pseudocount) / (seen + pseudocount).sum() if seen.sum() else old)
     return np.concatenate(parts)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import sumprod
-from sumprod.cli import batches, models, networks, questions
+from sumprod.cli import batches, models, modes, networks, questions
 
 # Plain help needs no Rich, which takes longer to load than all the rest.
 app = typer.Typer(
@@ -47,3 +47,4 @@ for command in (
     questions.plot,
 ):
     app.command()(command)
+app.command("map")(modes.most_probable)

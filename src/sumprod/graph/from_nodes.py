@@ -15,7 +15,7 @@ def graph_of(root: Node, variables: Iterable[Variable] | None = None) -> tuple[G
     """Return the graph and parameters below a node. By default, variables are ordered as they first appear."""
     if not isinstance(root, Node):
         raise InputError(f"A circuit is built from a leaf, a Sum or a Product, not from {type(root).__name__}.")
-    nodes = _children_first(root)
+    nodes = children_first(root)
     used = dict.fromkeys(node.variable for node in nodes if isinstance(node, Leaf))
     assembler = Assembler(used if variables is None else variables)
     schema = assembler.schema
@@ -46,7 +46,8 @@ def graph_of(root: Node, variables: Iterable[Variable] | None = None) -> tuple[G
     return assembler.finish()
 
 
-def _children_first(root: Node) -> list[Node]:
+def children_first(root: Node) -> list[Node]:
+    """Return the nodes from a root down, each once and after its children."""
     order, seen, stack = [], {root}, [(root, iter(root.children))]
     while stack:
         node, children = stack[-1]

@@ -41,7 +41,7 @@ class Family(ABC):
 
 
 class Distribution(Family):
-    """A family of unimodal distributions over numbers. To add one, implement the abstract methods."""
+    """A family of distributions over numbers. One with several peaks must override `mode_within`."""
 
     names: tuple[str, ...]  # of the parameters
     whole = False  # whether it is over whole numbers

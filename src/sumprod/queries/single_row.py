@@ -8,6 +8,7 @@ from sumprod.arrays import Floats
 from sumprod.data.rows import NATIVE_DTYPES, transpose
 from sumprod.engine import kernels
 from sumprod.queries.evaluator import Evaluator
+from sumprod.queries.routing import is_routed
 
 
 class SingleRow(threading.local):
@@ -15,7 +16,7 @@ class SingleRow(threading.local):
 
     def __init__(self, evaluator: Evaluator) -> None:
         self._range_sizes, self._shape = evaluator.schema.range_sizes, (1, len(evaluator.schema))
-        self._applies = bool(self._range_sizes.all())  # so that the row is its own features
+        self._applies = self._range_sizes.all() and not is_routed(evaluator.graph)  # the row is its own features
         if self._applies:
             self._cells, self._log_partition = np.empty(self._shape[::-1]), evaluator.log_partition
             machine = evaluator.machine(look_up=True)

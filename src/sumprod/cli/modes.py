@@ -1,0 +1,46 @@
+"""The command that finds the most probable values: `map`."""
+
+import math
+from typing import Annotated
+
+from typer import Argument, Option
+
+from sumprod.cli.models import load_model
+from sumprod.cli.options import Given, Json, ModelPath, UnknownStates
+from sumprod.cli.output import print_json, print_rows
+
+
+def most_probable(
+    model_path: ModelPath,
+    variables: Annotated[
+        list[str] | None, Argument(metavar="[VARIABLE]...", help="By default, all that have no given value.")
+    ] = None,
+    given: Given = None,
+    k: Annotated[int, Option("-k", min=1, metavar="N", help="How many of the best to show.")] = 1,
+    time_limit: Annotated[float, Option(min=0, metavar="SECONDS", help="How long to search for a proof.")] = 60,
+    approximate: Annotated[bool, Option("--approximate", help="Accept an answer that is not proved.")] = False,
+    unknown: UnknownStates = "error",
+    as_json: Json = False,
+) -> None:
+    """Find the most probable values of some variables together.
+
+    \b
+    sumprod map penguins.spc species island --given sex=male -k 3
+    """
+    from sumprod.cli.conditions import parse_conditions
+
+    model = load_model(model_path)
+    evidence = parse_conditions(given, model.schema)
+    modes = model.most_probable(
+        variables or None, evidence, k=k, time_limit=time_limit, approximate=approximate, unknown=unknown
+    )
+    if as_json:
+        print_json([vars(mode) for mode in modes])
+        return
+    rows = [[name, *(mode.assignment[name] for mode in modes)] for name in modes[0].assignment]
+    if all(model.variables[model.schema.find(name)].whole for name in modes[0].assignment):
+        rows.append(["(probability)", *(f"{math.exp(mode.log_prob):.4g}" for mode in modes)])
+    rows.append(["(log-probability)", *(f"{mode.log_prob:.4f}" for mode in modes)])
+    if not all(mode.exact for mode in modes):
+        rows.append(["(not proved; bound)", *(f"{mode.upper_bound:.4f}" for mode in modes)])
+    print_rows(rows)
