@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -130,7 +131,7 @@ class _Chain:
     def __init__(self, family: Spline, parameters: Floats) -> None:
         starts, flat = family.locations, parameters.reshape(len(parameters), -1)
         self.locations, self.scales = parameters[starts], parameters[starts + 1]
-        self.knots = [_knots(flat[start + 2 : stop]) for start, stop in zip(starts, starts[1:], strict=False)]
+        self.knots = [_knots(flat[start + 2 : stop]) for start, stop in pairwise(starts)]
         self.leaves = np.arange(flat.shape[1], dtype=np.int32).reshape(parameters.shape[1:])
 
     @np.errstate(over="ignore")

@@ -7,6 +7,24 @@ from sumprod.errors import MissingExtraError
 if find_spec("torch") is None:
     raise MissingExtraError("sumprod.nn needs PyTorch. Install it with: pip install 'sumprod[torch]'")
 
+from sumprod.nn.conditional import ConditionalCircuit, InterventionalCircuit
+from sumprod.nn.conditional_distribution import ConditionalDistribution
+from sumprod.nn.conditional_training import train
+from sumprod.nn.flow_leaves import with_spline_leaves
 from sumprod.nn.module import CircuitModule
+from sumprod.nn.transform_circuit import TransformCircuit
+from sumprod.nn.transform_maps import Affine, Bijection, Transform, Warp
 
-__all__ = ["CircuitModule"]
+__all__ = [
+    "Affine",
+    "Bijection",
+    "CircuitModule",
+    "ConditionalCircuit",
+    "ConditionalDistribution",
+    "InterventionalCircuit",
+    "Transform",
+    "TransformCircuit",
+    "Warp",
+    "train",
+    "with_spline_leaves",
+]

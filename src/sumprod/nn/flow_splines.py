@@ -2,6 +2,7 @@
 
 import math
 from importlib.util import find_spec
+from itertools import pairwise
 from typing import Any
 
 from torch import Tensor
@@ -25,7 +26,7 @@ def spline_log_density(family: Spline, x: Tensor, parameters: Tensor) -> Tensor:
     starts = family.locations.tolist()
     z = (x - parameters[0]) / parameters[1]
     logs = -parameters[1].log() - 0.5 * math.log(math.tau)
-    for start, stop in zip(starts, starts[1:], strict=False):
+    for start, stop in pairwise(starts):
         z, log_slope = spline_of(parameters[start + 2 : stop].movedim(0, -1)).call_and_ladj(z)
         z, logs = (z - parameters[stop]) / parameters[stop + 1], logs + log_slope - parameters[stop + 1].log()
     return logs - 0.5 * z**2
