@@ -6,6 +6,7 @@ BIF is the published file. The other formats are written by sumprod, and every l
 """
 
 import argparse
+import gc
 import gzip
 import logging
 import tempfile
@@ -56,6 +57,7 @@ def reading(names, formats, peers, folder):
     readers = [{"pyagrum": read_with_pyagrum, "pgmpy": read_with_pgmpy}[peer] for peer in peers]
     print_row("File", "MB", "sumprod, ms", *(c for peer in peers for c in (f"{peer}, ms", "Ratio")), header=True)
     for name in ["asia", *names]:  # the first only loads the libraries
+        gc.freeze()  # or whoever meets a full collection pays for all the libraries' objects
         published = DATA / "bn" / f"{name}.bif.gz"
         for ending in formats:
             path = folder / f"{name}.{ending}"
