@@ -75,6 +75,7 @@ def test_routed_queries_equal_the_plan(name, monkeypatch):
 def test_impossible_and_underflowing_rows_in_a_routed_batch(monkeypatch):
     monkeypatch.setattr(routing, "_LEAST_SIZE", 0)
     monkeypatch.setattr(routing, "_PER_VARIABLE", 0)
+    monkeypatch.setattr(routing, "_PER_PARAMETER", 0)
     names = ["cause", "copy", "a", "b"]
     tables = {"cause": [0.25, 0.75], "copy": np.eye(2), "a": [[1, 1e-200], [0, 1]], "b": [[0, 1], [1, 1e-200]]}
     circuit = BayesianNetwork(map(sp.Binary, names), {name: ["cause"] for name in names[1:]}, tables).compile()

@@ -22,7 +22,7 @@ from sumprod.circuit import Circuit
 from sumprod.errors import LimitError, StructureError
 from sumprod.graph.graph import INPUT, NONE, PRODUCT
 
-MAX_EDGES = 1_000_000_000  # each takes about 8 bytes
+MAX_EDGES = 1_000_000_000  # each takes about 11 bytes
 
 # The sums and leaves that a branch multiplies, by scope, each with the unit of it that each unit of the sum reads.
 _Heads = dict[int, tuple[int, Integers]]

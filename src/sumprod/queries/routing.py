@@ -25,7 +25,9 @@ _QUICK_TO_PLAN, _SLOW_TO_PLAN = 5e6, 5e7  # sizes
 _BATCH_NUMBERS = 1 << 23
 _PROBE_ROWS = 32
 # Rough times in nanoseconds. Only their ratios matter.
-_PER_ENTRY, _PER_VARIABLE, _PER_OPERATION, _PER_OPERATION_IN_TILE, _PER_CHUNK = 4.0, 200.0, 2.2, 1.2, 1e9
+_PER_ENTRY, _PER_VARIABLE, _PER_PARAMETER = 4.0, 300.0, 0.7  # of elimination
+_PER_OPERATION, _PER_OPERATION_IN_TILE = 2.2, 0.9  # of the plan
+_PER_CHUNK = 1e9
 
 _factors: WeakKeyDictionary[Graph, Factors | None] = WeakKeyDictionary()
 _log_partitions: WeakKeyDictionary[Evaluator, float] = WeakKeyDictionary()
@@ -110,7 +112,8 @@ def _routed(evaluator: Evaluator, factors: Factors, inputs: Inputs, atoms: Integ
         else:
             logs[own] = machine.up(taking(own))
 
-    time_of_row, setup = _plan_time(evaluator, count, count) / count, _PER_VARIABLE * len(factors.size)
+    time_of_row = _plan_time(evaluator, count, count) / count
+    setup = _PER_VARIABLE * len(factors.size) + _PER_PARAMETER * len(evaluator.parameters)
     if (budget := (time_of_row - setup) / _PER_ENTRY) > 0:
         # Finding that a row is too large takes time too, so a sample decides whether to try them all.
         probed = np.arange(count) % -(-count // _PROBE_ROWS) == 0
