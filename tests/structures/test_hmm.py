@@ -3,6 +3,8 @@
 import itertools
 
 import numpy as np
+import pandas as pd
+import pyarrow
 import pytest
 from oracles import assert_fits, random_weights
 
@@ -78,6 +80,19 @@ def test_many_batches_give_the_answers_of_single_sequences():
     rows = [rng.integers(4, size=length) for length in rng.integers(300, size=300)]
     np.testing.assert_allclose(model.log_prob(rows), [model.log_prob([row])[0] for row in rows])
     np.testing.assert_allclose(model.posteriors(rows)[17], model.posteriors([rows[17]])[0])
+
+
+def test_sequences_of_one_token_leave_the_transitions_alone():
+    model = random_model(0)
+    assert np.array_equal(baum_welch(model, [[1], [2]]).transitions, model.transitions)
+
+
+def test_every_kind_of_table_gives_the_same_answer():
+    model, rows = random_model(0), [[0, None, 2], [3, 1, 1]]
+    frame = pd.DataFrame(rows, columns=list("abc"))
+    masked = np.ma.masked_equal([[0, 9, 2], [3, 1, 1]], 9)
+    for table in (frame, frame.convert_dtypes(), pyarrow.table(frame), pd.Series(rows), masked, iter(rows)):
+        assert model.log_prob(table).tolist() == model.log_prob(rows).tolist()
 
 
 def test_long_sequences_do_not_underflow():

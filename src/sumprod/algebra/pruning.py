@@ -11,7 +11,7 @@ from sumprod.errors import InputError, StructureError
 from sumprod.graph.assembler import Assembler, Block
 from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT, Graph
 from sumprod.leaves import Indicator
-from sumprod.queries.counts import expected_counts
+from sumprod.queries.counts import Counter
 
 _CHUNK_CELLS = 1 << 22
 
@@ -45,13 +45,12 @@ def _flows(circuit: Circuit, rows: Rows) -> tuple[Floats, Floats]:
     """Return the total flow through each parameter, and the log-probability of each row."""
     if not rows.count:
         raise InputError("The table has no rows to judge the edges by.")
-    flows, logs = np.zeros(len(circuit.parameters)), np.empty(rows.count)
+    counter, logs = Counter(circuit.evaluator), np.empty(rows.count)
     step = max(_CHUNK_CELLS // len(circuit.schema), 1024)
     for start in range(0, rows.count, step):
         cells = rows.cells(start, start + step)
-        logs[start : start + step], counts = expected_counts(circuit.evaluator, cells, np.ones(cells.shape[1]))
-        flows += counts.weights
-    return flows, logs
+        logs[start : start + step] = counter.add(circuit.evaluator, cells, np.ones(cells.shape[1]))
+    return counter.counts().weights, logs
 
 
 def _kept_weights(circuit: Circuit, flows: Floats, fraction: float) -> Floats:

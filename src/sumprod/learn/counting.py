@@ -8,7 +8,7 @@ from sumprod.circuit import Circuit
 from sumprod.data.rows import Table
 from sumprod.errors import InputError, StructureError
 from sumprod.graph.properties import determinism
-from sumprod.learn.expectation_maximization import _default_floors, _require_possible
+from sumprod.learn.expectation_maximization import default_floors, require_possible
 from sumprod.learn.training import Sample
 from sumprod.learn.update import require_free_weights, updated_parameters
 from sumprod.queries.counts import expected_counts
@@ -37,8 +37,8 @@ def closed_form(circuit: Circuit, rows: Table, pseudocount: float = 0.1, weights
         raise InputError(f"Closed-form estimates need complete rows, and {place}; use em instead.")
     logs, counts = expected_counts(circuit.evaluator, *sample)
     if (logs == -np.inf).any():
-        _require_possible(circuit, sample)
+        require_possible(circuit, sample)
     counts = counts._replace(weights=counts.weights + pseudocount * (circuit.parameters > 0))
     return circuit.with_parameters(
-        updated_parameters(circuit.evaluator, counts, 0.0, 1.0, _default_floors(circuit, sample))
+        updated_parameters(circuit.evaluator, counts, 0.0, 1.0, default_floors(circuit, sample))
     )

@@ -28,11 +28,11 @@ class _Budget(NamedTuple):
     """What an effort may spend."""
 
     units: int
-    repetitions: int  # of a random tree
+    repetitions: int  # of a RAT-SPN
     epochs: int
 
 
-_BUDGETS = {"fast": _Budget(8, 4, 15), "normal": _Budget(16, 8, 40), "best": _Budget(32, 16, 100)}
+_BUDGETS = {"fast": _Budget(8, 8, 15), "normal": _Budget(16, 16, 40), "best": _Budget(32, 32, 100)}
 
 
 def hidden_tree(job: Job, **options: Any) -> Circuit:
@@ -42,14 +42,15 @@ def hidden_tree(job: Job, **options: Any) -> Circuit:
 
 def einsum_network(job: Job, **options: Any) -> Circuit:
     """Return an einsum network, by default of CP layers on several random trees."""
-    repetitions = _BUDGETS[job.effort].repetitions // 2 if options.get("regions", "random-tree") == "random-tree" else 1
+    repetitions = _BUDGETS[job.effort].repetitions // 4 if options.get("regions", "random-tree") == "random-tree" else 1
     return _trained(job, {"units": _units(job), "repetitions": repetitions, **options})
 
 
 def random_tensorised(job: Job, **options: Any) -> Circuit:
     """Return a RAT-SPN."""
     sizes = {"units": _units(job) // 2, "repetitions": _BUDGETS[job.effort].repetitions}
-    return _trained(job, {"layer": "tucker", "depth": 3, **sizes, **options})
+    # Larger steps would starve most repetitions of rows before they had learned anything.
+    return _trained(job, {"layer": "tucker", "depth": 2, "step_size": (0.5, 0.05), **sizes, **options})
 
 
 def _units(job: Job) -> int:

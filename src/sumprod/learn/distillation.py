@@ -65,7 +65,7 @@ def distill(
 
 
 def distill_hmm(
-    sequences: Any, embeddings: Any, states: int, vocabulary: int, pseudocount: float = 0.01, seed: Seed = 0
+    sequences: Any, embeddings: Any, states: int, vocabulary: int, pseudocount: float = 0.001, seed: Seed = 0
 ) -> HMM:
     """Return the hidden Markov model whose states are clusters of a teacher's embeddings, to start `baum_welch` from.
 

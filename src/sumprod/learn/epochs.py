@@ -14,21 +14,23 @@ from sumprod.queries.sampling import Seeds
 
 
 class _Parametric(Protocol):
-    parameters: Floats
+    @property
+    def parameters(self) -> Floats: ...
 
     def with_parameters(self, parameters: Floats) -> Self: ...
 
 
-Model = TypeVar("Model", bound=_Parametric, covariant=True)
+Model = TypeVar("Model", bound=_Parametric)
+Learned = TypeVar("Learned", covariant=True)
 
 
-class Learner(Protocol[Model]):
+class Learner(Protocol[Learned]):
     """A model in training."""
 
     def step(self, rows: Integers | None, size: float) -> float:
         """Learn from some rows, or all, with a step size. Return their share of the mean log-likelihood before it."""
 
-    def model(self) -> Model:
+    def model(self) -> Learned:
         """Return the model as it is now."""
 
 

@@ -57,7 +57,7 @@ def em(
     try:
         return em_on_samples(circuit, train, held_out, schedule, min_std)
     except ImpossibleEvidenceError:
-        _require_possible(circuit, sample)  # to name the row by its place in the caller's table
+        require_possible(circuit, sample)  # to name the row by its place in the caller's table
         raise
 
 
@@ -69,7 +69,7 @@ def em_on_samples(
         raise InputError(f"min_std must be above 0, not {min_std!r}.")
     if not all(sample.weights.any() for sample in (train, held_out) if sample is not None):
         raise InputError("The training or the validation rows have no weight at all.")
-    floors = _default_floors(circuit, train) if min_std is None else np.full(len(circuit.variables), min_std)
+    floors = default_floors(circuit, train) if min_std is None else np.full(len(circuit.variables), min_std)
     score = None if held_out is None else lambda current: mean_log_likelihood(current, held_out)
     inputs = [*circuit.graph.arrays, floors, *train, *(held_out or ())]
     begin = partial(_InPlace, train=train, pseudocount=schedule.pseudocount, floors=floors)
@@ -90,7 +90,7 @@ class _InPlace:
         batch = self.train if rows is None else self.train.take(rows)
         log_likelihood = _weighted_sum(self.trainer.count(*batch), batch.weights)
         if log_likelihood == -np.inf:
-            _require_possible(self.start, self.train)
+            require_possible(self.start, self.train)
         self.trainer.update(self.pseudocount * batch.weights.sum() / self.total_weight, size)  # one prior in an epoch
         return float(log_likelihood / self.total_weight)
 
@@ -117,7 +117,8 @@ def _weighted_sum(logs: Floats, weights: Floats) -> float:
     return float((logs[weights > 0] * weights[weights > 0]).sum())
 
 
-def _require_possible(circuit: Circuit, sample: Sample) -> None:
+def require_possible(circuit: Circuit, sample: Sample) -> None:
+    """Raise if a row that has weight has probability zero."""
     impossible = np.flatnonzero((_log_likelihoods(circuit, sample) == -np.inf) & (sample.weights > 0))
     if len(impossible):
         raise ImpossibleEvidenceError(
@@ -126,7 +127,8 @@ def _require_possible(circuit: Circuit, sample: Sample) -> None:
         ) from None
 
 
-def _default_floors(circuit: Circuit, sample: Sample) -> Floats:
+def default_floors(circuit: Circuit, sample: Sample) -> Floats:
+    """Return the narrowest that each variable's leaves may become: a thousandth of its spread."""
     floors = np.ones(len(circuit.variables))
     for position in {channel.variable for channel in learnable_channels(circuit.evaluator)}:
         x = sample.cells[position][~np.isnan(sample.cells[position]) & (sample.weights > 0)].astype(float)

@@ -22,7 +22,7 @@ def baum_welch(
     sequences: Any,
     epochs: int = 10,
     batch_size: int | None = None,
-    pseudocount: float = 0.01,
+    pseudocount: float = 0.001,
     *,
     validation: Any = None,
     patience: int = 3,

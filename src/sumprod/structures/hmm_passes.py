@@ -46,7 +46,7 @@ def smooth(tables: Tables, batch: Batch) -> Smoothed:
     _backward(tables.transitions.T, batch.step_starts, ~doubtful & (logs > -np.inf), filtered, ratios, posteriors)
     going_on = np.diff(batch.step_starts)
     earlier = np.arange(going_on[0], len(filtered)) - np.repeat(going_on[:-1], going_on[1:])
-    counts = tables.transitions * (filtered[earlier].T @ ratios[going_on[0] :])
+    counts = tables.transitions * _outer_sum(filtered[earlier], ratios[going_on[0] :])
     for row in np.flatnonzero(doubtful).tolist():
         places = _places(batch, row)
         logs[row], posteriors[places] = _log_smooth(tables, batch.tokens[places], counts)
@@ -119,6 +119,12 @@ def _backward(reverse: Floats, starts: Integers, wanted: Flags, filtered: Floats
                 out[place, state] = posterior
                 ratios[place, state] = posterior / ratios[place, state] if posterior > 0 else 0.0
         later = stop - here
+
+
+@kernel
+def _outer_sum(left: Floats, right: Floats) -> Floats:
+    """Compiled code calls SciPy's BLAS. NumPy has its own, and the two pools of threads would fight for the cores."""
+    return np.dot(left.T, right)
 
 
 @kernel

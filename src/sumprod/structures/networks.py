@@ -69,9 +69,8 @@ def einsum(
         raise InputError(f"The target must be a discrete variable, and {schema.variables[label or 0]!r} is not.")
 
     cells = _some_cells(rows, schema, rng)
-    graph = _region_graph(
-        regions, [schema.variables[v] for v in covered], cells[covered], repetitions, depth, shape, rng
-    )
+    inside = [schema.variables[position] for position in covered], cells if label is None else cells[covered]
+    graph = _region_graph(regions, *inside, repetitions, depth, shape, rng)
     used = [variable for region in graph.regions for variable in region.variables]
     if set(used) != set(range(len(covered))):
         raise InputError(f"The regions must cover the variables numbered 0 to {len(covered) - 1}, and no others.")

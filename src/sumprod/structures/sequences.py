@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sumprod.arrays import Integers, ranges, starts_of
+from sumprod.data.rows import as_pandas
 from sumprod.errors import CellError, InputError
 
 MISSING = -1
@@ -33,8 +34,10 @@ class Sequences(NamedTuple):
         """Return the rows of a matrix, or a list of lists, of tokens below `vocabulary`. NaN or None is missing."""
         if isinstance(sequences, Sequences):
             return sequences
-        if isinstance(sequences, pd.DataFrame):
-            sequences = sequences.to_numpy()
+        if not isinstance(sequences, list | tuple | pd.Series) and (frame := as_pandas(sequences)) is not None:
+            sequences = frame.to_numpy()
+        if isinstance(sequences, np.ma.MaskedArray):
+            sequences = np.ma.filled(sequences.astype(float), np.nan)
         try:
             if isinstance(sequences, np.ndarray) and sequences.ndim == 2:
                 flat, lengths = sequences.ravel(), [sequences.shape[1]] * len(sequences)

@@ -17,7 +17,8 @@ def random_weights(rng: np.random.Generator, rows: int, columns: int, base: Arra
 
 def typical_cells(variable: Variable, cells: Floats) -> Floats:
     """Return the observed cells of a variable or, where there are none, a stand-in that spans ordinary values."""
-    if len(observed := cells[~np.isnan(cells)]) or isinstance(variable, Discrete):
+    observed = cells[~np.isnan(cells)] if np.isnan(cells).any() else cells
+    if len(observed) or isinstance(variable, Discrete):
         return observed
     if isinstance(variable, Real):
         return np.linspace(-2, 2, 33)
