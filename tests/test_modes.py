@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from bayesnet.random_networks import joint, random_network
 from numpy.testing import assert_allclose
 from oracles import all_rows, random_discrete_case
 from scipy import stats
@@ -10,6 +11,7 @@ from test_discrete_queries import cases, conditioned_case, rows_with_gaps, seede
 from test_engine import vector_circuit
 
 import sumprod as sp
+from sumprod.queries import routing
 
 
 def some_axes(seed, count):
@@ -116,3 +118,17 @@ def test_impossible_evidence():
         circuit.most_probable(given={"side": 1})
     with pytest.warns(sp.ImpossibleEvidenceWarning, match="Row 0 has"):
         assert_allclose(circuit.most_probable("n", pd.DataFrame({"side": [1, 0]})).assignment["n"], [np.nan, 2])
+
+
+@pytest.mark.parametrize("is_routed", [False, True])
+@pytest.mark.parametrize("seed", range(10))
+def test_compiled_networks_need_no_search(seed, is_routed, monkeypatch):
+    if is_routed:
+        monkeypatch.setattr(routing, "_LEAST_SIZE", 0)
+        monkeypatch.setattr(routing, "_PER_OPERATION_IN_TILE", 1e3)
+    network = random_network(seed, count=7)
+    circuit = network.compile()
+    rows, tables = rows_with_gaps(circuit, joint(network), seed, count=20)
+    best, flat = circuit.most_probable(given=rows, time_limit=0), tables.reshape(20, -1)
+    assert_allclose(np.exp(best.log_prob), flat.max(axis=1) / flat.sum(axis=1), rtol=1e-9)
+    assert_allclose(np.exp(circuit.log_prob(best.assignment)), flat.max(axis=1), rtol=1e-9)

@@ -7,6 +7,8 @@ Each factor is scaled to a largest entry of 1, and its least positive entry is n
 multiply to an underflow, the row is declined, so an answer is always exact.
 """
 
+from typing import Any
+
 import numpy as np
 
 from sumprod.arrays import Floats, Integers
@@ -17,20 +19,31 @@ from sumprod.graph.graph import NONE
 from sumprod.jit import helper, kernel
 
 
-def eliminate(f: Factors, weights: Floats, inputs: Inputs, budget: float, posteriors: Floats) -> tuple[Floats, Floats]:
+def eliminate(
+    f: Factors, weights: Floats, inputs: Inputs, budget: float, posteriors: Floats, is_max: bool = False
+) -> tuple[Floats, Floats]:
     """Return the log of the root for each row, and the entries that it needs. Fill `posteriors`, as rows by atoms.
 
     A row is declined, with NaN, if it needs more than `budget` entries. One that could underflow needs infinitely many.
+    With `is_max`, maxima take the place of sums, and the posteriors mark the most probable states with 1.
     """
     rows = inputs.features.shape[1]
     logs, entries = np.full(rows, np.nan), np.zeros(rows)
-    _eliminate(f, weights, inputs, new_work(f), budget, logs, entries, posteriors)
+    _eliminate(f, weights, inputs, new_work(f), budget, is_max, logs, entries, posteriors)
     return logs, entries
 
 
 @kernel
 def _eliminate(
-    f: Factors, weights: Floats, inputs: Inputs, w: Work, budget: float, logs: Floats, entries: Floats, out: Floats
+    f: Factors,
+    weights: Floats,
+    inputs: Inputs,
+    w: Work,
+    budget: float,
+    is_max: bool,
+    logs: Floats,
+    entries: Floats,
+    out: Floats,
 ) -> None:
     values, offsets = np.empty(0), np.empty(0, np.uint32)
     for row in range(len(logs)):
@@ -45,9 +58,11 @@ def _eliminate(
             stored = w.start[-1]
             values = values if len(values) >= 2 * stored else np.empty(2 * stored)
             offsets = offsets if len(offsets) >= offset_count else np.empty(offset_count, np.uint32)
-            logs[row] = _up(f, weights, w, values, offsets)
+            logs[row] = _up(f, weights, w, values, offsets, is_max)
             if np.isnan(logs[row]):
                 entries[row] = np.inf
+            elif is_max and logs[row] > -np.inf:
+                _mark_best(f, w, values, out[row])
             elif len(out) and logs[row] > -np.inf:
                 _down(f, w, values, values[stored:], offsets, out[row])
 
@@ -91,7 +106,7 @@ def _insert(scope: Integers, width: int, variable: int) -> int:
 
 
 @helper
-def _up(f: Factors, weights: Floats, w: Work, values: Floats, offsets: Integers) -> float:
+def _up(f: Factors, weights: Floats, w: Work, values: Floats, offsets: Integers, is_max: bool) -> float:
     log = 0.0
     for factor in range(len(w.peak)):
         own, variable = values[w.start[factor] : w.start[factor + 1]], factor - len(f.start)
@@ -101,7 +116,7 @@ def _up(f: Factors, weights: Floats, w: Work, values: Floats, offsets: Integers)
             gather(f, factor, weights, w, own)
         elif w.left[variable] == 1:
             continue
-        elif not _sweep(f, w, variable, values, values[:0], offsets):
+        elif not _sweep(f, w, variable, values, values[:0], offsets, is_max):
             return np.nan
         peak, least = 0.0, np.inf
         for value in own:
@@ -124,13 +139,31 @@ def _down(f: Factors, w: Work, values: Floats, flows: Floats, offsets: Integers,
             own, value = flows[w.start[message] : w.start[message + 1]], values[w.start[message] :]
             for entry in range(len(own)):
                 own[entry] = own[entry] / (value[entry] * w.peak[message]) if value[entry] > 0 else 0.0
-            _sweep(f, w, variable, values, flows, offsets)
+            _sweep(f, w, variable, values, flows, offsets, np.bool_(False))
         for place in range(w.left[variable]):
             posteriors[first + w.states[first + place]] = flows[w.start[variable] + place]
 
 
+@helper
+def _mark_best(f: Factors, w: Work, values: Floats, marks: Floats) -> None:
+    places = w.base  # by variable: that of its best state among those that are left
+    for variable in range(len(f.size) - 1, -1, -1):
+        best, greatest = 0, 0.0
+        for place in range(w.left[variable] if w.left[variable] > 1 else 0):
+            places[variable], member, product = place, w.bucket[variable], 1.0
+            while member != NONE:
+                entry = 0
+                for own in w.scope[member, : w.width[member]]:
+                    entry = entry * w.left[own] + places[own]
+                product, member = product * values[w.start[member] + entry], w.beside[member]
+            if product > greatest:
+                best, greatest = place, product
+        places[variable] = best
+        marks[f.start[variable] + w.states[f.start[variable] + best]] = 1.0
+
+
 @kernel(_nrt=False, fastmath={"reassoc", "contract", "nsz"})
-def _sweep(f: Factors, w: Work, variable: int, values: Floats, flows: Floats, offsets: Integers) -> bool:
+def _sweep(f: Factors, w: Work, variable: int, values: Floats, flows: Floats, offsets: Integers, is_max: Any) -> bool:
     """Multiply a bucket's factors block by block, and sum into its message or, given `flows`, send those back down."""
     message = len(f.start) + variable
     scope, outer, block, size = w.scope[message], w.width[message], 1, w.start[message + 1] - w.start[message]
@@ -154,7 +187,7 @@ def _sweep(f: Factors, w: Work, variable: int, values: Floats, flows: Floats, of
                     _send(f, w, variable, flows, offsets, products)
                 else:
                     for entry in range(block):
-                        own[entry] += products[entry]
+                        own[entry] = max(own[entry], products[entry]) if is_max else own[entry] + products[entry]
             axis = outer
             while axis and w.digit[axis] + 1 == w.left[scope[axis - 1]]:
                 w.digit[axis], axis = 0, axis - 1

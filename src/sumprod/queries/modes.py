@@ -6,18 +6,21 @@ other row goes to an exact search.
 
 import time
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sumprod.arrays import Flags, Floats
+from sumprod.arrays import Flags, Floats, Integers
 from sumprod.data.conditions import EVERYWHERE
 from sumprod.data.evidence import Evidence
 from sumprod.data.rows import Rows
 from sumprod.data.schema import Schema
 from sumprod.engine.bounds import deciding_steps
+from sumprod.engine.inputs import Inputs
 from sumprod.engine.machine import Machine
 from sumprod.errors import InputError, NotProvedError
+from sumprod.queries import routing
 from sumprod.queries.evaluator import Evaluator
 from sumprod.queries.impossible import report_impossible, require_possible
 from sumprod.queries.search import TIE, Search
@@ -49,10 +52,18 @@ class ModeFinder:
         self._deadline, self._time_limit, self._approximate = time.monotonic() + time_limit, time_limit, approximate
         self._evaluator = Evaluator(evaluator.layout, evaluator.weights) if evaluator.float32 else evaluator
         self._positions, self._timed_out = positions, False
-        layout, summing = evaluator.layout, self._evaluator.machine(look_up=False)
-        is_queried = np.isin(layout.channel_variable, positions) & layout.wiring.may_look_up
+
+    @cached_property
+    def _machine(self) -> Machine:
+        layout, summing = self._evaluator.layout, self._evaluator.machine(look_up=False)
+        is_queried = np.isin(layout.channel_variable, self._positions) & layout.wiring.may_look_up
         decides = deciding_steps(summing.plan.two_way.program, is_queried)
-        self._machine = Machine(summing.plan, summing.weights._replace(takes_max=decides))
+        return Machine(summing.plan, summing.weights._replace(takes_max=decides))
+
+    @cached_property
+    def _decides_all(self) -> bool:
+        program = self._machine.plan.two_way.program
+        return bool(self._machine.weights.takes_max[np.diff(program.term_start) > 1].all())
 
     def best(self, given: Evidence, count: int | None) -> Mode | list[Mode]:
         """Return the best assignment for one row of evidence, or a list of the `count` best that are possible."""
@@ -77,13 +88,14 @@ class ModeFinder:
 
     def by_row(self, rows: Rows) -> Mode:
         """Return the best assignment for each row of a table."""
-        evaluator = self._evaluator
+        evaluator, (logs, bounds, log_masses) = self._evaluator, np.empty((3, rows.count))
+        cells, atoms = np.empty((len(self._positions), rows.count)), int(evaluator.layout.atom_start[-1])
 
-        def chunk(start: int, stop: int) -> _Candidates:
-            return self._candidates(Evidence(rows.cells(start, stop), {}))
+        def chunk(start: int, stop: int) -> None:
+            own, found = slice(start, stop), self._candidates(Evidence(rows.cells(start, stop), {}))
+            cells[:, own], logs[own], bounds[own], log_masses[own] = found
 
-        parts = list(evaluator.in_chunks(rows.count, chunk, self._machine)) or [chunk(0, 0)]
-        cells, logs, bounds, log_masses = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
+        routing.in_batches(evaluator, rows.count, chunk, look_up=False, numbers_per_row=atoms)
         for row in np.flatnonzero(logs < bounds - TIE).tolist():
             if time.monotonic() > self._deadline and logs[row] > -np.inf:
                 self._timed_out = True
@@ -111,15 +123,21 @@ class ModeFinder:
                 missing[position], (peaks - masses)[:, None], 0.0
             )  # each atom's peak, not its mass
         inputs, log_scale = evaluator.prepare(evidence, tilts)
-        bounds, chosen = self._machine.select(inputs, None, layout.channel_variable)
-        places = chosen[:, 0] - layout.atom_start[:-1, None]
+        is_complete = not np.delete(missing, positions, axis=0).any()
+        bounds, chosen = routing.best_atoms(evaluator, inputs, self._select) if is_complete else self._select(inputs)
+        bounds, places = bounds + log_scale, chosen - layout.atom_start[:-1, None]
         guesses = places.astype(float)
         for position, own in peak_cells.items():
             guesses[position] = own[np.maximum(places[position], 0)]
         cells = evidence.cells.copy()
         cells[positions] = np.where(missing & (bounds > -np.inf), guesses, cells)[positions]
-        logs = evaluator.log_mass(Evidence(cells, evidence.regions))
-        return _Candidates(cells[positions], logs, bounds + log_scale, evaluator.log_mass(evidence))
+        is_tight = is_complete and not tilts and (routing.is_routed(evaluator.graph) or self._decides_all)
+        logs = bounds if is_tight else routing.log_mass(evaluator, Evidence(cells, evidence.regions))
+        return _Candidates(cells[positions], logs, bounds, routing.log_mass(evaluator, evidence))
+
+    def _select(self, inputs: Inputs) -> tuple[Floats, Integers]:
+        bounds, chosen = self._machine.select(inputs, None, self._evaluator.layout.channel_variable)
+        return bounds, chosen[:, 0]
 
     def _search(
         self, given: Evidence, count: int, cells: Floats, logs: Floats, bound: float

@@ -43,7 +43,12 @@ def log_mass(evaluator: Evaluator, evidence: Evidence) -> Floats:
     if (factors := _factors_of(evaluator.graph)) is None:
         return evaluator.log_mass(evidence)
     inputs, log_scale = evaluator.prepare(evidence)
-    return _routed(evaluator, factors, inputs, np.empty(0, np.int64)).logs + log_scale
+
+    def by_plan(rows: Inputs) -> Flows:
+        logs = evaluator.machine(look_up=False).up(rows)
+        return Flows(logs, np.empty((0, len(logs))))
+
+    return _routed(evaluator, factors, inputs, np.empty(0, np.int64), by_plan).logs + log_scale
 
 
 def log_partition(evaluator: Evaluator) -> float:
@@ -58,9 +63,32 @@ def log_partition(evaluator: Evaluator) -> float:
 
 def atom_flows(evaluator: Evaluator, inputs: Inputs, atoms: Integers) -> Flows:
     """Return the log of the root and the posteriors of some atoms, by row."""
+
+    def by_plan(rows: Inputs) -> Flows:
+        return evaluator.machine(look_up=False).flows(rows, atoms)
+
+    factors = _factors_of(evaluator.graph)
+    return by_plan(inputs) if factors is None else _routed(evaluator, factors, inputs, atoms, by_plan)
+
+
+def best_atoms(
+    evaluator: Evaluator, inputs: Inputs, select: Callable[[Inputs], tuple[Floats, Integers]]
+) -> tuple[Floats, Integers]:
+    """Return the log of the best joint state of all variables in each row, and its atoms, as `select` does."""
     if (factors := _factors_of(evaluator.graph)) is None:
-        return evaluator.machine(look_up=False).flows(inputs, atoms)
-    return _routed(evaluator, factors, inputs, atoms)
+        return select(inputs)
+    atoms, starts = np.arange(evaluator.layout.atom_start[-1]), evaluator.layout.atom_start[:-1]
+
+    def by_plan(rows: Inputs) -> Flows:
+        logs, chosen = select(rows)
+        marks = np.zeros((len(atoms), len(logs)))
+        np.put_along_axis(marks, chosen, 1.0, axis=0)
+        return Flows(logs, marks)
+
+    logs, marks = _routed(evaluator, factors, inputs, atoms, by_plan, is_max=True)
+    chosen = np.tile(starts, (len(logs), 1))
+    chosen[logs > -np.inf] = np.nonzero(marks.T[logs > -np.inf])[1].reshape(-1, len(starts))
+    return logs, chosen.T
 
 
 def in_batches(
@@ -87,7 +115,14 @@ def _factors_of(graph: Graph) -> Factors | None:
     return _factors[graph]
 
 
-def _routed(evaluator: Evaluator, factors: Factors, inputs: Inputs, atoms: Integers) -> Flows:
+def _routed(
+    evaluator: Evaluator,
+    factors: Factors,
+    inputs: Inputs,
+    atoms: Integers,
+    by_plan: Callable[[Inputs], Flows],
+    is_max: bool = False,
+) -> Flows:
     features, copies = _distinct(inputs.features)
     count, atom_count = features.shape[1], int(factors.size.sum())
     logs, entries, flows = np.full(count, np.nan), np.full(count, np.inf), np.empty((len(atoms), count))
@@ -98,19 +133,16 @@ def _routed(evaluator: Evaluator, factors: Factors, inputs: Inputs, atoms: Integ
     def by_elimination(rows: Integers, budget: float, time_of_row: float) -> None:
         def chunk(own: Integers) -> None:
             posteriors = np.zeros((len(own) if len(atoms) else 0, atom_count))
-            logs[own], entries[own] = eliminate(factors, evaluator.weights, taking(own), budget, posteriors)
+            logs[own], entries[own] = eliminate(factors, evaluator.weights, taking(own), budget, posteriors, is_max)
             if len(atoms):
                 flows[:, own] = posteriors.T[atoms]
 
         size = int(max(min(len(rows) / 8, _PER_CHUNK / time_of_row), 1))
         list(in_order(chunk, [rows[start : start + size] for start in range(0, len(rows), size)]))
 
-    def by_plan(start: int, stop: int) -> None:
+    def planned(start: int, stop: int) -> None:
         own = rest[start:stop]
-        if len(atoms):
-            logs[own], flows[:, own] = machine.flows(taking(own), atoms)
-        else:
-            logs[own] = machine.up(taking(own))
+        logs[own], flows[:, own] = by_plan(taking(own))
 
     time_of_row = _plan_time(evaluator, count, count) / count
     setup = _PER_VARIABLE * len(factors.size) + _PER_PARAMETER * len(evaluator.parameters)
@@ -125,8 +157,7 @@ def _routed(evaluator: Evaluator, factors: Factors, inputs: Inputs, atoms: Integ
         by_elimination(rest, np.inf, _PER_ENTRY * entries[rest].max() + setup)  # too few are left to fill a tile
         rest = np.flatnonzero(np.isnan(logs))
     if len(rest):
-        machine = evaluator.machine(look_up=False)
-        list(evaluator.in_chunks(len(rest), by_plan, machine, len(atoms)))
+        list(evaluator.in_chunks(len(rest), planned, evaluator.machine(look_up=False), len(atoms)))
     return Flows(logs[copies], flows[:, copies])
 
 
