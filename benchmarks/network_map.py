@@ -10,6 +10,7 @@ import argparse
 import time
 
 import numpy as np
+import pandas as pd
 import pyagrum as gum
 from posteriors import UP_TO_PIGS
 from timing import DATA, best_time, print_row
@@ -27,11 +28,20 @@ def peer_answers(peer, questions, threads, budget=0.2):
     return (time.perf_counter() - start) / len(answers), [answer.todict() for answer in answers]
 
 
+def observed_cells(network, count, share):
+    """Return which cells to observe. pyAgrum 3.3 fails if a variable and all its parents are, so none such is."""
+    draws = np.random.default_rng(1).random((count, len(network.variables)))
+    observed = pd.DataFrame(draws < share, columns=network.schema.names)
+    for name in network.order:
+        observed[name] &= ~observed[list(network.parents[name])].all(axis=1)
+    return observed
+
+
 def compare(name, share):
     network = sp.bayesnet.read(DATA / "bn" / f"{name}.bif.gz")
     circuit, peer = network.compile(), network.to_pyagrum()
     complete = network.sample(int(np.clip(3e9 // circuit.graph.size, 128, 4096)), seed=0)
-    rows = complete.mask(np.random.default_rng(1).random(complete.shape) >= share)
+    rows = complete.where(observed_cells(network, len(complete), share))
     observed = [row.dropna().to_dict() for _, row in rows.head(50).iterrows()]
     questions = [{n: network.variable(n).states.index(state) for n, state in own.items()} for own in observed]
     theirs, answers = min((peer_answers(peer, questions, threads) for threads in (1, 2)), key=lambda pair: pair[0])
@@ -40,7 +50,7 @@ def compare(name, share):
         assignment = {n: network.variable(n).states[state] for n, state in answer.items()}
         np.testing.assert_allclose(ours, circuit.log_prob_of(assignment, given), atol=1e-8)
     ours = best_time(lambda: circuit.most_probable(given=rows), 0.1) / len(rows)
-    print_row(name, f"{share:.0%}", len(rows), f"{theirs * 1e3:.3g}", f"{ours * 1e3:.3g}", f"{theirs / ours:.3g}")
+    print_row(name, f"{rows.notna().mean(axis=None):.0%}", len(rows), f"{theirs * 1e3:.3g}", f"{ours * 1e3:.3g}", f"{theirs / ours:.3g}")
 
 
 if __name__ == "__main__":
