@@ -29,6 +29,11 @@ KINDS = {
     "booleans with gaps": (cycle(True, None), sp.Discrete("x", [False, True])),
     "text": (cycle("b", "a", None), sp.Discrete("x", ["a", "b"])),
     "spellings": (cycle("Yes", "Yes", " yes", "NO ", "no", "no"), sp.Discrete("x", ["Yes", "no"])),
+    "genotypes": (cycle("AA", "Aa", " Aa", "aa", None), sp.Discrete("x", ["AA", "Aa", "aa"])),
+    "cased categories": (cycle("polish", "Polish", dtype="category"), sp.Discrete("x", ["Polish", "polish"])),
+    "categorical dates": (cycle(*DAYS[:3], None, dtype="category"), sp.Date("x")),
+    "a zone without a name": (pd.Series(DAYS.tz_localize("dateutil/Europe/Paris")), sp.Date("x", "s", "UTC")),
+    "summer time": (cycle("2024-01-01T10:30+01:00", None, "2024-07-01T10:30+02:00"), sp.Date("x", "s", "UTC+01:00")),
     "versions": (cycle("1.1", "1.10"), sp.Discrete("x", ["1.1", "1.10"])),
     "numbers and text": (cycle(2, "more", "2", 2), sp.Discrete("x", [2, "more"])),
     "categorical": (
@@ -95,6 +100,58 @@ def test_identifiers_are_left_out_with_one_warning(weights):
     assert [column["kind"] for column in model.notes["columns"]] == ["discrete"] + ["ignore"] * len(LEFT_OUT)
     assert "Person" not in str(dict(model.notes))
     assert model.impute(table)["name"].equals(table["name"])
+
+
+PEOPLE = [f"{first} {last}" for first in ("Ann", "Bo", "Cy", "Di", "Ed") for last in ("Lee", "de Wit", "O'Hara")]
+
+
+@pytest.mark.parametrize(
+    ("name", "column"),
+    [
+        ("patient_name", cycle("ann", "bo", "cy")),
+        ("Last Name", cycle("Lee")),
+        ("patient_id", cycle("P1", "P2", "P3")),
+        ("patientid", cycle(4711, 815, 42)),
+        ("id_patient", cycle(4711, 815, 42)),
+        ("MRN", cycle(4711, 815, 42)),
+        ("patient", cycle(*(f"p{number}" for number in range(25)))),
+        ("x", cycle(*(f"AB-{number:03}" for number in range(40)))),
+        ("x", cycle(*PEOPLE)),
+        ("x", pd.Series(PEOPLE[:4])),
+        ("x", cycle(*PEOPLE[:2], dtype=pd.CategoricalDtype(PEOPLE))),
+        ("x", cycle("ann@example.org", "none")),
+        ("x", cycle(*(f"{person} came in with a cough and went home" for person in PEOPLE))),
+        ("x", pd.Series([*map(str, range(50)), "Ann Lee"])),
+        ("x", pd.Series(["2024-01-01", "2024-02-30 Ann Lee"])),
+    ],
+)
+def test_repeated_and_few_identifiers_leave_no_trace_in_the_file(name, column, tmp_path):
+    with pytest.warns(sp.SumprodWarning):
+        model = quick_fit(pd.DataFrame({name: column, "kg": 1.5}))
+    assert model.schema.left_out == (name,)
+    model.save(tmp_path / "model.spc")
+    assert b"Lee" not in (tmp_path / "model.spc").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("name", "column"),
+    [
+        ("site_id", cycle(1, 2, 3)),
+        ("Name", cycle("setosa", "virginica", "versicolor")),
+        ("subject", cycle("Art History", "Modern Greek", "Pure Maths")),
+        ("email", cycle("daily", "weekly", "never")),
+        ("answer", cycle("I agree with this most of the time", "I do not agree with this at all")),
+        ("drug_name", cycle(*(f"drug{letter}" for letter in "abcdefghijklmnopqrstuvwxyz"))),
+    ],
+)
+def test_categories_that_resemble_identifiers_are_kept(name, column):
+    assert quick_fit(column.to_frame(name)).schema.names == [name]
+
+
+def test_the_discrete_kind_keeps_spellings_apart():
+    table = cycle("polish", "Polish").to_frame("x")
+    assert quick_fit(table).notes["columns"][0]["reason"] == "text with 1 states in 2 spellings"
+    assert quick_fit(table, kinds={"x": "discrete"}).variables[0].states == ("Polish", "polish")
 
 
 def test_kinds_override_what_is_inferred():

@@ -147,16 +147,23 @@ class Date(Variable):
         if values.dtype.kind in "biuf":
             self._refuse(values, ~pd.isna(values), need)
         try:
-            dates = pd.DatetimeIndex(pd.to_datetime(values, format="ISO8601", errors="coerce"))
+            # Offsets differ between summer and winter, which pandas accepts only on the way to UTC.
+            utc = self.zone is not None and values.dtype.kind != "M" and _have_offsets(values)
+            dates = pd.DatetimeIndex(pd.to_datetime(values, format="ISO8601", errors="coerce", utc=utc))
             self._refuse(values, dates.isna() & ~pd.isna(values), need)
             if self.zone is not None:
                 dates = (dates.tz_localize(self.zone) if dates.tz is None else dates).tz_convert("UTC")
         except CellError:
             raise
-        except ValueError as error:  # mixed time zones, or a local time that the clock change skips or repeats
-            raise InputError(f"{self.name} holds ambiguous times: {error}") from None
+        except ValueError:
+            problem = "its time zones are mixed, or a change of the clocks skips or repeats one of its times"
+            raise InputError(f"{self.name} holds ambiguous times: {problem}.") from None
         seconds = dates.tz_localize(None).to_numpy().astype("datetime64[s]").astype(np.int64)
         return np.where(dates.isna(), np.nan, seconds / self._seconds_per_cell)
+
+
+def _have_offsets(values: Column) -> bool:
+    return bool(pd.Series(values).dropna().astype(str).str.contains(r":.*(?:Z|[+-]\d\d:?(?:\d\d)?)\s*$").all())
 
 
 def spelling(value: Any) -> Any:
@@ -169,6 +176,12 @@ def spelling(value: Any) -> Any:
     except ValueError:
         return {"true": True, "false": False}.get(text, text)
     return number if abs(number) < 2.0**53 else text
+
+
+def case_matters(text: str) -> bool:
+    """Return whether a text looks like a symbol whose letter case has meaning, such as the genotypes Aa and AaBb."""
+    is_symbol = len(text) < 3 and text.lower() not in ("no", "ok")
+    return is_symbol or text not in (text.lower(), text.upper(), text.title(), text.capitalize())
 
 
 @dataclass(frozen=True, init=False)
@@ -257,6 +270,8 @@ class Discrete(Variable):
 
     def _find(self, value: Any) -> float:
         cell = self._cells.get(value)
+        if cell is None and isinstance(value, str):
+            cell = self._cells.get(value.strip())
         return self._cells_by_spelling.get(spelling(value), math.nan) if cell is None else cell
 
     def _refuse_state(self, value: Any, row: int) -> NoReturn:

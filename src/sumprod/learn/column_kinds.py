@@ -2,7 +2,8 @@
 
 import re
 import warnings
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import pandas as pd
 
 from sumprod.arrays import Floats
 from sumprod.data.schema import Schema, refuse_duplicates
-from sumprod.data.variables import Binary, Count, Date, Discrete, Integer, Real, State, Variable
+from sumprod.data.variables import Binary, Count, Date, Discrete, Integer, Real, State, Variable, case_matters
 from sumprod.errors import InputError, SumprodWarning, suggestion
 from sumprod.learn.identifiers import why_numbers_identify, why_text_identifies
 
@@ -25,6 +26,7 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ].*)?")
 class _Choice(NamedTuple):
     variable: Variable | None  # None leaves the column out
     reason: str
+    example: str = ""  # ends the reason in the warning; a model keeps no value of a column that it leaves out
 
 
 def infer_schema(frame: pd.DataFrame, kinds: Kinds, weights: Floats) -> tuple[Schema, list[dict[str, Any]]]:
@@ -46,12 +48,12 @@ def infer_schema(frame: pd.DataFrame, kinds: Kinds, weights: Floats) -> tuple[Sc
         missing = len(values) - int(np.count_nonzero(observed))
         notes.append({"name": name, "kind": _kind_of(choice.variable), "reason": choice.reason, "missing": missing})
 
-    left_out = {name: reason for name, (variable, reason) in choices.items() if variable is None}
+    left_out = {name: reason + example for name, (variable, reason, example) in choices.items() if variable is None}
     if len(left_out) == len(names):
         raise InputError(f"The table has no column to model. {_listed(left_out) if names else ''}".strip())
     if unasked := {name: reason for name, reason in left_out.items() if name not in chosen}:
         warnings.warn(_listed(unasked), SumprodWarning, stacklevel=4)
-    return Schema([variable for variable, _ in choices.values() if variable is not None], left_out), notes
+    return Schema([choice.variable for choice in choices.values() if choice.variable is not None], left_out), notes
 
 
 def _listed(reasons: Mapping[str, str]) -> str:
@@ -84,7 +86,7 @@ def _variable_of_kind(name: str, kind: str | Variable, values: Any) -> Variable 
     if isinstance(kind, Variable):
         return kind
     if kind == "discrete":
-        return _discrete(name, values)
+        return _discrete(name, values, joins_cases=False)
     if kind == "date":
         return _date(name, values)
     return {"count": Count(name, rounds=True), "integer": Integer(name, rounds=True), "real": Real(name)}.get(kind)
@@ -95,6 +97,8 @@ def _infer(name: str, values: Any, weights: Floats) -> _Choice:
     if values.dtype.kind in "iuf":
         return _infer_numbers(name, np.asarray(values, float), weights)
     content = pd.api.types.infer_dtype(values)
+    if content == "categorical" and values.categories.dtype.kind == "M":
+        content = "datetime64"
     if content in ("integer", "floating", "mixed-integer-float", "decimal"):
         return _infer_numbers(name, np.asarray(values, float), weights)
     if content == "boolean":
@@ -128,36 +132,45 @@ def _infer_numbers(name: str, numbers: Floats, weights: Floats) -> _Choice:
 
 def _infer_text(name: str, values: Any, weights: Floats) -> _Choice:
     codes, distinct = pd.factorize(values)
+    if is_categorical := isinstance(values.dtype, pd.CategoricalDtype):  # unused categories would be kept too
+        codes, distinct = values.codes, values.categories
     texts = pd.Series(np.asarray(distinct, object)).astype(str).str.strip()
-    is_categorical = isinstance(values.dtype, pd.CategoricalDtype)
     if not is_categorical and all(map(_ISO_DATE.fullmatch, texts)):
         try:
             return _Choice(_date(name, distinct), "ISO dates")
         except InputError as error:  # such as 30 February, or several time zones
-            return _Choice(None, str(error).rstrip("."))
+            return _Choice(None, "some of its dates cannot be read", f": {error}".rstrip("."))
     if not is_categorical and len(texts) > _MOST_CODES and not texts.str.match(r"0\d").any():  # 007 is a code
         numbers = pd.to_numeric(texts, errors="coerce").to_numpy(float, na_value=np.nan)
         if not np.isnan(numbers).any():
             return _infer_numbers(name, numbers[codes], weights)
         if np.isnan(numbers).mean() < 0.1:
-            return _Choice(None, f"it mixes numbers with text such as {texts[np.isnan(numbers)].iloc[0]!r}")
-    if reason := why_text_identifies(name, np.bincount(codes)):
+            return _Choice(None, "it mixes numbers with text", f" such as {texts[np.isnan(numbers)].iloc[0]!r}")
+    if reason := why_text_identifies(name, texts.tolist(), np.bincount(codes, minlength=len(texts))):
         return _Choice(None, reason)
-    variable = _discrete(name, values)
-    return _Choice(variable, f"{'a categorical' if is_categorical else 'text'} with {len(variable.states)} states")
+    variable = _discrete(name, values, joins_cases=not is_categorical)
+    reason = f"{'a categorical' if is_categorical else 'text'} with {len(variable.states)} states"
+    return _Choice(variable, reason + (f" in {len(texts)} spellings" if len(texts) > len(variable.states) else ""))
 
 
-def _discrete(name: str, values: Any) -> Discrete:
+def _discrete(name: str, values: Any, joins_cases: bool) -> Discrete:
     """Return a variable with a categorical's own states, or else with the commonest spelling of each value, sorted."""
     is_categorical = isinstance(values.dtype, pd.CategoricalDtype)
     found = values.categories if is_categorical else pd.Series(values).value_counts().index
-    states: dict[str, State] = {}
-    for state in map(_state, found.tolist()):
-        states.setdefault(str(state).casefold(), state)
-    listed = list(states.values())
+    listed = _first_of_each(map(_state, found.tolist()), str)
+    uses = Counter(str(state).casefold() for state in listed)
+    if joins_cases and not any(case_matters(text) for text in map(str, listed) if uses[text.casefold()] > 1):
+        listed = _first_of_each(listed, lambda state: str(state).casefold())
     if not is_categorical:
         listed.sort(key=lambda state: (isinstance(state, str), state))
     return Binary(name) if list(map(repr, listed)) == ["0", "1"] else Discrete(name, listed)
+
+
+def _first_of_each(states: Iterable[State], key: Callable[[State], str]) -> list[State]:
+    firsts: dict[str, State] = {}
+    for state in states:
+        firsts.setdefault(key(state), state)
+    return list(firsts.values())
 
 
 def _state(value: Any) -> State:
@@ -170,8 +183,10 @@ def _state(value: Any) -> State:
 
 def _date(name: str, values: Any) -> Date:
     """Return a variable that counts days, unless some value has a time of day or a time zone."""
-    seconds = Date(name, "s").encode(values)
-    known = np.flatnonzero(~np.isnan(seconds))
-    if len(known) and (zone := pd.Timestamp(values[known[0]]).tz) is not None:
-        return Date(name, "s", str(zone))
-    return Date(name, "s" if (seconds[known] % 86400).any() else "D")
+    first = values[~pd.isna(values)][:1]
+    Date(name).encode(first)  # refuses what is no date
+    zone = pd.Timestamp(first[0]).tz if len(first) else None
+    # A zone from dateutil has no name to be saved by.
+    variable = Date(name, "s", zone and ("UTC" if type(zone).__module__.startswith("dateutil") else str(zone)))
+    has_times = np.nansum(variable.encode(values) % 86400) > 0
+    return variable if zone or has_times else Date(name)

@@ -1,41 +1,77 @@
 """Telling identifiers and free text from measurements, so that a model never memorises who is who."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
 from sumprod.arrays import Floats, Integers
 
 _MANY = 20  # distinct values
-_ID_WORDS = frozenset({"id", "uid", "uuid", "guid", "identifier", "mrn", "ssn"})
-# These also name measurements and categories, so they count only for values that hardly repeat.
-_LABEL_WORDS = frozenset({"name", "surname", "code", "key", "no", "nr", "number", "serial", "phone", "email", "ticket"})
+_SAMPLED = 200  # texts, whose look stands for that of all
+_BY_NAME = "it is named like an identifier"
+
+_PERSON = "patient|pt|subject|subj|participant|respondent|person|customer|client|user|employee|student|member|doctor"
+# These tell who is who, however often each value repeats, as it does when a table has a row for each visit.
+_PERSONAL = re.compile(
+    rf"(.* )?(({_PERSON}) ?(id|no|nr|num|number|code|name)|(id|name) ?(of )?({_PERSON})|mrn|ssn|surname|forename"
+    r"|(first|last|middle|given|family|full|maiden) ?name|(phone|passport|nhs) ?(no|nr|number))|id( no| number)?"
+)
+# These may also name a few categories, such as sites.
+_IDENTIFYING = re.compile(r"(.* )?(id|uid|uuid|guid|identifier)|id .*")
+# These also name measurements, so numbers must hardly repeat.
+_LABEL = re.compile(r"(.* )?(name|code|key|no|nr|number|serial|phone|email|address|ticket)")
+_PERSONAL_IF_TEXT = re.compile(rf"{_PERSON}|name|(.* )?(phone|email|address)")
+
+_EMAIL = re.compile(r"\S+@\S+\.\w+")
+_NAME_PARTS = re.compile(r"[^\W\d_][\w.'’-]*(,? [^\W\d_][\w.'’-]*){1,3}")
 
 
-def why_text_identifies(name: str, counts: Integers) -> str | None:
-    """Return why a text column, given how often each value occurs, is an identifier or free text; or else None."""
-    distinct, rows, last_word = len(counts), counts.sum(), _words(name)[-1]
-    all_differ = distinct == rows
-    if last_word in _ID_WORDS and (distinct > _MANY or (all_differ and distinct > 2)):
-        return "it is named like an identifier"
-    if all_differ and distinct > (2 if last_word in _LABEL_WORDS else 10):
+def why_text_identifies(name: str, texts: Sequence[str], counts: Integers) -> str | None:
+    """Return why a column, given its distinct texts and how often each occurs, is an identifier or free text.
+
+    >>> why_text_identifies("seen", ["Ann Lee", "Bo Park", "Cy Ode"], np.ones(3, int))
+    'it looks like names'
+    >>> why_text_identifies("ward", ["East", "West", "North"], np.ones(3, int)) is None
+    True
+    """
+    distinct, rows, words = len(counts), counts.sum(), _words(name)
+    all_differ = counts.max() == 1 and rows > 2
+    if _PERSONAL.fullmatch(words) or (_IDENTIFYING.fullmatch(words) and (distinct > _MANY or all_differ)):
+        return _BY_NAME
+    if _PERSONAL_IF_TEXT.fullmatch(words) and (distinct > _MANY or (all_differ and distinct == rows)):
+        return _BY_NAME
+    if all_differ and rows > (2 if _LABEL.fullmatch(words) else 10):
         return "every value is different"
     if distinct > _MANY and np.count_nonzero(counts == 1) > rows / 3:
         return f"it has {distinct:,} different values in {rows:,} cells"
+
+    sample = texts[:: distinct // _SAMPLED + 1]
+    if any(map(_EMAIL.fullmatch, sample)):
+        return "it holds email addresses"
+    if all_differ or (distinct > 10 and rows < 20 * distinct):  # categories are fewer, or repeat more
+        if np.mean([bool(_NAME_PARTS.fullmatch(text)) and _is_capitalised(text) for text in sample]) > 0.9:
+            return "it looks like names"
+        if np.mean([len(text.split()) for text in sample]) > 5:
+            return "it is free text"
+    if distinct > _MANY and rows < 5 * distinct and all(re.search(r"\d{3}", text) for text in sample):
+        return f"it has {distinct:,} different codes in {rows:,} cells"
     return None
 
 
 def why_numbers_identify(name: str, numbers: Floats, distinct: int) -> str | None:
     """Return why a column of whole numbers is an identifier, or else None. Being all different is not enough."""
-    last_word, rows = _words(name)[-1], len(numbers)
+    words, rows = _words(name), len(numbers)
     hardly_repeat = distinct > 0.85 * rows
-    if last_word in _ID_WORDS and (distinct > _MANY or (hardly_repeat and distinct > 2)):
-        return "it is named like an identifier"
+    if _PERSONAL.fullmatch(words):
+        return _BY_NAME
+    if _IDENTIFYING.fullmatch(words) and (distinct > _MANY or (hardly_repeat and distinct > 2)):
+        return _BY_NAME
     if not hardly_repeat or distinct < _MANY:
         return None
     low, high = numbers.min(), numbers.max()
-    if last_word in _LABEL_WORDS and low >= 1000:
-        return "it is named like an identifier"
+    if _LABEL.fullmatch(words) and low >= 1000:
+        return _BY_NAME
     # Measurements that filled half of their range would collide. Years are the exception.
     if distinct == rows and high - low < 2 * rows and not 1500 < low < high < 2200:
         return "it numbers the rows"
@@ -46,6 +82,10 @@ def why_numbers_identify(name: str, numbers: Floats, distinct: int) -> str | Non
     return None
 
 
-def _words(name: str) -> list[str]:
-    """Return the words of a name such as PassengerId or patient_id, in lower case."""
-    return [word.casefold() for word in re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))] or [""]
+def _is_capitalised(text: str) -> bool:
+    return text[0].isupper() and text.split()[-1][0].isupper()
+
+
+def _words(name: str) -> str:
+    """Return the words of a name such as PassengerId or patient_id, in lower case with spaces between."""
+    return " ".join(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).casefold()

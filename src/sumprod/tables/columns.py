@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sumprod.arrays import Flags
-from sumprod.data.variables import Column, Date, Discrete, Variable
+from sumprod.data.variables import Column, Date, Discrete, Variable, case_matters
 from sumprod.errors import CellError, SumprodWarning
 from sumprod.tables.dates import DATE, spelled_dates
 from sumprod.tables.numbers import holds_codes, narrowed, plain_numbers, spelled_numbers
@@ -183,7 +183,7 @@ def _one_spelling_each(name: str, distinct: Distinct) -> pa.Array:
     for key, text, count in zip(keys, texts, distinct.counts(), strict=True):
         groups[key][text] += count
     changes = {text: max(group, key=group.__getitem__) for group in groups.values() if len(group) > 1 for text in group}
-    if any(_case_matters(text) for text in changes):
+    if any(map(case_matters, changes)):
         return distinct.texts
     rare, usual = next(pair for pair in changes.items() if pair[0] != pair[1])
     advice = "To keep such spellings apart, name the column in the `text` option."
@@ -194,9 +194,3 @@ def _one_spelling_each(name: str, distinct: Distinct) -> pa.Array:
 def _essence(text: str) -> str:
     """Return a text without its letter case, letter width, extra spaces and closing full stop."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
-
-
-def _case_matters(text: str) -> bool:
-    """Return whether a text looks like a symbol whose letter case has meaning, such as the genotypes Aa and AaBb."""
-    is_symbol = len(text) < 3 and text.lower() not in ("no", "ok")
-    return is_symbol or text not in (text.lower(), text.upper(), text.title(), text.capitalize())
