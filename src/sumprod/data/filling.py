@@ -1,13 +1,14 @@
 """Writing guesses into a copy of the caller's table, which otherwise stays as it was."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sumprod.arrays import Flags, Floats
-from sumprod.data.rows import Rows
-from sumprod.data.variables import Column, Date, Real, Variable
+from sumprod.data.rows import Rows, as_narwhals
+from sumprod.data.variables import Column, Date, Discrete, Real, State, Variable
 
 
 def filled(rows: Rows, guesses: Floats) -> Any:
@@ -17,29 +18,28 @@ def filled(rows: Rows, guesses: Floats) -> Any:
     """
     if rows.frame is None:
         return _filled_matrix(rows, guesses)
-    columns = [column for _, column in rows.frame.reset_index(drop=True).items()]
-    added = []
-    for variable, place, cells in zip(rows.schema.variables, rows.columns, guesses, strict=True):
+    frame, changed, added = rows.frame.reset_index(drop=True), {}, {}
+    is_known = ~np.isnan(guesses)
+    for position in np.flatnonzero(is_known.any(axis=1) | np.less(rows.columns, 0)):
+        variable, place, known = rows.schema.variables[position], rows.columns[position], is_known[position]
         if place < 0:
-            columns.append(pd.Series(variable.decode(cells)))
-            added.append(variable.name)
-        elif (known := ~np.isnan(cells)).any():
-            columns[place] = _filled_column(columns[place], known, variable.decode(cells[known]), variable)
-    frame = pd.DataFrame(dict(enumerate(columns)), index=pd.RangeIndex(rows.count))
-    frame.index = rows.index
-    frame.columns = rows.frame.columns.append(pd.Index(added)) if added else rows.frame.columns
-    return _like(rows.table, frame)
+            added[variable.name] = pd.Series(variable.decode(guesses[position]))
+        else:
+            changed[place] = _filled_column(frame.iloc[:, place], known, guesses[position, known], variable)
+    if (foreign := as_narwhals(rows.table)) is not None:
+        return _filled_foreign(foreign, {foreign.columns[place]: new for place, new in changed.items()} | added)
+    kept = frame.set_axis(range(frame.shape[1]), axis=1).drop(columns=list(changed))
+    new = pd.DataFrame(changed | dict(enumerate(added.values(), frame.shape[1])), index=frame.index)
+    result = pd.concat([kept, new], axis=1).sort_index(axis=1).set_axis(rows.index)
+    return result.set_axis(frame.columns.append(pd.Index(list(added))) if added else frame.columns, axis=1)
 
 
-def _filled_column(column: pd.Series, known: Flags, values: Column, variable: Variable) -> pd.Series:
+def _filled_column(column: pd.Series, known: Flags, cells: Floats, variable: Variable) -> pd.Series:
+    values = _values_like(column, cells, variable)
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.cat.add_categories(pd.Index(values).unique().difference(column.cat.categories, sort=False))
     elif known.all():
         return pd.Series(values)
-    elif isinstance(variable, Date) and pd.api.types.is_string_dtype(column.dropna()):
-        values = pd.Series(values).astype(str).to_numpy()
-    elif column.dtype == np.float32 and isinstance(variable, Real):
-        values = values.astype(np.float32)
     result = column.copy()
     try:
         result.iloc[known] = values
@@ -48,6 +48,24 @@ def _filled_column(column: pd.Series, known: Flags, values: Column, variable: Va
         result.iloc[known] = np.asarray(values, object)
         result = result.infer_objects()
     return result
+
+
+def _values_like(column: pd.Series, cells: Floats, variable: Variable) -> Column:
+    """Return the values of some cells, of the type that the column's other values have."""
+    values = variable.decode(cells)
+    if column.dtype.kind != "O":
+        return values.astype(np.float32) if column.dtype == np.float32 and isinstance(variable, Real) else values
+    if isinstance(variable, Discrete):
+        if isinstance(column.dtype, pd.StringDtype):
+            return values
+        # Intervals, periods and the like are states by their text.
+        found = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else column.dropna().unique()
+        own = {variable.encode_one(value, "missing"): value for value in found.tolist() if not isinstance(value, State)}
+        return np.array(list(map(own.get, cells, values)), object) if own else values
+    content = pd.api.types.infer_dtype(column.dropna())
+    if content == "string":
+        return pd.Series(values).astype(str).to_numpy()
+    return values.date if content == "date" and isinstance(variable, Date) else values
 
 
 def _filled_matrix(rows: Rows, guesses: Floats) -> np.ndarray:
@@ -61,16 +79,22 @@ def _filled_matrix(rows: Rows, guesses: Floats) -> np.ndarray:
     return matrix
 
 
-def _like(table: Any, frame: pd.DataFrame) -> Any:
-    if isinstance(table, pd.DataFrame | pd.Series | dict | list | tuple):
-        return frame
+def _filled_foreign(frame: Any, columns: dict[str, pd.Series]) -> Any:
+    """Return a Polars or Arrow table with some columns filled. Pandas would turn its integers with gaps into floats."""
     import narwhals
     import pyarrow
+    import pyarrow.compute
 
-    original = narwhals.from_native(table, eager_only=True, pass_through=True)
-    if not isinstance(original, narwhals.DataFrame):
-        return frame
-    converted = narwhals.from_arrow(
-        pyarrow.Table.from_pandas(frame, preserve_index=False), backend=original.implementation
-    )
-    return converted.to_native()
+    for name, column in columns.items():
+        cells, dtype = pyarrow.array(column), frame.schema.get(name)
+        if dtype is not None and (dtype.is_numeric() or dtype.is_temporal()):
+            old = frame[name].to_arrow()
+            with contextlib.suppress(pyarrow.ArrowInvalid):  # the type cannot hold the guesses, such as fractions
+                guesses = pyarrow.array(column.where(np.asarray(old.is_null(nan_is_null=True))))
+                cells = pyarrow.compute.if_else(guesses.is_valid(), guesses.cast(old.type), old)
+        elif dtype == narwhals.String and pd.api.types.is_string_dtype(column):
+            cells = cells.cast(frame[name].to_arrow().type)
+        series = narwhals.from_arrow(pyarrow.table({name: cells}), backend=frame.implementation)[name]
+        is_listed = dtype == narwhals.Enum and set(column.dropna()) <= set(dtype.categories)
+        frame = frame.with_columns(series.cast(narwhals.String).cast(dtype) if is_listed else series)
+    return frame.to_native()

@@ -46,10 +46,17 @@ def as_pandas(table: Table) -> pd.DataFrame | None:
         return pd.DataFrame([table] if all(map(pd.api.types.is_scalar, table.values())) else table)
     if isinstance(table, list | tuple):
         return pd.DataFrame(table) if table and isinstance(table[0], Mapping) else None
+    return None if (frame := as_narwhals(table)) is None else frame.to_pandas()
+
+
+def as_narwhals(table: Table) -> Any:
+    """Return a data frame of another library than pandas, such as Polars, in a common wrapper; or else None."""
+    if isinstance(table, pd.DataFrame | pd.Series | Mapping | list | tuple):
+        return None
     import narwhals
 
     frame = narwhals.from_native(table, eager_only=True, pass_through=True)
-    return frame.to_pandas() if isinstance(frame, narwhals.DataFrame) else None
+    return frame if isinstance(frame, narwhals.DataFrame) else None
 
 
 def check_unknown(unknown: str) -> None:

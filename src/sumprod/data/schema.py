@@ -48,7 +48,7 @@ class Schema:
 
     def find_all(self, names: Name | Iterable[Name]) -> list[int]:
         """Return the positions of one or several variables, each once."""
-        return list(dict.fromkeys(map(self.find, [names] if isinstance(names, Name) else names)))
+        return list(dict.fromkeys(map(self.find, [names] if isinstance(names, Name | np.integer) else names)))
 
     @cached_property
     def state_counts(self) -> Integers:
