@@ -85,6 +85,20 @@ def test_other_weights_are_relative():
     assert small.prob({"status": "ill"}) == pytest.approx(0.5, abs=0.05)
 
 
+def test_whole_survey_weights_are_not_repeats():
+    table, fresh = patients(300)[0], patients(3000, seed=1)[0]
+    weights = np.random.default_rng(0).integers(500, 1500, 300)
+    model = sp.fit(table, weights=weights)
+    assert model.notes["weights"] == "relative"
+    assert model.log_prob(fresh).mean() > sp.fit(table).log_prob(fresh).mean() - 0.15
+    counted = table[["status", "visits"]].value_counts().reset_index().eval("count = 50 * count")
+    assert sp.fit(counted, weights=counted["count"], kinds={"count": "ignore"}).notes["weights"] == "repeats"
+
+
+def test_the_integer_kind_allows_negative_values():
+    assert sp.fit([[1], [4], [9]], kinds={0: "integer"}).prob({0: -1}) > 0
+
+
 def test_rows_without_weight_leave_no_trace():
     table = patients(200)[0]
     longer = pd.concat([table, pd.DataFrame({"status": ["gone"], "marker": [np.inf], "visits": [-5]})])
@@ -123,6 +137,8 @@ def test_degenerate_data_without_smoothing():
         ([[0], [1]], {"min_row": 5}, "Did you mean 'min_rows'"),
         ([[0], [1]], {"pseudocount": -1}, "pseudocount"),
         ([[0], [1]], {"significance": 2}, "between 0 and 1"),
+        ([[0], [1]], {"seed": -1}, "A seed is"),
+        ([[0], [1]], {"validation": np.zeros((0, 1))}, "validation table has no rows"),
         ([[0], [1]], {"bins": 0}, "bins"),
         ([[0], [1]], {"validation": 1.5}, "fraction"),
         ([[0], [1]], {"validation": [[0, 1]]}, "2 columns"),

@@ -3,7 +3,7 @@
 import numpy as np
 
 from sumprod.arrays import Flags, Floats
-from sumprod.data.variables import Date, Variable
+from sumprod.data.variables import Count, Real, Variable
 from sumprod.errors import InputError
 from sumprod.leaves import Histogram
 
@@ -19,7 +19,7 @@ def histogram_of(variable: Variable, cells: Floats, weights: Floats, bins: int |
 
     They start as `bins` quantiles, and are cut further where the density is far from flat, as at gaps and outliers.
     A value that is heavy for its place gets a bin or a point mass of its own. Exponential tails give every unseen value
-    a likelihood, but stop at zero if no cell is negative.
+    a likelihood, but stop at zero for a count, and for a real variable with no negative cell.
 
     >>> from sumprod import Count
     >>> histogram_of(Count("visits"), np.array([1.0, 1, 2, 3]), np.ones(4)).edges
@@ -33,7 +33,7 @@ def histogram_of(variable: Variable, cells: Floats, weights: Floats, bins: int |
         values, counts = _without_near_ties(values, counts)
     bins = bins or int(np.clip(3.5 * counts.sum() ** (1 / 3), 6, 56))
     lows, highs = _extents(values, variable.whole)
-    floor = 0.0 if values[0] >= 0 and not isinstance(variable, Date) else -np.inf
+    floor = 0.0 if values[0] >= 0 and isinstance(variable, Count | Real) else -np.inf
     lows = np.maximum(lows, floor)
     heavy = _are_heavy(counts, bins, variable.whole)
     lows[heavy], highs[heavy] = values[heavy], values[heavy] + variable.whole

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from sumprod.arrays import Seed
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Table
@@ -13,6 +11,7 @@ from sumprod.learn.automatic import single_run, tuned_mixture
 from sumprod.learn.column_kinds import Kinds
 from sumprod.learn.deep import einsum_network, hidden_tree, random_tensorised
 from sumprod.learn.job import Job, read_training, read_validation
+from sumprod.queries.sampling import generator
 
 EFFORTS = ("fast", "normal", "best")
 METHODS: dict[str, Callable[..., Circuit]] = {
@@ -54,7 +53,7 @@ def fit(
     report = on_progress or (lambda fraction: None)
     report(0.0)
     data, notes = read_training(table, kinds, weights, options.pop("bins", None))
-    job = Job(data, read_validation(validation, data, table), effort, np.random.default_rng(seed), report)
+    job = Job(data, read_validation(validation, data, table), effort, generator(seed), report)
     model = METHODS[method](job, **options)
     report(1.0)
     return model.with_parameters(model.parameters, {**model.notes, **notes, "method": method})

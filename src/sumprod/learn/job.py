@@ -1,5 +1,6 @@
 """What every method of `fit` is given."""
 
+import math
 from collections.abc import Callable
 from numbers import Real
 from typing import Any, NamedTuple
@@ -13,6 +14,9 @@ from sumprod.errors import InputError
 from sumprod.learn.binned import Binned
 from sumprod.learn.column_kinds import Kinds, infer_schema
 from sumprod.learn.training import Sample
+
+_FEW_REPEATS = 10
+_SPARSEST = 20  # a table of counts lists at least one in so many of the combinations of its values
 
 
 class Job(NamedTuple):
@@ -45,11 +49,16 @@ def read_training(table: Table, kinds: Kinds, weights: Any, bins: int | None) ->
     frame = _as_frame(table)
     if not len(frame):
         raise InputError("The table has no rows to learn from.")
-    counts = _as_counts(row_weights(weights, len(frame)))
+    counts, notes = row_weights(weights, len(frame)), {}
     if not counts.all():
         frame, counts = frame[counts > 0], counts[counts > 0]
+    if weights is not None:
+        notes["weights"] = "repeats" if _are_repeats(counts, frame) else "relative"
+        if notes["weights"] == "relative":  # they are scaled to add up to the effective number of rows
+            counts = counts / counts.max()
+            counts = counts * counts.sum() / (counts @ counts)
     schema, columns = infer_schema(frame, kinds, counts)
-    return Binned.of(schema, Sample.of(frame, schema, counts), bins), {"columns": columns}
+    return Binned.of(schema, Sample.of(frame, schema, counts), bins), {"columns": columns, **notes}
 
 
 def read_validation(validation: Table | float | None, data: Binned, table: Table) -> Sample | float | None:
@@ -67,6 +76,8 @@ def read_validation(validation: Table | float | None, data: Binned, table: Table
         if frame.shape[1] != len(names):
             raise InputError(f"The validation rows have {frame.shape[1]} columns, and the table has {len(names)}.")
         frame.columns = names
+    if not len(frame):
+        raise InputError("The validation table has no rows.")
     return data.within_bins(Sample.of(frame, data.schema, unknown="missing"))
 
 
@@ -83,9 +94,15 @@ def _as_frame(table: Table) -> pd.DataFrame:
     return pd.DataFrame(table, copy=False)
 
 
-def _as_counts(weights: Floats) -> Floats:
-    """Return whole weights as they are, and others scaled to add up to the effective number of rows."""
-    if (weights == np.floor(weights)).all() and weights.sum() < 2.0**53:
-        return weights
-    weights = weights / weights.max()
-    return weights * weights.sum() / (weights @ weights)
+def _are_repeats(weights: Floats, frame: pd.DataFrame) -> bool:
+    """Return whether weights count how often each row was seen, rather than how many it stands for, as in a survey.
+
+    Rows can all repeat many times only where few rows are possible, and a table of counts lists each of them once.
+    """
+    if (weights != np.floor(weights)).any() or weights.sum() >= 2.0**53:
+        return False
+    if np.median(weights) <= _FEW_REPEATS:
+        return True
+    holds_weights = [column.dtype.kind in "iuf" and column.eq(weights).all() for _, column in frame.items()]
+    texts = frame.loc[:, np.logical_not(holds_weights)].astype(str)
+    return math.prod(texts.nunique().tolist()) <= _SPARSEST * len(frame) and not texts.duplicated().any()

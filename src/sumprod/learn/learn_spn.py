@@ -20,6 +20,7 @@ from sumprod.learn.job import read_training
 from sumprod.learn.splitters import Slice, Splitter, g_test, mixture_clusters, rdc
 from sumprod.learn.splitting.tallies import estimate, tally
 from sumprod.parallel import in_order
+from sumprod.queries.sampling import generator
 
 _CELLS_PER_BATCH = 100_000  # less work than this is not worth handing to a thread
 
@@ -104,7 +105,7 @@ def default_min_rows(data: Binned, parameters: float = 2e6) -> float:
 
 def grow(data: Binned, settings: Settings, seed: Seed) -> list[Branch]:
     """Return the branches of one run, breadth first. The slices of one depth are split on all cores."""
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     rows, variables = map(np.arange, data.codes.shape)
     queue = [_Task(Slice(data, rows, variables, 0), data.marginals, data.starts)]
     split = partial(_split, settings, settings.column_splitter())

@@ -10,14 +10,19 @@ from sumprod.queries.evaluator import Evaluator
 from sumprod.queries.impossible import require_possible
 
 
+def generator(seed: Seed) -> np.random.Generator:
+    """Return the generator that a user's seed stands for."""
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise InputError(f"A seed is a whole number from 0 up, a NumPy generator or None, not {seed!r}.") from None
+
+
 class Seeds:
     """Independent generators for the chunks of one job, whichever threads run them."""
 
     def __init__(self, seed: Seed) -> None:
-        try:
-            self._entropy = np.random.default_rng(seed).integers(2**63, size=2).tolist()
-        except (TypeError, ValueError):
-            raise InputError(f"A seed is a whole number from 0 up, a NumPy generator or None, not {seed!r}.") from None
+        self._entropy = generator(seed).integers(2**63, size=2).tolist()
 
     def for_chunk(self, start: int) -> np.random.Generator:
         """Return the generator of the chunk that starts at a row."""
