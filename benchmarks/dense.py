@@ -123,7 +123,8 @@ def main():
         scales = np.array([1e3, 1e3, 1])
         cells = [f"{figure:.1f}" for figure in own * scales]
         if not options.no_peer:
-            runs = [in_own_process(peer, kind, int(units), options.batch, tree, way) for way in ("em", "adam")]
+            ways = ["adam"] if kind == "tucker" else ["em", "adam"]  # its Tucker layers have no EM
+            runs = [in_own_process(peer, kind, int(units), options.batch, tree, way) for way in ways]
             pairs = zip(own * scales, np.min(runs, axis=0) * scales, strict=True)
             cells = [f"{figure:.1f} / {theirs:.1f} ({theirs / max(figure, 0.1):.1f}x)" for figure, theirs in pairs]
         print_row(case, *cells, f"{operations / own[0] / rate:.0%}")

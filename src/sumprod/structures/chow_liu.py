@@ -9,7 +9,7 @@ from sumprod.arrays import Floats, Integers, starts_of
 from sumprod.data.variables import Discrete, Variable
 
 _MOST_STATES, _QUANTILES = 16, np.arange(1, 6) / 6
-_BLOCK = 256  # variables whose pairs are counted in one matrix product
+_BLOCK = 64  # variables whose pairs are counted in one matrix product
 
 
 def chow_liu_tree(variables: Sequence[Variable], cells: Floats) -> Integers:
