@@ -24,7 +24,7 @@ from timing import DATA, print_row
 import sumprod as sp
 from sumprod.graph.graph import DENSE, INPUT, PRODUCT
 from sumprod.learn.training import Sample
-from sumprod.nn.em import DeviceEM
+from sumprod.nn.em import learner
 from sumprod.structures.regions import RegionGraph, poon_domingos
 
 BATCH, STEP, PSEUDOCOUNT = 512, 0.1, 0.01
@@ -110,11 +110,11 @@ def ours(circuit, rows, batches):
         module = sp.nn.CircuitModule(circuit, dtype=torch.float64).cuda()
         exact, logs = module(rows[:BATCH]).cpu(), module.float()(rows[:BATCH]).cpu()
     del module
-    DeviceEM(circuit, sample, floors, "cuda").step(batches[0], PSEUDOCOUNT, STEP)
+    learner(circuit, sample, PSEUDOCOUNT * len(batches), floors, "cuda").step(batches[0], STEP)
 
     def measure():
-        run = DeviceEM(circuit, sample, floors, "cuda")
-        seconds = epoch_seconds(lambda batch: run.step(batch, PSEUDOCOUNT, STEP), batches)
+        run = learner(circuit, sample, PSEUDOCOUNT * len(batches), floors, "cuda")
+        seconds = epoch_seconds(lambda batch: run.step(batch, STEP), batches)
         return {"exact": exact.numpy(), "edges": circuit.graph.size, "sumprod": (logs.numpy(), seconds)}
 
     return measure

@@ -12,8 +12,6 @@ import torch
 from nn.circuit_cases import CASES, deep, exact_logs, mixed, some_rows, spliced_mixture
 
 import sumprod as sp
-from sumprod import leaves
-from sumprod.graph.assembler import Assembler
 from sumprod.nn import CircuitModule
 
 NAN = float("nan")

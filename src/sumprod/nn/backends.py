@@ -13,6 +13,7 @@ from sumprod.nn.layers import Dense
 from sumprod.nn.passes import Inputs, LayerPass, Run
 
 if TYPE_CHECKING:
+    from sumprod.nn.fused.launch import Halves
     from sumprod.nn.fused.plan import Plan
 
 _CHUNK_VALUES = {"cpu": 1 << 26, "cuda": 1 << 28}  # units times rows
@@ -69,7 +70,7 @@ def run_for(folding: Folding, weights: Tensor) -> Run:
 class CheckedPass:
     """The Triton kernels, with PyTorch's operations for the rows that they cannot vouch for."""
 
-    def __init__(self, plan: "Plan", halves: Tensor, inputs: Inputs, weights: Tensor) -> None:
+    def __init__(self, plan: "Plan", halves: "Halves", inputs: Inputs, weights: Tensor) -> None:
         from sumprod.nn.fused.launch import FusedPass
 
         with torch.cuda.device_of(weights):

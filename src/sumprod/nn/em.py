@@ -10,9 +10,12 @@ from torch import Tensor
 
 from sumprod.arrays import Floats, Integers
 from sumprod.circuit import Circuit
-from sumprod.leaves import Learnable
+from sumprod.learn.epochs import Learner
 from sumprod.learn.training import Sample
+from sumprod.learn.update import require_free_weights
+from sumprod.leaves import Learnable
 from sumprod.nn.backends import chunk_rows, fused_plan, require_device
+from sumprod.nn.distributed import SharedEM, Team, require_possible
 from sumprod.nn.folding import Folding
 from sumprod.nn.formulas import Operand
 from sumprod.nn.layers import Group
@@ -22,21 +25,41 @@ from sumprod.nn.passes import Inputs, LayerPass
 _LEAST_FLOW = {torch.float32: 1e-30, torch.float64: 1e-200}  # a unit with less keeps its parameters
 
 
-class DeviceEM:
-    """The state of a run of EM: float32 on a GPU, float64 on the CPU.
+def learner(
+    start: Circuit, train: Sample, pseudocount: float, floors: Floats, device: str = "cpu", distributed: bool = False
+) -> Learner[Circuit]:
+    """Return the steps of EM on a device. `floors` is the narrowest that each variable's leaves may become.
 
     With `distributed`, every process of the default group holds the same rows and takes the same steps. Each counts its
     share of a batch, and the counts are added up across them.
     """
+    found, team = require_device(device), Team([start.parameters, *train]) if distributed else None
+    if found.type == "cpu" and team:
+        return SharedEM(start, train, pseudocount, floors, team)
+    return DeviceEM(start, train, pseudocount, floors, found, team)
+
+
+class DeviceEM:
+    """The steps of EM with the rows and the parameters on a device: in float32 on a GPU, and float64 on the CPU."""
 
     def __init__(
-        self, circuit: Circuit, train: Sample, min_std: Floats, device: str | torch.device, distributed: bool = False
+        self,
+        circuit: Circuit,
+        train: Sample,
+        pseudocount: float,
+        floors: Floats,
+        device: torch.device,
+        team: Team | None = None,
     ) -> None:
-        self.device, self.start, self.distributed = require_device(device), circuit, distributed
+        require_free_weights(circuit.graph)
+        self.start, self.device, self.team = circuit, device, team
+        # Row weights are scaled to a mean of 1, which float32 holds. Row -1 is padding, and has no weight.
+        self._prior = pseudocount / train.weights.mean()
+        self._shares = train.weights / train.weights.sum()
         self.folding = folding = Folding(circuit).on(self.device)
         self.parameters = Parameters.of(folding, circuit.parameters, _dtype_on(self.device), self.device)
         self._matrix = torch.from_numpy(train.cells.T).to(self.device).contiguous()
-        self._row_weights = torch.from_numpy(np.append(train.weights, 0.0)).to(self.device)  # row -1 is padding
+        self._row_weights = torch.from_numpy(np.append(self._shares * len(self._shares), 0.0)).to(device)
         self._chunk = chunk_rows(folding, self.device)
         self._counts = torch.zeros_like(self.parameters.weights)
         self._totals: dict[int, Tensor] = {}  # by learnable family: the observed flow and each statistic, by leaf
@@ -46,7 +69,7 @@ class DeviceEM:
                 height = 1 + len(family.expected_statistics(circuit.parameters[index]))
                 self._totals[number] = self._row_weights.new_zeros(height, index.shape[1])
         for densities in folding.on(torch.device("cpu")).densities:
-            self._floors[densities.number][densities.leaves.numpy()] = min_std[densities.variables.numpy(), None]
+            self._floors[densities.number][densities.leaves.numpy()] = floors[densities.variables.numpy(), None]
         self._plan = fused_plan(folding, self.parameters.weights)
         self._recorded: dict[tuple[int, bool], _Recording] = {}
         settings = self._counts.new_zeros(2)
@@ -57,26 +80,22 @@ class DeviceEM:
         with torch.cuda.device_of(settings):
             self._update = _Recording(self._update_weights, settings)  # with no counts yet, this changes nothing
 
-    def circuit(self) -> Circuit:
+    def model(self) -> Circuit:
         """Return the circuit with the current parameters."""
         return self.start.with_parameters(self.parameters.unfold(self.folding, self.start.parameters))
 
-    def step(self, rows: Integers | None, pseudocount: float, size: float) -> float:
-        """Take a step on some rows, or on all, and return their weighted sum of log-likelihoods before it."""
+    def step(self, rows: Integers | None, size: float) -> float:
+        """Take a step on some rows, or on all, and return their share of the mean log-likelihood before it."""
         rows = np.arange(len(self._matrix)) if rows is None else rows
-        if self.distributed:
-            rows = rows[torch.distributed.get_rank() :: torch.distributed.get_world_size()]
         with torch.cuda.device_of(self._counts):
-            log_likelihood = self._expect(rows)
-            if self.distributed:
-                total = self._row_weights.new_tensor(log_likelihood)
-                for part in (total, self._counts, *self._totals.values()):
-                    torch.distributed.all_reduce(part)
-                log_likelihood = total.item()
-            self._update(np.array([pseudocount, size]))
+            score = self._expect(self.team.share(rows) if self.team else rows)
+            if self.team:
+                score = self.team.add_up(score, [self._counts, *self._totals.values()])
+            require_possible(score)
+            self._update(np.array([self._prior * self._shares[rows].sum(), size]))  # one prior in an epoch
         for number, totals in self._totals.items():
             self._update_leaves(number, totals.numpy(force=True), size)
-        return log_likelihood
+        return score / len(self._shares)
 
     def _expect(self, rows: Integers) -> float:
         replace = self._plan is not None and 0 < len(rows) <= self._chunk
@@ -141,8 +160,8 @@ class DeviceEM:
         flow = seen.sum(1, keepdim=True)
         new = (seen + prior).mul_(step / (flow + prior * group.columns)).add_(logs.softmax(1).mul_(1 - step))
         torch.where(flow > _LEAST_FLOW[logs.dtype], new.log_(), logs, out=logs)
-        if self._plan and group.span.stop <= self._halves.shape[1]:
-            self._launch.split(weights[group.span, 0], self._halves[:, group.span])
+        if self._plan and group in self._halves:
+            self._launch.split(weights[group.span, 0], self._halves[group])
 
     def _update_leaves(self, number: int, totals: Floats, step: float) -> None:
         family, leaves = list(self.folding.families)[number], self.parameters.leaves[number]

@@ -9,7 +9,7 @@ import torch
 from sumprod.arrays import Floats, Integers, ranges, starts_of
 from sumprod.circuit import Circuit
 from sumprod.errors import LimitError
-from sumprod.graph.graph import DENSE, IDENTITY, INPUT, NONE, PRODUCT, SUM
+from sumprod.graph.graph import DENSE, IDENTITY, INPUT, NONE, PRODUCT
 from sumprod.jit import kernel
 from sumprod.leaves import Categorical, Constant, Distribution, Family, Histogram, Indicator, Ramp
 from sumprod.nn.layers import Dense, Group, Layer, Product, Sum
@@ -47,7 +47,7 @@ class Folding:
         self.unit_count, self.leaf_count, self.given_count = (
             int(a.width[self._roles <= last].sum()) for last in (_INNER, _CONSTANT, _HISTOGRAM)
         )
-        self.is_normalized = _is_normalized(circuit)
+        self.is_normalized = circuit.evaluator.is_normalised
         self._place_weights(order)
         self._place_families(order)
 
@@ -91,14 +91,13 @@ class Folding:
         users = order[(a.block[order] != NONE) & (self._roles[order] >= _HISTOGRAM)]
         users = users[np.sort(np.unique(a.block[users], return_index=True)[1])]
         roles, columns = self._roles[users], a.block_columns[a.block[users]]
-        # Sums come first, and long powers of two before short ones, so that their rows are aligned for wide loads.
-        keys = np.array([-roles, -(columns & -columns), columns])
+        # Rows whose length holds a higher power of two come first, so that all are aligned for wide loads.
+        keys = np.array([-(columns & -columns), -roles, columns])
         rank = np.lexsort(keys[::-1])
         blocks, roles, columns = a.block[users[rank]], roles[rank], columns[rank]
         self._block_starts, self._block_sizes = a.block_start[blocks], np.diff(a.block_start)[blocks]
         self._folded_starts = starts_of(self._block_sizes)
         self.weight_count = int(self._folded_starts[-1])
-        self.sum_weight_count = int(self._block_sizes[roles == _INNER].sum())
         self.groups: list[Group] = []
         self._group_of, self._first_row = np.zeros((2, len(a.block_columns)), np.int64)  # by block
         for own in np.split(np.arange(len(blocks)), np.flatnonzero(np.diff(keys[:, rank]).any(axis=0)) + 1):
@@ -182,15 +181,6 @@ class Folding:
 
 def _role(family: Family) -> int:
     return next(role for kind, role in _ROLES if isinstance(family, kind))
-
-
-def _is_normalized(circuit: Circuit) -> bool:
-    a = circuit.graph.arrays
-    if (((a.kind == INPUT) & (a.variable == NONE)) | ((a.kind == SUM) & (a.block == NONE))).any():
-        return False
-    starts, lengths = circuit.evaluator.layout.weight_rows
-    totals = np.add.reduceat(circuit.evaluator.weights, np.column_stack([starts, starts + lengths]).ravel())[::2]
-    return bool((np.abs(totals - 1) < 1e-12).all())
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""The passes and the M-step, as launches of the kernels."""
+"""The passes and the M-step, as launches of the kernels. Tiles depend on the circuit, never on the number of rows."""
 
 from typing import Any
 
@@ -13,18 +13,22 @@ from sumprod.nn.passes import Inputs
 
 ROW_TILE = 128  # rows are padded to a multiple of this
 UNIT_TILE = 4
-UPDATE_TILE = 2048
 WIDEST_ROW = 4096  # of weights, that `update` takes
 _FEW_STATES = 64
 _WHOLE = 128  # the largest side of a matrix that is one tile
-_HALF = torch.float32 if triton.knobs.runtime.interpret else torch.bfloat16  # the interpreter cannot multiply bfloat16
+_HALF = torch.float32 if sparse.INTERPRETED else torch.bfloat16  # the interpreter cannot multiply bfloat16
 
 
-def halves_of(plan: Plan, weights: Tensor) -> Tensor:
-    """Return the sum weights as two rows of short floats that add up to them."""
-    count = plan.folding.sum_weight_count if plan.shapes else 0
-    halves = _pair(weights, count + -count % 16)[:, :count]  # both rows are aligned
-    split(weights[:count, 0], halves)
+Halves = dict[
+    Group, Tensor
+]  # the weights of each group of dense nodes, as two rows of short floats that add up to them
+
+
+def halves_of(plan: Plan, weights: Tensor) -> Halves:
+    """Return the halves of some log-weights."""
+    halves = {batch.group: _pair(weights, batch.group.rows * batch.group.columns) for batch in plan.shapes}
+    for group, own in halves.items():
+        split(weights[group.span, 0], own)
     return halves
 
 
@@ -34,11 +38,11 @@ def split(logs: Tensor, halves: Tensor) -> None:
     halves[1] = linear.sub_(halves[0])
 
 
-def update(group: Group, weights: Tensor, counts: Tensor, halves: Tensor, settings: Tensor) -> None:
-    """Move the log-weights of a group and their halves toward the counts, by a pseudocount and step size in `settings`."""
+def update(group: Group, weights: Tensor, counts: Tensor, halves: Halves, settings: Tensor) -> None:
+    """Move the log-weights of a group and their halves toward the counts, by the pseudocount and step in `settings`."""
     width = triton.next_power_of_2(group.columns)
-    units = max(UPDATE_TILE // width, 1)
-    own = halves[:, group.span] if group.span.stop <= halves.shape[1] else (None, None)
+    units = max(512 // width, 1)
+    own = halves.get(group, (None, None))
     arguments = weights[group.span], counts[group.span], *own, group.rows, group.columns, settings
     sparse.update[(triton.cdiv(group.rows, units),)](*arguments, units, width)
 
@@ -46,24 +50,26 @@ def update(group: Group, weights: Tensor, counts: Tensor, halves: Tensor, settin
 class FusedPass:
     """A pass in float32 that never waits for the GPU. The root is NaN in a row that it cannot vouch for."""
 
-    def __init__(self, plan: Plan, inputs: Inputs, weights: Tensor, halves: Tensor) -> None:
+    def __init__(self, plan: Plan, inputs: Inputs, weights: Tensor, halves: Halves) -> None:
         self.plan, self.weights, self.halves, folding = plan, weights, halves, plan.folding
         count = inputs.states.shape[1]
         self.rows = rows = count + -count % ROW_TILE
-        self.states = torch.nn.functional.pad(inputs.states, (0, rows - count), value=MISSING).contiguous()
+        self.states = _padded(inputs.states, rows, MISSING).contiguous()
         self.values = values = weights.new_empty(folding.unit_count, rows)
         self.flows, self.scaled = weights.new_empty(plan.slot_count, rows), _pair(weights, plan.input_count, rows)
         tops, doubts = weights.new_empty(len(plan.nodes), rows), weights.new_zeros(rows)
-        values[: folding.given_count] = torch.nn.functional.pad(inputs.given, (0, rows - count))
+        values[: folding.given_count] = _padded(inputs.given, rows, 0)
 
         if tables := len(plan.tables):
             span = folding.leaf_count - tables, tables, folding.given_count
-            self._by_unit(sparse.look_up, tables, values, weights, self.states, plan.tables, *span, times=4)
+            self._by_unit(sparse.look_up, tables, values, weights, self.states, plan.tables, *span)
         for level in plan.levels:
             self._collect(values, plan.product_starts, plan.product_factors, level.products)
             if sums := level.sums:
                 lists = plan.sum_starts, plan.sum_children, plan.sum_weights
-                self._by_unit(sparse.sum_up, len(sums), values, self.flows, weights, *lists, sums.start, len(sums))
+                self._by_unit(
+                    sparse.sum_up, len(sums), values, self.flows, weights, *lists, sums.start, len(sums), EDGES=4
+                )
             for batch in level.batches:
                 self._dense_up(batch, tops, doubts)
         self.root = (values[-1] + doubts)[:count]
@@ -71,8 +77,7 @@ class FusedPass:
     def down(self, row_flows: Tensor, counts: Tensor | None, leaves: int, replace: bool = False) -> Tensor:
         """Run the flows as `Pass.down` does, or with `replace`, put the counts in the place of what is there."""
         plan, flows = self.plan, self.flows
-        flows[-1] = 0
-        flows[-1, : len(self.root)] = torch.where(self.root > -torch.inf, row_flows, 0.0)
+        flows[-1] = _padded(torch.where(self.root > -torch.inf, row_flows, 0.0), self.rows, 0)
         written = plan.written_groups if replace else set()
         if counts is not None and replace:
             for group in set(plan.folding.groups) - written:
@@ -83,7 +88,9 @@ class FusedPass:
             if sums := level.sums:
                 lists = plan.sum_starts, plan.sum_children, plan.sum_weights, *routes
                 span = sums.start, len(sums), plan.edge_slots
-                self._by_unit(sparse.sum_down, len(sums), self.values, flows, self.weights, counts, *lists, *span)
+                self._by_unit(
+                    sparse.sum_down, len(sums), self.values, flows, self.weights, counts, *lists, *span, EDGES=2
+                )
             for batch in level.batches:
                 self._dense_down(batch, ratios)
         self._collect(flows, *routes, plan.shared_leaves)
@@ -91,13 +98,14 @@ class FusedPass:
             self._count(counts, ratios, written)
         return flows[plan.leaf_slots[:leaves], : len(self.root)]
 
-    def _by_unit(self, kernel: Any, count: int, *arguments: Any, times: int = 1) -> None:
-        units = UNIT_TILE * times
-        kernel[(triton.cdiv(count, units) * self.rows // ROW_TILE,)](*arguments, self.rows, units, ROW_TILE)
+    def _by_unit(self, kernel: Any, count: int, *arguments: Any, **options: int) -> None:
+        kernel[(triton.cdiv(count, UNIT_TILE) * self.rows // ROW_TILE,)](
+            *arguments, self.rows, UNIT_TILE, ROW_TILE, **options
+        )
 
     def _collect(self, buffer: Tensor, starts: Tensor, sources: Tensor, units: Tensor) -> None:
         if len(units):
-            self._by_unit(sparse.collect, len(units), buffer, starts, sources, units, len(units))
+            self._by_unit(sparse.collect, len(units), buffer, starts, sources, units, len(units), EDGES=32)
 
     def _by_node(self, kernel: Any, batch: Batch, height: int, *arguments: Any, **tiles: Any) -> None:
         programs = batch.nodes * triton.cdiv(height, tiles["TILE"]) * self.rows // tiles["ROWS"]
@@ -105,20 +113,22 @@ class FusedPass:
 
     def _dense_up(self, batch: Batch, tops: Tensor, doubts: Tensor) -> None:
         plan, outputs, inputs = self.plan, batch.outputs, batch.group.columns
-        tiles = _product_tiles(outputs, inputs, batch.nodes * self.rows)
+        tiles = _product_tiles(outputs, inputs, batch.nodes, batch.factors)
         shared = *self.scaled, plan.input_starts, plan.input_factors, plan.nodes, batch.first
         if not tiles["WHOLE"]:
-            self._by_node(dense.scale_inputs, batch, 1, self.values, tops, *shared, inputs, **_scale_tiles(inputs))
-        buffers = self.values, self.flows, tops, doubts, *self.halves[:, batch.group.span]
+            scaling = {"TILE": _side(inputs, 512), "ROWS": 32, "EDGES": _edges(batch.factors), "num_warps": 16}
+            self._by_node(dense.scale_inputs, batch, 1, self.values, tops, *shared, inputs, **scaling)
+        buffers = self.values, self.flows, tops, doubts, *self.halves[batch.group]
         self._by_node(dense.dense_up, batch, outputs, *buffers, *shared, outputs, inputs, **tiles)
 
     def _dense_down(self, batch: Batch, ratios: Tensor) -> None:
         plan, outputs, inputs = self.plan, batch.outputs, batch.group.columns
-        tiles = _product_tiles(inputs, outputs, batch.nodes * self.rows)
+        tiles = _product_tiles(inputs, outputs, batch.nodes, batch.parents)
         shared = *ratios, plan.flow_starts, plan.flow_sources, plan.nodes, batch.first
         if not tiles["WHOLE"]:
-            self._by_node(dense.scale_flows, batch, outputs, self.flows, *shared, outputs, **_flow_tiles())
-        buffers = self.flows, *self.halves[:, batch.group.span], *self.scaled
+            scaling = {"TILE": 8, "ROWS": ROW_TILE, "EDGES": _edges(batch.parents)}
+            self._by_node(dense.scale_flows, batch, outputs, self.flows, *shared, outputs, **scaling)
+        buffers = self.flows, *self.halves[batch.group], *self.scaled
         self._by_node(dense.dense_down, batch, inputs, *buffers, *shared, plan.input_slots, outputs, inputs, **tiles)
 
     def _count(self, counts: Tensor, ratios: Tensor, written: set[Group]) -> None:
@@ -127,55 +137,57 @@ class FusedPass:
         def launch(kernel: Any, group: Group, nodes: int, height: int, tiles: dict, *arguments: Any) -> None:
             programs = nodes * triton.cdiv(height, tiles["HEIGHT"]) * triton.cdiv(group.columns, tiles["WIDTH"])
             own, sizes = (counts[group.span], self.weights[group.span]), (height, group.columns, self.rows)
-            kernel[(programs,)](*own, *arguments, *sizes, ADD=group not in written, **tiles)
+            kernel[(programs,)](*own, *arguments, *sizes, ADD=group not in written, num_stages=2, **tiles)
 
-        for first, nodes, outputs, group in plan.shapes:
-            tiles = _count_tiles(outputs, group.columns)
+        for first, nodes, outputs, group, *_ in plan.shapes:
+            tiles = {"HEIGHT": _side(outputs, 64), "WIDTH": _side(group.columns, 128), "STEP": 64}
             launch(dense.count_dense, group, nodes, outputs, tiles, *self.scaled, *ratios, plan.nodes, first)
         for tables in plan.folding.tables:
             assert tables.group is not None
             slots, (nodes, units) = plan.leaf_slots[tables.units], tables.rows.shape
-            if suits_matrix(tables.rows, tables.group):
+            if suits_matrix(tables):
                 arguments: Any = self.flows, ratios, slots, self.states, tables.states, tables.rows
-                tiles = _table_tiles(units, tables.group.columns)
+                tiles = {"HEIGHT": _side(units, 64), "WIDTH": _side(tables.group.columns, 256), "STEP": 32}
                 launch(dense.count_tables, tables.group, nodes, units, tiles, *arguments)
             elif tables.group.columns <= _FEW_STATES:
                 own = plan.tables[tables.units.start - plan.folding.tables[0].units.start :]
                 arguments = counts, self.weights, self.flows, slots, self.states, own, len(slots), tables.group.columns
-                self._by_unit(sparse.count_states, len(slots), *arguments, times=2)
+                self._by_unit(sparse.count_states, len(slots), *arguments)
             else:
                 tables.down(self.flows[slots], self.states, self.weights, counts)
+
+
+def _padded(values: Tensor, rows: int, filler: int) -> Tensor:
+    return (
+        values
+        if values.shape[-1] == rows
+        else torch.nn.functional.pad(values, (0, rows - values.shape[-1]), value=filler)
+    )
 
 
 def _pair(like: Tensor, *shape: int) -> Tensor:
     return like.new_empty(2, *shape, dtype=_HALF)
 
 
+def _edges(length: int) -> int:
+    return min(triton.next_power_of_2(length), 4) if length else 0
+
+
 def _side(size: int, most: int) -> int:
     return min(max(triton.next_power_of_2(size), 16), most)
 
 
-def _product_tiles(height: int, length: int, columns: int) -> dict[str, Any]:
-    """Return the tiles for matrices of `height` by `length` that multiply `columns` vectors in all."""
-    if max(height, length) <= _WHOLE:
-        tile, step = _side(height, _WHOLE), _side(length, _WHOLE)
-        return {"TILE": tile, "STEP": step, "ROWS": 32, "WHOLE": True, "num_warps": 8 if max(tile, step) > 64 else 4}
-    return {"TILE": _side(height, 64), "STEP": _side(length, 64), "ROWS": 64, "WHOLE": False, "num_stages": 3}
-
-
-def _scale_tiles(inputs: int) -> dict[str, Any]:
-    return {"TILE": _side(inputs, 512), "ROWS": 16, "num_warps": 8}
-
-
-def _flow_tiles() -> dict[str, Any]:
-    return {"TILE": 8, "ROWS": ROW_TILE}
-
-
-def _count_tiles(height: int, width: int) -> dict[str, Any]:
-    height, width = _side(height, 128), _side(width, 128)
-    return {"HEIGHT": height, "WIDTH": width, "STEP": 32, "num_warps": 8 if height * width > 8192 else 4}
-
-
-def _table_tiles(height: int, width: int) -> dict[str, Any]:
-    height, width = _side(height, 128), _side(width, 256)
-    return {"HEIGHT": height, "WIDTH": width, "STEP": 32, "num_warps": 8 if height * width > 16384 else 4}
+def _product_tiles(height: int, length: int, nodes: int, edges: int) -> dict[str, Any]:
+    """Return the tiles for some matrices of `height` by `length`, whose vectors each add up some edges."""
+    if max(height, length) > _WHOLE:
+        return {
+            "TILE": _side(height, 64),
+            "STEP": _side(length, 32),
+            "ROWS": 128,
+            "WHOLE": False,
+            "EDGES": 0,
+            "num_stages": 4,
+        }
+    tile, step = _side(height, _WHOLE), _side(length, _WHOLE)
+    rows, warps = 64 if nodes >= 64 else 32, 8 if max(tile, step) > 64 else 4  # few nodes need more tiles to fill a GPU
+    return {"TILE": tile, "STEP": step, "ROWS": rows, "WHOLE": True, "EDGES": _edges(edges), "num_warps": warps}

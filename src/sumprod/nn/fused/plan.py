@@ -15,6 +15,9 @@ from torch import Tensor
 from sumprod.arrays import Integers, ranges, starts_of
 from sumprod.nn.folding import Folding
 from sumprod.nn.layers import Dense, Group, Product, Sum
+from sumprod.nn.leaves import Tables
+
+_Lists = tuple[Integers, Integers]  # where each starts, and their entries
 
 
 class Batch(NamedTuple):
@@ -24,6 +27,8 @@ class Batch(NamedTuple):
     nodes: int
     outputs: int
     group: Group
+    factors: int = 0  # the most that an input has, or 0 if the lists of a node's inputs are not strided
+    parents: int = 0  # likewise, of an output
 
 
 class Level(NamedTuple):
@@ -41,9 +46,8 @@ class Plan:
     def __init__(self, folding: Folding, device: torch.device) -> None:
         self.folding, self.device, host = folding.on(device), device, folding.on(torch.device("cpu"))
         layers, count = host.layers, host.unit_count
-        dense = sorted(
-            (layer for layer in layers if isinstance(layer, Dense)), key=lambda d: (d.group, d.rows.shape[1])
-        )
+        dense = [layer for layer in layers if isinstance(layer, Dense)]
+        dense.sort(key=lambda layer: (layer.group, layer.rows.shape[1]))
         sums = [layer for layer in layers if isinstance(layer, Sum)]
         products = [layer for layer in layers if isinstance(layer, Product)]
         inputs, edges = _children(dense), _children(sums)
@@ -61,11 +65,12 @@ class Plan:
         self.product_starts, self.product_factors = self._tensor(starts), self._tensor(factors)
         lengths = np.where(is_inlined[inputs], fan_in[inputs], 1)
         places = ranges(np.where(is_inlined[inputs], starts[inputs], len(factors) + inputs), lengths)
-        self.input_starts = self._tensor(starts_of(lengths))
-        self.input_factors = self._tensor(np.append(factors, np.arange(count))[places])
-        self._route_flows(host, [*sums, *dense], parents)
+        input_lists = starts_of(lengths), np.append(factors, np.arange(count))[places]
+        flow_lists = starts_of(parents), self._route_flows(host, [*sums, *dense], parents)
+        self.input_starts, self.input_factors = map(self._tensor, input_lists)
+        self.flow_starts, self.flow_sources = map(self._tensor, flow_lists)
 
-        batches = self._list_nodes(dense)
+        batches = self._list_nodes(dense, input_lists, flow_lists)
         self.levels = []
         for _, own in groupby(layers, lambda layer: layer.depth):
             level = list(own)
@@ -79,7 +84,8 @@ class Plan:
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values.astype(np.int32, order="C")).to(self.device)
 
-    def _route_flows(self, host: Folding, owners: list, parents: Integers) -> None:
+    def _route_flows(self, host: Folding, owners: list, parents: Integers) -> Integers:
+        """Return the slots whose flows add up to that of each unit in turn."""
         firsts = dict(zip(owners, host.unit_count + starts_of([o.children.numel() for o in owners]), strict=False))
         slots = np.arange(host.unit_count)
         slots[-1] = self.slot_count - 1
@@ -93,18 +99,20 @@ class Plan:
             slots[children[parents[children] == 1]] = own[parents[children] == 1]
             readers.append(children)
             sources.append(own)
-        self.flow_starts, self.leaf_slots = self._tensor(starts_of(parents)), self._tensor(slots[: host.leaf_count])
-        self.flow_sources = self._tensor(np.concatenate(sources)[np.argsort(np.concatenate(readers), kind="stable")])
+        self.leaf_slots = self._tensor(slots[: host.leaf_count])
+        return np.concatenate(sources)[np.argsort(np.concatenate(readers), kind="stable")]
 
-    def _list_nodes(self, dense: list[Dense]) -> dict[Dense, Batch]:
+    def _list_nodes(self, dense: list[Dense], input_lists: _Lists, flow_lists: _Lists) -> dict[Dense, Batch]:
         batches, table = {}, [np.empty((0, 4), np.int64)]
         self.shapes: list[Batch] = []  # all nodes of each shape, whatever their depth
         node = first_input = first_output = 0
         for layer in dense:
             assert layer.group is not None
             (nodes, outputs), inputs = layer.rows.shape, layer.group.columns
-            batch = batches[layer] = Batch(node, nodes, outputs, layer.group)
-            if self.shapes and self.shapes[-1][2:] == batch[2:]:
+            factors = _strided_length(input_lists, first_input, nodes, inputs)
+            parents = _strided_length(flow_lists, layer.units.start, nodes, outputs)
+            batch = batches[layer] = Batch(node, nodes, outputs, layer.group, factors, parents)
+            if self.shapes and (self.shapes[-1].outputs, self.shapes[-1].group) == (outputs, layer.group):
                 self.shapes[-1] = self.shapes[-1]._replace(nodes=self.shapes[-1].nodes + nodes)
             else:
                 self.shapes.append(batch)
@@ -124,16 +132,26 @@ class Plan:
         written = dict.fromkeys(host.groups, 0)
         for part in [*host.tables, *host.layers]:
             if not isinstance(part, Product) and part.group:
-                is_matrix = isinstance(part, Dense) or (
-                    not isinstance(part, Sum) and suits_matrix(part.rows, part.group)
-                )
+                is_matrix = isinstance(part, Dense) or (isinstance(part, Tables) and suits_matrix(part))
                 written[part.group] += part.rows.numel() if is_matrix else part.group.rows + 1
         self.written_groups = {group for group, rows in written.items() if rows == group.rows}
 
 
-def suits_matrix(rows: Tensor, group: Group) -> bool:
+def suits_matrix(tables: Tables) -> bool:
     """Return whether a matrix product counts the flows of some tables faster than atomics would."""
-    return rows.shape[1] >= 8 and 1 < group.columns <= 1024
+    return tables.group is not None and tables.rows.shape[1] >= 8 and 1 < tables.group.columns <= 1024
+
+
+def _strided_length(lists: _Lists, first: int, nodes: int, size: int) -> int:
+    """Return the longest list of some nodes' items if, within each node, entries advance by fixed strides, or else 0."""
+    starts, entries = lists[0][first : first + nodes * size + 1], lists[1]
+    lengths = np.diff(starts).reshape(nodes, size)
+    if (lengths != lengths[:, :1]).any():
+        return 0
+    places = ranges(starts[:-1].reshape(nodes, size)[:, 2:].ravel(), lengths[:, 2:].ravel())
+    back = np.repeat(lengths[:, 2:].ravel(), lengths[:, 2:].ravel())
+    is_strided = (entries[places] - 2 * entries[places - back] + entries[places - 2 * back] == 0).all()
+    return int(lengths.max()) if is_strided else 0
 
 
 def _joined(arrays: list[np.ndarray]) -> Integers:

@@ -1,14 +1,24 @@
 """Kernels that take one unit at a time: tables, products, sparse sums and the M-step.
 
 Buffers are slots by rows. `rows` is a multiple of every tile, and is never compiled in. A *list* is a run of `sources`,
-from `starts[item]` to `starts[item + 1]`.
+from `starts[item]` to `starts[item + 1]`. The loads along `EDGES` edges are in flight together.
 """
 
 import triton
 import triton.language as tl
+from triton.language.extra import libdevice
 
 LOWEST = tl.constexpr(-3e38)  # stands in for a maximum of -inf, so that subtracting it gives no NaN
-AT_ONCE = tl.constexpr(4)  # edges whose loads are in flight together
+INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+
+
+@triton.jit
+def log(x):
+    """Return the logarithm by the GPU's own instruction, which is good to three units in the last place."""
+    if INTERPRETED:
+        return tl.log(x)
+    else:  # noqa: RET505, since Triton compiles whatever follows a return
+        return libdevice.fast_logf(x)
 
 
 @triton.jit
@@ -26,12 +36,12 @@ def listed(starts, items, live):
 
 
 @triton.jit
-def summed(buffer, starts, sources, items, live, columns, rows):
+def summed(buffer, starts, sources, items, live, columns, rows, EDGES: tl.constexpr):
     """Return the sum of the slots in the list of each item: a product of values, or a total of flows."""
     first, length = listed(starts, items, live)
     total = tl.zeros((items.shape[0], columns.shape[1]), tl.float32)
-    for done in range(0, tl.max(length), AT_ONCE):
-        for step in tl.static_range(AT_ONCE):
+    for done in range(0, tl.max(length), EDGES):
+        for step in tl.static_range(EDGES):
             has = done + step < length
             total += tl.load(buffer + tl.load(sources + first + done + step, has, 0) * rows + columns, has, 0.0)
     return total
@@ -55,11 +65,11 @@ def look_up(values, weights, states, tables, first, count, given, rows, UNITS: t
 
 
 @triton.jit(do_not_specialize=["count"])
-def collect(buffer, starts, sources, units, count, rows, UNITS: tl.constexpr, ROWS: tl.constexpr):
+def collect(buffer, starts, sources, units, count, rows, UNITS: tl.constexpr, ROWS: tl.constexpr, EDGES: tl.constexpr):
     """Write the sum of the list of each of some units to its own slot."""
     places, live, columns = _tile(count, rows, UNITS, ROWS)
     own = tl.load(units + places, live, 0)
-    tl.store(buffer + own * rows + columns, summed(buffer, starts, sources, own, live, columns, rows), live)
+    tl.store(buffer + own * rows + columns, summed(buffer, starts, sources, own, live, columns, rows, EDGES), live)
 
 
 @triton.jit
@@ -71,20 +81,21 @@ def _term(values, weights, children, edge_weights, edges, has, columns, rows):
 
 @triton.jit(do_not_specialize=["first", "count"])
 def sum_up(
-    values, flows, weights, starts, children, edge_weights, first, count, rows, UNITS: tl.constexpr, ROWS: tl.constexpr
-):
-    """Evaluate sparse sums. Each leaves the total of its shares in `flows`: far in the tails, rounding moves it off 1."""
+    values, flows, weights, starts, children, edge_weights, first, count, rows,
+    UNITS: tl.constexpr, ROWS: tl.constexpr, EDGES: tl.constexpr,
+):  # fmt: skip
+    """Evaluate sparse sums. Each leaves the total of its shares in `flows`: in the tails, rounding moves it off 1."""
     places, live, columns = _tile(count, rows, UNITS, ROWS)
     edges, length = listed(starts, first + places, live)
     top, total = tl.full((UNITS, ROWS), LOWEST, tl.float32), tl.zeros((UNITS, ROWS), tl.float32)
-    for done in range(0, tl.max(length), AT_ONCE):
-        for step in tl.static_range(AT_ONCE):
+    for done in range(0, tl.max(length), EDGES):
+        for step in tl.static_range(EDGES):
             has = done + step < length
             term, _ = _term(values, weights, children, edge_weights, edges + done + step, has, columns, rows)
             lesser = tl.exp(-tl.abs(term - top))
             total = tl.where(term > top, total * lesser + 1, total + lesser)
             top = tl.maximum(top, term)
-    value, own = top + tl.log(total), (first + places) * rows + columns
+    value, own = top + log(total), (first + places) * rows + columns
     tl.store(values + own, value, live)
     tl.store(flows + own, total * tl.exp(top - tl.maximum(value, LOWEST)), live)
 
@@ -92,20 +103,20 @@ def sum_up(
 @triton.jit(do_not_specialize=["first", "count", "edge_slots"])
 def sum_down(
     values, flows, weights, counts, starts, children, edge_weights, flow_starts, flow_sources, first, count, edge_slots,
-    rows, UNITS: tl.constexpr, ROWS: tl.constexpr,
+    rows, UNITS: tl.constexpr, ROWS: tl.constexpr, EDGES: tl.constexpr,
 ):  # fmt: skip
     """Write the flow along each edge of some sparse sums to the edge's slot, and add it to its weight's count."""
     places, live, columns = _tile(count, rows, UNITS, ROWS)
     own = (first + places) * rows + columns
-    flow = summed(flows, flow_starts, flow_sources, first + places, live, columns, rows)
+    flow = summed(flows, flow_starts, flow_sources, first + places, live, columns, rows, EDGES)
     flow = flow / tl.where(flow != 0, tl.load(flows + own, live, 1.0), 1.0)
     value = tl.maximum(tl.load(values + own, live, 0.0), LOWEST)
     edges, length = listed(starts, first + places, live)
+    coming, coming_weight = _term(values, weights, children, edge_weights, edges, length > 0, columns, rows)
     for done in range(tl.max(length)):
-        has = done < length
-        term, weight = _term(values, weights, children, edge_weights, edges + done, has, columns, rows)
-        part = flow * tl.exp(term - value)
-        tl.store(flows + (edge_slots + edges + done) * rows + columns, part, has)
+        part, weight, more = flow * tl.exp(coming - value), coming_weight, done + 1 < length
+        coming, coming_weight = _term(values, weights, children, edge_weights, edges + done + 1, more, columns, rows)
+        tl.store(flows + (edge_slots + edges + done) * rows + columns, part, done < length)
         if counts is not None:
             tl.atomic_add(counts + weight, tl.sum(part, 1, keep_dims=True), weight >= 0, sem="relaxed")
 
@@ -117,10 +128,8 @@ def count_states(
     """Add up the flow into each entry of some table units with few entries. A missing cell spreads over them all."""
     places, live, columns = _tile(count, rows, UNITS, ROWS)
     state = tl.load(states + tl.load(tables + 2 * places + 1, live, 0) * rows + columns)
-    flow, own = (
-        tl.load(flows + tl.load(slots + places, live, 0) * rows + columns),
-        tl.load(tables + 2 * places, live, 0),
-    )
+    flow = tl.load(flows + tl.load(slots + places, live, 0) * rows + columns)
+    own = tl.load(tables + 2 * places, live, 0)
     for entry in range(size):
         share = tl.where(state < 0, tl.exp(tl.load(weights + own + entry)), tl.where(state == entry, 1.0, 0.0))
         tl.atomic_add(counts + own + entry, tl.sum(flow * share, 1, keep_dims=True), live, sem="relaxed")
@@ -137,7 +146,7 @@ def update(weights, counts, highs, lows, count, width, settings, UNITS: tl.const
     reached = flow > 1e-30
     new = old * ((1 - step) / tl.where(reached, mass, 1.0))
     new += (seen + prior) * (step / tl.where(reached, flow + prior * width, 1.0))
-    tl.store(weights + own, tl.log(new), live & reached)
+    tl.store(weights + own, log(new), live & reached)
     if highs is not None:
         high, low = split(new, highs)
         tl.store(highs + own, high, live & reached)

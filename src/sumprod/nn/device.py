@@ -1,0 +1,62 @@
+"""The batch queries of a `Circuit` on a device, in the circuit's own precision. Cells and answers are NumPy arrays."""
+
+from collections.abc import Callable
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sumprod.arrays import Floats
+from sumprod.circuit import Circuit
+from sumprod.nn import queries
+from sumprod.nn.backends import chunk_rows, require_device, run_for
+from sumprod.nn.folding import Folding
+from sumprod.nn.parameters import Parameters
+from sumprod.nn.passes import Inputs
+
+Cells = Callable[[int, int], np.ndarray]  # from a range of rows to their cells, as `Rows.cells` gives them
+
+_RESIDENT: WeakKeyDictionary[Circuit, dict[torch.device, "Resident"]] = WeakKeyDictionary()
+
+
+def resident(circuit: Circuit, device: str) -> "Resident":
+    """Return a circuit's copy on a device, which is made once and lasts as long as the circuit."""
+    found, copies = require_device(device), _RESIDENT.setdefault(circuit, {})
+    if found not in copies:
+        copies[found] = Resident(circuit, found)
+    return copies[found]
+
+
+class Resident:
+    """A circuit's layers and parameters on a device."""
+
+    def __init__(self, circuit: Circuit, device: torch.device) -> None:
+        self.device, self.folding = device, Folding(circuit).on(device)
+        dtype = torch.float32 if circuit.evaluator.float32 else torch.float64
+        self.parameters = Parameters.of(self.folding, circuit.parameters, dtype, device)
+        self._run, self._log_partition = run_for(self.folding, self.parameters.weights), circuit.log_partition
+
+    def log_likelihoods(self, cells: Cells, count: int) -> Floats:
+        """Return the normalised log-probability of each of `count` rows."""
+        logs = np.empty(count)
+        for rows in self._chunks(count):
+            inputs = Inputs.of(self.folding, self._upload(cells, rows), self.parameters)
+            logs[rows] = self._run(inputs, self.parameters.weights).root.numpy(force=True)
+        return logs - self._log_partition
+
+    def posteriors(self, cells: Cells, count: int, positions: list[int]) -> tuple[Floats, Floats]:
+        """Return those logs, and the posteriors of some discrete variables as all their states by rows."""
+        targets = np.array(positions, int)
+        logs, table = np.empty(count), np.empty((self.folding.graph.schema.state_counts[targets].sum(), count))
+        for rows in self._chunks(count):
+            found = queries.posteriors(self.folding, self._run, self._upload(cells, rows), self.parameters, targets)
+            logs[rows], table[:, rows] = (part.numpy(force=True) for part in found)
+        return logs - self._log_partition, table
+
+    def _chunks(self, count: int) -> list[slice]:
+        size = chunk_rows(self.folding, self.device)
+        return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+    def _upload(self, cells: Cells, rows: slice) -> Tensor:
+        return torch.tensor(cells(rows.start, rows.stop), device=self.device).double().contiguous()
