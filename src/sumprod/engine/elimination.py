@@ -12,11 +12,15 @@ from typing import Any
 import numpy as np
 
 from sumprod.arrays import Floats, Integers
+from sumprod.engine.buffers import buffer
 from sumprod.engine.factors import Factors
 from sumprod.engine.inputs import Inputs
 from sumprod.engine.narrowing import BLOCK, SAFE, Work, drop_states, gather, new_work, read_evidence, repeat
 from sumprod.graph.graph import NONE
 from sumprod.jit import helper, kernel
+
+_KEPT_VALUES = 1 << 24  # kept between calls, since fresh memory takes as long to map as to fill
+_LONG_RUN = 12  # entries that lie side by side, or are one and the same; fewer are faster one by one
 
 
 def eliminate(
@@ -29,7 +33,8 @@ def eliminate(
     """
     rows = inputs.features.shape[1]
     logs, entries = np.full(rows, np.nan), np.zeros(rows)
-    _eliminate(f, weights, inputs, new_work(f), budget, is_max, logs, entries, posteriors)
+    values = buffer("factors", np.dtype(float), _KEPT_VALUES)
+    _eliminate(f, weights, inputs, new_work(f), values, float(budget), is_max, logs, entries, posteriors)
     return logs, entries
 
 
@@ -39,13 +44,14 @@ def _eliminate(
     weights: Floats,
     inputs: Inputs,
     w: Work,
+    values: Floats,
     budget: float,
     is_max: bool,
     logs: Floats,
     entries: Floats,
     out: Floats,
 ) -> None:
-    values, offsets = np.empty(0), np.empty(0, np.uint32)
+    offsets = np.empty(0, np.uint32)
     for row in range(len(logs)):
         if not read_evidence(f, inputs, row, w):
             entries[row] = np.inf
@@ -211,7 +217,11 @@ def _align(w: Work, variable: int, message: int, outer: int, block: int, offsets
             w.stride[member, axis + 1] = step
             if step:
                 own, stride = own - 1, stride * states
-        w.stride[member, 0], w.stride[member, -1] = stride, count > 1
+        w.stride[member, 0] = stride
+        run = 0
+        while count > 1 and run < block and offsets[run] == run * offsets[1]:
+            run += 1
+        w.run[member] = run
         least, member, offsets = least * w.least[member], w.beside[member], offsets[block * (count > 1) :]
     return least
 
@@ -229,7 +239,7 @@ def _locate(w: Work, variable: int, outer: int, values: Floats) -> float:
         base = w.start[member]
         for axis in range(outer + 1):
             base += w.digit[axis] * w.stride[member, axis]
-        common *= 1.0 if w.stride[member, -1] else values[base]
+        common *= 1.0 if w.run[member] else values[base]
         w.base[member], member = base, w.beside[member]
     return common
 
@@ -238,25 +248,49 @@ def _locate(w: Work, variable: int, outer: int, values: Floats) -> float:
 def _multiply(w: Work, variable: int, values: Floats, offsets: Integers, products: Floats) -> None:
     member = w.bucket[variable]
     while member != NONE:
-        if w.stride[member, -1]:
-            own = values[w.base[member] :]
+        own, run = values[w.base[member] :], w.run[member]
+        if run >= _LONG_RUN:
+            for first in range(0, len(products), run):
+                source, target = own[offsets[first] :], products[first:]
+                if offsets[1]:
+                    for entry in range(run):
+                        target[entry] *= source[entry]
+                else:
+                    value = source[0]
+                    for entry in range(run):
+                        target[entry] *= value
+        elif run:
             for entry in range(len(products)):
                 products[entry] *= own[offsets[entry]]
-            offsets = offsets[len(products) :]
-        member = w.beside[member]
+        member, offsets = w.beside[member], offsets[len(products) * (run > 0) :]
 
 
 @helper
 def _send(f: Factors, w: Work, variable: int, flows: Floats, offsets: Integers, products: Floats) -> None:
-    member, total = w.bucket[variable], 0.0
-    for entry in range(len(products)):
-        total += products[entry]
+    member, total = w.bucket[variable], _total(products, len(products))
     while member != NONE:
-        own = flows[w.base[member] :]
-        if w.stride[member, -1]:
-            for entry in range(len(products) if member >= len(f.start) else 0):
-                own[offsets[entry]] += products[entry]
-            offsets = offsets[len(products) :]
-        else:
+        own, run = flows[w.base[member] :], w.run[member]
+        if not run:
             own[0] += total
-        member = w.beside[member]
+        elif member < len(f.start):
+            pass  # the flows of tables are not wanted
+        elif not offsets[1] and run > 4:
+            for first in range(0, len(products), run):
+                own[offsets[first]] += _total(products[first:], run)
+        elif run >= _LONG_RUN:
+            for first in range(0, len(products), run):
+                target, source = own[offsets[first] :], products[first:]
+                for entry in range(run):
+                    target[entry] += source[entry]
+        else:
+            for entry in range(len(products)):
+                own[offsets[entry]] += products[entry]
+        member, offsets = w.beside[member], offsets[len(products) * (run > 0) :]
+
+
+@helper
+def _total(numbers: Floats, count: int) -> float:
+    total = 0.0
+    for entry in range(count):
+        total += numbers[entry]
+    return total

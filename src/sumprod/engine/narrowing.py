@@ -25,7 +25,8 @@ class Work(NamedTuple):
     beside: Integers  # by factor: the next in its bucket, or in the queue
     width: Integers
     start: Integers  # among the values; by factor, and one more
-    base: Integers
+    base: Integers  # where its part of the current block starts
+    run: Integers  # how many of its entries there lie evenly, or 0 if it is constant there
     scope: Integers  # a row for each factor
     stride: Integers  # a row for each factor: along the axes of its bucket
     peak: Floats
@@ -43,7 +44,7 @@ def new_work(f: Factors) -> Work:
             np.empty(atoms),
             np.empty(atoms, np.int64),
             *np.empty((2, variables), np.int64),
-            *np.empty((4, factors + 1), np.int64),
+            *np.empty((5, factors + 1), np.int64),
             *np.empty((2, factors, _WIDEST), np.int32),
             *np.empty((2, factors)),
             np.empty(f.largest, np.uint32),

@@ -25,11 +25,12 @@ _QUICK_TO_PLAN, _SLOW_TO_PLAN = 5e6, 5e7  # sizes
 _BATCH_NUMBERS = 1 << 23
 _PROBE_ROWS = 32
 # Rough times in nanoseconds. Only their ratios matter.
-_PER_ENTRY, _PER_VARIABLE, _PER_PARAMETER = 4.0, 300.0, 0.7  # of elimination
+_PER_ENTRY, _PER_VARIABLE, _PER_PARAMETER = 3.0, 300.0, 0.7  # of elimination
 _PER_OPERATION, _PER_OPERATION_IN_TILE = 2.2, 0.9  # of the plan
 _PER_CHUNK = 1e9
 
 _factors: WeakKeyDictionary[Graph, Factors | None] = WeakKeyDictionary()
+_densities: WeakKeyDictionary[Evaluator, float] = WeakKeyDictionary()
 _log_partitions: WeakKeyDictionary[Evaluator, float] = WeakKeyDictionary()
 
 
@@ -175,6 +176,12 @@ def _plan_time(evaluator: Evaluator, asked: int, rows: int) -> float:
     """Estimate the plan's time for some of the rows that were asked, without making a plan that may not repay it."""
     size = evaluator.graph.size
     is_worth_making = size <= (_QUICK_TO_PLAN if asked < FULL_TILE else _SLOW_TO_PLAN)
-    cost = evaluator.machine(look_up=False).plan.cost if is_worth_making else size / 6
+    cost = evaluator.machine(look_up=False).plan.cost if is_worth_making else 0.8 * size * _density(evaluator)
     running = cost * (_PER_OPERATION * rows if rows < 4 else _PER_OPERATION_IN_TILE * (rows + -rows % FULL_TILE))
     return running + (2.0 * size if size > _SLOW_TO_PLAN else 0.0)
+
+
+def _density(evaluator: Evaluator) -> float:
+    if evaluator not in _densities:
+        _densities[evaluator] = np.count_nonzero(evaluator.parameters) / len(evaluator.parameters)
+    return _densities[evaluator]
