@@ -15,7 +15,7 @@ from sumprod.data.conditions import EVERYWHERE
 from sumprod.data.evidence import Evidence
 from sumprod.engine.inputs import FEATURE, Inputs
 from sumprod.engine.machine import Machine
-from sumprod.jit import helper, kernel
+from sumprod.jit import kernel
 from sumprod.queries.atoms import NumberAtoms
 from sumprod.queries.evaluator import Evaluator
 
@@ -192,7 +192,7 @@ def _split(shares: Floats, tops: Floats, starts: Integers, threshold: float, chi
                 elif share > max(second, least):
                     second = share
             cap = min(cap, best)
-            score = _split_score(best, second)
+            score = best**2 + second**2
             if second > 0 and score < lowest:
                 lowest, variable, option, runner_up = score, own, place, second
         bounds[2 * branch] = tops[branch] + np.log(cap)
@@ -200,8 +200,3 @@ def _split(shares: Floats, tops: Floats, starts: Integers, threshold: float, chi
             first[starts[variable] : starts[variable + 1]] = False
             first[option], rest[option] = True, False
             bounds[2 * branch + 1] = tops[branch] + np.log(min(cap, runner_up))
-
-
-@helper
-def _split_score(best: float, second: float) -> float:
-    return best
