@@ -5,7 +5,7 @@ import importlib.util
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sumprod import algebra, bayesnet, explain, learn, nn, structures, tables
+    from sumprod import algebra, bayesnet, explain, formats, learn, nn, structures, tables
     from sumprod.circuit import Circuit, load
     from sumprod.data.conditions import AllOf, Interval, Not, Soft
     from sumprod.data.variables import Binary, Count, Date, Discrete, Integer, Real, Variable
@@ -46,7 +46,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 # Every name loads on first use, so that a command imports only what it needs.
-_SUBPACKAGES = ("algebra", "bayesnet", "explain", "learn", "nn", "structures", "tables")
+_SUBPACKAGES = ("algebra", "bayesnet", "explain", "formats", "learn", "nn", "structures", "tables")
 _NAMES_BY_MODULE = {
     "circuit": "Circuit load",
     "data.conditions": "AllOf Interval Not Soft",

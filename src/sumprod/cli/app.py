@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import sumprod
-from sumprod.cli import batches, models, modes, networks, questions
+from sumprod.cli import batches, conversion, models, modes, networks, questions
 
 # Plain help needs no Rich, which takes longer to load than all the rest.
 app = typer.Typer(
@@ -42,7 +42,7 @@ for command in (
     batches.sample,
     networks.compile,
     networks.decompile,
-    networks.convert,
+    conversion.convert,
     models.info,
     questions.plot,
 ):

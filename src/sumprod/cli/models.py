@@ -17,9 +17,11 @@ _STATES_SHOWN = 6
 
 
 def load_model(path: Path) -> "sp.Circuit":
-    """Return the model in a file, or the circuit of a network file. Every command opens its model here."""
+    """Return the model in a file, another tool's circuit, or that of a network. Every command opens it here."""
     if path.suffix != ".spc" and sp.bayesnet.formats.is_network_file(path):
         return sp.bayesnet.formats.read_any(path).compile()
+    if path.suffix != ".spc" and sp.formats.format_of(path):
+        return sp.formats.read(path)
     return sp.load(path)
 
 

@@ -1,4 +1,4 @@
-"""The commands about Bayesian and Markov networks: `compile`, `decompile` and `convert`."""
+"""The commands about Bayesian and Markov networks: `compile` and `decompile`."""
 
 import csv
 from pathlib import Path
@@ -64,7 +64,7 @@ def decompile(
     network = sp.bayesnet.decompile(load_model(model_path), method, **options)
     proofs = list(map(str, sp.bayesnet.witnesses(_with_tables(network)).values())) if witnesses else []
     if output is not None:
-        _write(network, output)
+        write_network(network, output)
     if as_json:
         document = {"parents": dict(network.parents), "latents": _latents(network)}
         print_json(document | ({"witnesses": proofs} if witnesses else {}))
@@ -78,13 +78,6 @@ def decompile(
         print("", *map(printable, proofs), sep="\n")
 
 
-def convert(network_path: NetworkPath, output: Annotated[Path, _OUTPUT]) -> None:
-    """Write a network in another format, or draw it."""
-    _check_network_output(output, network_path)
-    _write(sp.bayesnet.formats.read_any(network_path), output)
-    print(f"Saved as {printable(output)}.")
-
-
 def intervened(model: "sp.Circuit", texts: list[str]) -> "sp.Circuit":
     """Return the model after the interventions that `--do` states."""
     from sumprod.cli.conditions import parse_conditions
@@ -96,13 +89,14 @@ def intervened(model: "sp.Circuit", texts: list[str]) -> "sp.Circuit":
     return sp.bayesnet.intervene(model, actions)
 
 
-def _is_picture(path: Path) -> bool:
+def is_picture(path: Path) -> bool:
+    """Return whether the ending of a file names a kind of picture."""
     return path.suffix.lower() in sp.bayesnet.drawing.ENDINGS
 
 
 def _check_network_output(output: Path | None, source: Path) -> None:
     check_output(output, source)
-    if output is not None and not (_is_picture(output) or sp.bayesnet.formats.is_network_file(output)):
+    if output is not None and not (is_picture(output) or sp.bayesnet.formats.is_network_file(output)):
         raise InputError(f"The ending of {output} must name {_OUTPUTS}.")
 
 
@@ -114,8 +108,9 @@ def _with_tables(network: Any) -> Any:
     return network.to_network() if isinstance(network, sp.bayesnet.LatentNetwork) else network
 
 
-def _write(network: Any, output: Path) -> None:
-    if not _is_picture(output):
+def write_network(network: Any, output: Path) -> None:
+    """Save or draw a network, as the ending of the file says."""
+    if not is_picture(output):
         _with_tables(network).save(output)
     elif isinstance(network, sp.bayesnet.MarkovNetwork):
         raise InputError("A Markov network has no arrows to draw.")

@@ -1,0 +1,76 @@
+"""The command that turns one kind of model file into another: `convert`."""
+
+import csv
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+import sumprod as sp
+from sumprod.cli.models import load_model
+from sumprod.cli.networks import is_picture, write_network
+from sumprod.cli.options import check_output
+from sumprod.cli.output import printable
+from sumprod.errors import InputError
+
+_OUTPUTS = "a model (.spc), another tool's circuit (.jpc, .spflow), a network (.bif, .xmlbif, .net, .xdsl, .uai) or a "
+_OUTPUTS += "picture (.dot; of a network also .svg, .png, .pdf)"
+
+
+def convert(
+    source: Annotated[
+        Path, Argument(metavar="FILE", help="A model, a network, or a .spflow, .json, .psdd, .jpc, .ac or .nnf file.")
+    ],
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help=f"The file to write: {_OUTPUTS}.")],
+    source_format: Annotated[
+        Literal["spflow", "deeprob", "psdd", "jpc", "ace", "nnf"] | None,
+        Option("--from", "--format", help="The format of a circuit whose ending does not tell."),
+    ] = None,
+    output_format: Annotated[
+        Literal["spflow", "jpc", "dot"] | None, Option("--to", help="The format of the circuit to write.")
+    ] = None,
+    variables: Annotated[
+        str | None, Option(metavar="N|A,B,...", help="Names for a circuit's variables, or how many an NNF file has.")
+    ] = None,
+    vtree: Annotated[Path | None, Option(metavar="FILE", help="The vtree of a PSDD.")] = None,
+    lmap: Annotated[Path | None, Option(metavar="FILE", help="The literal map of an Ace circuit.")] = None,
+    numbered: Annotated[
+        bool, Option("--numbered", help="For SPFlow, write the positions of variables and states.")
+    ] = False,
+) -> None:
+    """Write a model, a network or another tool's circuit in another format, or draw it.
+
+    \b
+    sumprod convert nltcs.psdd -o nltcs.spc
+    sumprod convert alarm.bif -o alarm.xdsl
+    """
+    check_output(output, source, vtree, lmap)
+    given = {"format": source_format, "variables": _variables(variables), "vtree": vtree, "lmap": lmap}
+    reading: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    is_network = source_format is None and sp.bayesnet.formats.is_network_file(source)
+    wants_network = output_format is None and (is_picture(output) or sp.bayesnet.formats.is_network_file(output))
+    wants_circuit = bool(output_format or sp.formats.format_of(output)) and not (is_network and wants_network)
+    if reading and not (source_format or sp.formats.format_of(source)):
+        raise InputError(f"--{next(iter(reading))} applies only to other tools' circuits; name the format with --from.")
+    if numbered and not wants_circuit:
+        raise InputError("--numbered applies only when SPFlow's text is written.")
+    if is_network and wants_network:
+        write_network(sp.bayesnet.formats.read_any(source), output)
+    elif wants_circuit or output.suffix.lower() == ".spc":
+        model = sp.formats.read(source, **reading) if reading else load_model(source)
+        if wants_circuit:
+            sp.formats.write(model, output, output_format, numbered=numbered)
+        else:
+            model.save(output)
+    elif wants_network:
+        raise InputError(f"{source} is no network. For the network that a circuit stands for, use `sumprod decompile`.")
+    else:
+        raise InputError(f"The ending of {output} must name {_OUTPUTS}.")
+    print(f"Saved as {printable(output)}.")
+
+
+def _variables(text: str | None) -> int | list[str] | None:
+    if text is None:
+        return None
+    names = [name.strip() for name in next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True))]
+    return int(names[0]) if len(names) == 1 and names[0].isdecimal() and len(names[0]) < 20 else names

@@ -1,0 +1,49 @@
+"""A circuit in Graphviz's language, unit by unit."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from sumprod import leaves
+from sumprod.circuit import Circuit
+from sumprod.data.variables import Discrete
+from sumprod.formats.units import Unit, units_of
+from sumprod.graph.graph import INPUT, NONE, PRODUCT, SUM
+
+MAX_SIZE = 100_000  # edges and parameters; far more than can be laid out
+
+
+def lines(circuit: Circuit) -> Iterator[str]:
+    """Yield the lines of a drawing, with the weights on the edges and numbers to four digits."""
+    units = units_of(circuit, MAX_SIZE)
+    yield "digraph {"
+    yield '  node [fontname="Helvetica"]; edge [fontname="Helvetica", fontsize=10];'
+    for number, unit in enumerate(units):
+        if unit.kind == INPUT:
+            yield f"  n{number} [shape=box, label={_quoted(_label(unit, circuit))}];"
+        else:
+            yield f'  n{number} [shape=circle, label="{"×" if unit.kind == PRODUCT else "+"}"];'
+        for place, child in enumerate(unit.children):
+            label = f' [label="{unit.parameters[place]:.4g}"]' if unit.kind == SUM else ""
+            yield f"  n{number} -> n{child}{label};"
+    yield "}"
+
+
+def _quoted(text: str) -> str:
+    """Return a label in which no quote, escape or entity has a meaning."""
+    plain = re.sub(r"[\x00-\x1f]", " ", text).replace("&", "&amp;")
+    return json.dumps(plain, ensure_ascii=False)
+
+
+def _label(unit: Unit, circuit: Circuit) -> str:
+    numbers = [f"{number:.4g}" for number in unit.parameters]
+    if unit.variable == NONE:
+        return numbers[0]
+    variable, family = circuit.variables[unit.variable], unit.family
+    if isinstance(variable, Discrete):
+        if isinstance(family, leaves.Indicator):
+            return f"{variable.name} = {variable.states[family.first]}"
+        numbers = [f"{state}: {number}" for state, number in zip(variable.states, numbers, strict=True)]
+    elif isinstance(family, leaves.Histogram):
+        numbers = [f"from {edge:.4g}: {number}" for edge, number in zip(family.edges, numbers, strict=False)]
+    return f"{variable.name} ~ {type(family).__name__}({', '.join(numbers)})"
