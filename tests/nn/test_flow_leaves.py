@@ -133,6 +133,16 @@ def test_a_mixture_conditions_on_a_spline():
     assert_allclose(circuit.impute(rows)["y"], means @ weights, rtol=1e-8)
 
 
+def test_the_most_probable_value_within_an_interval_may_be_a_lesser_peak():
+    oracle = Oracle([8], 1.5, seed=3)
+    circuit, grid = sp.Circuit(oracle.leaf), np.linspace(-6, 10, 16_001)
+    top = circuit.most_probable().assignment["x"]
+    assert abs(top - grid[oracle.pdf(grid).argmax()]) < 1e-3
+    away = grid[np.abs(grid - top) > 1]
+    lesser = circuit.most_probable(given={"x": sp.Not(sp.Interval(top - 1, top + 1))}).assignment["x"]
+    assert abs(lesser - away[oracle.pdf(away).argmax()]) < 1e-3 < abs(lesser - top) - 1
+
+
 def test_a_saved_flow_answers_without_torch(tmp_path):
     circuit = mixture()[0]
     circuit.save(tmp_path / "flow.spc")

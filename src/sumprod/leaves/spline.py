@@ -17,7 +17,7 @@ BOUND = 4.0  # a spline is the identity from this many scales on
 LEAST_SLOPE = 1e-3
 
 _NORMAL, _STANDARD = Normal(), np.array([0.0, 1.0])
-_LEAVES_AT_ONCE, _HALVINGS = 256, 45
+_LEAVES_AT_ONCE, _HALVINGS = 128, 45
 
 # A piece can be steep only near its ends, so the points at which it is searched and integrated crowd toward them.
 _STEPS = np.linspace(-2.8, 2.8, 225)
@@ -82,7 +82,7 @@ class Spline(Distribution):
         return result
 
     def is_valid(self, parameters: Floats) -> Flags:
-        return _NORMAL.is_valid(parameters[[self.locations, self.locations + 1]]).all(axis=0)
+        return np.logical_and.reduce(_NORMAL.is_valid(parameters[[self.locations, self.locations + 1]]))
 
     def ends(self, parameters: Floats) -> tuple[Any, Any]:
         return -np.inf, np.inf
@@ -115,14 +115,14 @@ class Spline(Distribution):
         return np.clip(parameters[0] + parameters[1] * self._by_parts(_mode, low, high, parameters)[0], low, high)
 
     def _by_parts(self, answer: Any, low: Any, high: Any, parameters: Floats) -> Floats:
-        """Answer a question about leaves moved to location 0 and scale 1, for a few of them at a time."""
+        """Answer a question about leaves moved to location 0 and scale 1, for a few distinct ones at a time."""
         with np.errstate(over="ignore"):
             ends = [(end - parameters[0]) / parameters[1] for end in (low, high)]
         columns = np.array(np.broadcast_arrays(*ends, 0.0, 1.0, *parameters[2:]))
-        flat = columns.reshape(len(columns), -1)
+        flat, copies = np.unique(columns.reshape(len(columns), -1), axis=1, return_inverse=True)
         parts = np.split(flat, range(_LEAVES_AT_ONCE, flat.shape[1], _LEAVES_AT_ONCE), axis=1)
         answers = np.concatenate([answer(self, part[0], part[1], part[2:]) for part in parts], axis=1)
-        return answers.reshape(len(answers), *columns.shape[1:])
+        return answers[:, copies.reshape(columns.shape[1:])]
 
 
 class _Chain:
@@ -170,7 +170,7 @@ class _Chain:
     def pieces(self) -> tuple[Floats, Floats]:
         """Return the rising ends of the smooth pieces of each leaf, and the normal distribution beyond them.
 
-        They are cut at each whole g(x) too, so that none hides a narrow bell.
+        They are also cut where g(x) is a small multiple of 3, so that none hides a narrow bell.
         """
         cuts = [self.inverse(knots[:, 0].T, number) for number, knots in enumerate(self.knots)]
         cuts.append(self.inverse(np.arange(-9.0, 10.0, 3.0)[:, None]))

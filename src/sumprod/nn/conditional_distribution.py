@@ -90,8 +90,8 @@ class ConditionalDistribution:
         return torch.cat(parts).view(count, *evidence.shape)
 
     @torch.no_grad()
-    def mode(self, *, approximate: bool = False, **options: Any) -> Modes:
-        """Return the most probable y in each row. Other options, such as `time_limit`, go to `Circuit.most_probable`.
+    def mode(self, *, approximate: bool = False, time_limit: float = 60) -> Modes:
+        """Return the most probable y in each row, or raise if it is not proved within `time_limit` seconds for that row.
 
         With `approximate`, return max-product's answer, which takes one pass; `exact` says where it is proved best.
         """
@@ -106,7 +106,7 @@ class ConditionalDistribution:
             return Modes(best, logs, exact)
         rows = (~exact & logs.isfinite()).nonzero()[:, 0].tolist()
         for row, (circuit, given) in zip(rows, self._circuits(rows), strict=True):
-            found = circuit.most_probable(given=given, **options)
+            found = circuit.most_probable(given=given, time_limit=time_limit)
             best[row], logs[row], exact[row] = (
                 module.encode({**given, **found.assignment})[0],
                 found.log_prob,

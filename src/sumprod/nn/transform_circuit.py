@@ -153,7 +153,7 @@ class TransformCircuit(torch.nn.Module):
         by_unit = np.empty(folding.unit_count, np.int64)
         by_unit[folding.first_unit] = self._unfolding.columns
         columns = torch.as_tensor(by_unit, device=self.base.raw.device)
-        folding.densities = [_Mapped(**vars(own) | {"variables": columns[own.units]}) for own in folding.densities]
+        folding.densities = [replace(_Mapped(**vars(own)), variables=columns[own.units]) for own in folding.densities]
         folding.tables = [  # the states that tables read after those of the cells now come later
             replace(own, states=own.states + (own.states >= width) * (2 * count - width)) for own in folding.tables
         ]
