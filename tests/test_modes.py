@@ -1,5 +1,7 @@
 """The most probable assignments, against enumeration."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +13,7 @@ from test_discrete_queries import cases, conditioned_case, rows_with_gaps, seede
 from test_engine import vector_circuit
 
 import sumprod as sp
+from sumprod.cli import main
 from sumprod.queries import routing
 
 
@@ -132,3 +135,13 @@ def test_compiled_networks_need_no_search(seed, is_routed, monkeypatch):
     best, flat = circuit.most_probable(given=rows, time_limit=0), tables.reshape(20, -1)
     assert_allclose(np.exp(best.log_prob), flat.max(axis=1) / flat.sum(axis=1), rtol=1e-9)
     assert_allclose(np.exp(circuit.log_prob(best.assignment)), flat.max(axis=1), rtol=1e-9)
+
+
+def test_the_command(tmp_path, capsys):
+    sp.Circuit(sp.Bernoulli(side, 0.2) * sp.Poisson(n, 2.5)).save(path := str(tmp_path / "model.spc"))
+    assert main(["map", path, "side", "-k", "2", "--json"]) == 0
+    modes = json.loads(capsys.readouterr().out)
+    assert [mode["assignment"] for mode in modes] == [{"side": 0}, {"side": 1}]
+    assert_allclose([mode["log_prob"] for mode in modes], np.log([0.8, 0.2]))
+    assert main(["map", path, "--given", "n>4"]) == 0
+    assert capsys.readouterr().out.split()[:4] == ["side", "0", "n", "5"]

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import sys
+import time
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -47,18 +48,26 @@ def helper(function: Function) -> Function:
     return cast(Function, numba.njit(function, forceinline=True, error_model="numpy", **options))
 
 
-class _FirstRunNotice(event.Listener):
-    """Explains the pause when a kernel is not in the cache yet."""
+class _Compiling(event.Listener):
+    """Explains the pause when a kernel is not in the cache yet, and times it. Numba compiles one thing at a time."""
 
-    given = False
+    explained, depth, since, seconds = False, 0, 0.0, 0.0
 
     def on_start(self, started: event.Event) -> None:
-        if not self.given and started.data["dispatcher"].py_func.__module__.startswith("sumprod."):
-            self.given = True
+        if not self.explained and (started.data["dispatcher"].py_func.__module__ or "").startswith("sumprod."):
+            self.explained = True
             print("sumprod: compiling for this machine; later runs reuse the result.", file=sys.stderr)
+        self.since, self.depth = self.since if self.depth else time.monotonic(), self.depth + 1
 
     def on_end(self, ended: event.Event) -> None:
-        """Say nothing more."""
+        self.depth -= 1
+        self.seconds += 0.0 if self.depth else time.monotonic() - self.since
 
 
-event.register("numba:compile", _FirstRunNotice())
+_compiling = _Compiling()
+event.register("numba:compile", _compiling)
+
+
+def clock() -> float:
+    """Return seconds on a clock that stands still during compilation, so that time limits hold on a first run too."""
+    return (_compiling.since if _compiling.depth else time.monotonic()) - _compiling.seconds

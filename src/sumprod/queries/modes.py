@@ -4,7 +4,6 @@ One pass gives each row a bound and a candidate. Where the two meet, as determin
 other row goes to an exact search.
 """
 
-import time
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -20,6 +19,7 @@ from sumprod.engine.bounds import deciding_steps
 from sumprod.engine.inputs import Inputs
 from sumprod.engine.machine import Machine
 from sumprod.errors import InputError, NotProvedError
+from sumprod.jit import clock
 from sumprod.queries import routing
 from sumprod.queries.evaluator import Evaluator
 from sumprod.queries.impossible import report_impossible, require_possible
@@ -49,7 +49,7 @@ class ModeFinder:
     def __init__(self, evaluator: Evaluator, positions: list[int], time_limit: float, approximate: bool) -> None:
         if not time_limit >= 0:
             raise InputError(f"The time limit is a number of seconds from 0 up, not {time_limit!r}.")
-        self._deadline, self._time_limit, self._approximate = time.monotonic() + time_limit, time_limit, approximate
+        self._deadline, self._time_limit, self._approximate = clock() + time_limit, time_limit, approximate
         self._evaluator = Evaluator(evaluator.layout, evaluator.weights) if evaluator.float32 else evaluator
         self._positions, self._timed_out = positions, False
 
@@ -97,7 +97,7 @@ class ModeFinder:
 
         routing.in_batches(evaluator, rows.count, chunk, look_up=False, numbers_per_row=atoms)
         for row in np.flatnonzero(logs < bounds - TIE).tolist():
-            if time.monotonic() > self._deadline and logs[row] > -np.inf:
+            if clock() > self._deadline and logs[row] > -np.inf:
                 self._timed_out = True
                 continue
             given, own = Evidence(rows.cells(row, row + 1), {}), slice(row, row + 1)

@@ -5,7 +5,6 @@ that the variables decide, bounds the best value in a branch. Its flows bound th
 one pass both drops the hopeless options and shows where to split.
 """
 
-import time
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from sumprod.data.conditions import EVERYWHERE
 from sumprod.data.evidence import Evidence
 from sumprod.engine.inputs import FEATURE, Inputs
 from sumprod.engine.machine import Machine
-from sumprod.jit import kernel
+from sumprod.jit import clock, kernel
 from sumprod.queries.atoms import NumberAtoms
 from sumprod.queries.evaluator import Evaluator
 
@@ -82,11 +81,11 @@ class Search:
         self._best: dict[bytes, float] = {}  # by the chosen options
 
     def run(self, deadline: float) -> Found:
-        """Search until the best are proved, or until `time.monotonic()` passes the deadline with some found."""
+        """Search until the best are proved, or until `clock()` passes the deadline with some found."""
         stack = [(np.ones((1, self._starts[-1]), bool), np.array([np.inf]))]
         most = int(np.clip(_OPERATIONS_PER_ROUND // self._machine.plan.cost, 1, 8192))
         size, root_bound = 1, None
-        while stack and (time.monotonic() < deadline or not self._best):
+        while stack and (clock() < deadline or not self._best):
             allowed, bounds = stack.pop()
             while stack and len(bounds) < size:
                 allowed, bounds = (np.concatenate(pair) for pair in zip(stack.pop(), (allowed, bounds), strict=True))
