@@ -11,6 +11,7 @@ from sumprod.data.rows import Rows
 from sumprod.data.variables import Discrete
 from sumprod.errors import InputError
 from sumprod.queries.answers import Answers
+from sumprod.queries.devices import device_support
 from sumprod.queries.evaluator import Evaluator
 from sumprod.queries.impossible import report_impossible, require_possible
 from sumprod.queries.routing import atom_flows, in_batches
@@ -34,7 +35,9 @@ def marginals(evaluator: Evaluator, given: Evidence, targets: list[int] | None) 
     return Answers(variables, lambda i: pd.Series(posteriors[i], variables[i].labels, name=variables[i].name))
 
 
-def posteriors(evaluator: Evaluator, rows: Rows, targets: list[int] | None) -> Answers[pd.DataFrame]:
+def posteriors(
+    evaluator: Evaluator, rows: Rows, targets: list[int] | None, device: str = "cpu"
+) -> Answers[pd.DataFrame]:
     """Return the distribution of each of some discrete variables in each row, as rows by states."""
     positions, variables = _discrete_targets(evaluator, targets)
     atoms, parts = evaluator.layout.atoms_of(positions)
@@ -45,7 +48,10 @@ def posteriors(evaluator: Evaluator, rows: Rows, targets: list[int] | None) -> A
         logs[start:stop] = flows.logs
         np.minimum(flows.atoms, 1.0, out=table[:, start:stop])
 
-    in_batches(evaluator, rows.count, chunk, look_up=False, numbers_per_row=len(atoms))
+    if device == "cpu":
+        in_batches(evaluator, rows.count, chunk, look_up=False, numbers_per_row=len(atoms))
+    else:
+        logs, table = device_support().resident(evaluator, device).posteriors(rows.cells, rows.count, positions)
     table[:, logs == -np.inf] = np.nan
     report_impossible(logs, rows, "the posteriors there are NaN")
     index = rows.index
