@@ -106,6 +106,13 @@ def test_utf8_is_never_taken_for_another_encoding(read, text, rows):
     assert read("a,b\n" + f"{text},1\n" * rows)["a"][0] == text
 
 
+@pytest.mark.parametrize("text", ["µg", "°C", "£", "½", "é", "don’t"])
+@pytest.mark.parametrize("rows", [1, 50])
+def test_windows_text_keeps_its_signs(read, text, rows):
+    with pytest.warns(sp.SumprodWarning, match="cp1252"):
+        assert read(("a,b\n" + f"{text},1\n" * rows).encode("cp1252"))["a"][0] == text
+
+
 def test_a_named_encoding_is_used(read):
     assert read("town,n\nŁódź,1\n".encode("cp1250"), encoding="cp1250")["town"][0] == "Łódź"
 

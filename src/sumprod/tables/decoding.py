@@ -11,7 +11,6 @@ from pathlib import Path
 from sumprod.errors import FileFormatError, InputError, LimitError, SumprodWarning
 from sumprod.files import PathLike
 
-_LIKELY_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp1251", "cp932", "gb18030"]
 _BINARY = re.compile("[\0-\x08\x0e-\x1a]")
 
 
@@ -34,28 +33,25 @@ def read_bytes(path: PathLike, max_bytes: int, advice: str = "") -> bytes:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def decode(contents: bytes, encodings: list[str]) -> tuple[str, str] | None:
-    """Return the text and the likeliest of some encodings, or None if none of them fits. UTF-8 always goes first."""
-    import charset_normalizer
+def decode(contents: bytes) -> tuple[str, str]:
+    """Return the text and its encoding: that of a byte-order mark, or else UTF-8 if it fits, or else Windows Latin."""
+    import bs4
 
-    # Rows of numbers look messy to the library, so it ranks encodings but may reject none for that.
-    matches = charset_normalizer.from_bytes(contents, threshold=99, cp_isolation=encodings, preemptive_behaviour=False)
-    match = min(
-        matches,
-        key=lambda match: ("utf_8" not in match.could_be_from_charset, match.chaos, match.encoding != "cp1252"),
-        default=None,
-    )
-    return None if match is None else (str(match), match.encoding)
+    # Statistical detectors have too little to go by in rows of numbers, and take °C or µg for Chinese.
+    decoded = bs4.UnicodeDammit(contents, user_encodings=["utf-8", "cp1252"])
+    return decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
 
 
 def as_utf8(contents: bytes, encoding: str | None, name: str) -> bytes:
     """Return a table's text as UTF-8, with each accented letter in its composed form."""
-    decoded = decode(contents, [encoding] if encoding else _LIKELY_ENCODINGS)
-    if decoded is None or len(_BINARY.findall(start := decoded[0][:10_000])) > len(start) / 20:
+    try:
+        text, used = (contents.decode(encoding), encoding) if encoding else decode(contents)
+    except (LookupError, UnicodeError) as error:
+        raise FileFormatError(f"{name} needs another value of the `encoding` option ({error}).") from None
+    if len(_BINARY.findall(start := text[:10_000])) > len(start) / 20:
         raise FileFormatError(
             f"{name} is not text, Parquet or Excel, or it needs another value of the `encoding` option."
         )
-    text, used = decoded
     if not encoding and not used.startswith("utf"):
         message = (
             f"{name} is not Unicode, and was read as {used}. If its letters look wrong, set the `encoding` option."

@@ -13,10 +13,9 @@ _SPACE = re.compile(r"\s*")
 
 def decode(data: bytes, source: str) -> str:
     """Return the text of a file in UTF-8, UTF-16 or Latin-1, with every line ending in a line feed."""
-    decoded = decoding.decode(data, ["utf_8", "utf_16", "cp1252"])
-    if decoded is None:
+    text, encoding = decoding.decode(data)
+    if not encoding.startswith(("utf", "cp1252")):
         raise FileFormatError(f"{source} is not text in UTF-8, UTF-16 or Latin-1.")
-    text, _ = decoded
     return io.StringIO(text, newline=None).read() if "\r" in text else text
 
 
