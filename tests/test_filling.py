@@ -55,5 +55,13 @@ def test_other_frames_keep_their_types_and_long_integers(library):
     assert second["kg"] == third["kg"] == pytest.approx(1.5, abs=0.01)
 
 
+def test_an_unknown_state_is_summed_out_but_never_overwritten():
+    model = sp.fit(pd.DataFrame({"stage": ["I", "I", "II"], "ward": "East"}), effort="fast")
+    table = pd.DataFrame({"stage": ["IV", None], "ward": [None, "East"]})
+    for rows in (table, table.to_numpy()):
+        assert np.array(model.impute(rows, unknown="missing")).tolist() == [["IV", "East"], ["I", "East"]]
+        assert np.array(model.impute(rows, draws=1, unknown="missing")[0])[0, 0] == "IV"
+
+
 def test_a_numpy_integer_names_a_column():
     assert list(sp.fit([[0, 1], [1, 0]], effort="fast").marginals(targets=np.int64(1))) == ["1"]

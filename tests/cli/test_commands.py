@@ -162,8 +162,8 @@ def test_impute_changes_only_the_gaps(run):
 
 def test_impute_without_a_header_and_into_other_forms(run, ask):
     Path("t.csv").write_text(">50K,Oslo,,\n")
-    assert re.fullmatch(r">50K,NA,[\d.]+,0\n", run("impute", "m.spc", "t.csv", "--unknown", "missing"))
-    expected = [{"pay": ">50K", "town": "NA", "age": pytest.approx(50), "age>65": 0}]
+    assert re.fullmatch(r">50K,Oslo,[\d.]+,0\n", run("impute", "m.spc", "t.csv", "--unknown", "missing"))
+    expected = [{"pay": ">50K", "town": "Oslo", "age": pytest.approx(50), "age>65": 0}]
     assert ask("impute", "m.spc", "t.csv", "--unknown", "missing") == expected
     run("impute", "m.spc", "t.csv", "--unknown", "missing", "-o", "out.parquet")
     assert pd.read_parquet("out.parquet").to_dict("records") == expected

@@ -150,7 +150,7 @@ def test_categories_that_resemble_identifiers_are_kept(name, column):
 
 def test_the_discrete_kind_keeps_spellings_apart():
     table = cycle("polish", "Polish").to_frame("x")
-    assert quick_fit(table).notes["columns"][0]["reason"] == "text with 1 states in 2 spellings"
+    assert quick_fit(table).notes["columns"][0]["reason"] == "text with 1 state in 2 spellings"
     assert quick_fit(table, kinds={"x": "discrete"}).variables[0].states == ("Polish", "polish")
 
 

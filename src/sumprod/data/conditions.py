@@ -149,6 +149,7 @@ def _next_cell(variable: Variable, cells: Any, direction: int) -> Floats:
 
 
 def _interval_region(variable: Variable, interval: Interval) -> Region:
+    numbers = variable.numeric_states() if isinstance(variable, Discrete) else None
     low = -math.inf if interval.low is None else variable.position(interval.low)
     high = math.inf if interval.high is None else variable.position(interval.high)
     if not low <= high:
@@ -157,8 +158,7 @@ def _interval_region(variable: Variable, interval: Interval) -> Region:
         )
     low = low if interval.include_low else math.nextafter(low, math.inf)
     high = high if interval.include_high else math.nextafter(high, -math.inf)
-    if isinstance(variable, Discrete):
-        numbers = variable.numeric_states()
+    if numbers is not None:
         cells = np.flatnonzero((low <= numbers) & (numbers <= high))
         return Region.of(cells, cells)
     return Region.of(np.ceil(low), np.floor(high)) if variable.whole else Region.of(low, high)

@@ -14,7 +14,7 @@ from sumprod.data.variables import Column, Date, Discrete, Real, State, Variable
 def filled(rows: Rows, guesses: Floats) -> Any:
     """Return a table of the caller's kind with the cells in `guesses`, as variables by rows, where they are not NaN.
 
-    A variable that has no column in a data frame gets one at the end.
+    A variable that has no column in a data frame gets one at the end. An unknown state that was summed out stays.
     """
     if rows.frame is None:
         return _filled_matrix(rows, guesses)
@@ -24,8 +24,8 @@ def filled(rows: Rows, guesses: Floats) -> Any:
         variable, place, known = rows.schema.variables[position], rows.columns[position], is_known[position]
         if place < 0:
             added[variable.name] = pd.Series(variable.decode(guesses[position]))
-        else:
-            changed[place] = _filled_column(frame.iloc[:, place], known, guesses[position, known], variable)
+        elif (known := known & (column := frame.iloc[:, place]).isna().to_numpy()).any():
+            changed[place] = _filled_column(column, known, guesses[position, known], variable)
     if (foreign := as_narwhals(rows.table)) is not None:
         return _filled_foreign(foreign, {foreign.columns[place]: new for place, new in changed.items()} | added)
     kept = frame.set_axis(range(frame.shape[1]), axis=1).drop(columns=list(changed))
@@ -71,7 +71,7 @@ def _values_like(column: pd.Series, cells: Floats, variable: Variable) -> Column
 def _filled_matrix(rows: Rows, guesses: Floats) -> np.ndarray:
     matrix = rows.matrix.copy()
     for position, (variable, cells) in enumerate(zip(rows.schema.variables, guesses, strict=True)):
-        if (known := ~np.isnan(cells)).any():
+        if (known := ~np.isnan(cells) & pd.isna(matrix[:, position])).any():
             values = np.asarray(variable.decode(cells[known]))
             if not (matrix.dtype.kind == "f" and values.dtype.kind in "biuf"):
                 matrix = matrix.astype(object, copy=False)

@@ -149,8 +149,9 @@ def _infer_text(name: str, values: Any, weights: Floats) -> _Choice:
     if reason := why_text_identifies(name, texts.tolist(), np.bincount(codes, minlength=len(texts))):
         return _Choice(None, reason)
     variable = _discrete(name, values, joins_cases=not is_categorical)
-    reason = f"{'a categorical' if is_categorical else 'text'} with {len(variable.states)} states"
-    return _Choice(variable, reason + (f" in {len(texts)} spellings" if len(texts) > len(variable.states) else ""))
+    count = len(variable.states)
+    reason = f"{'a categorical' if is_categorical else 'text'} with {count} state{'s' * (count > 1)}"
+    return _Choice(variable, reason + (f" in {len(texts)} spellings" if len(texts) > count else ""))
 
 
 def _discrete(name: str, values: Any, joins_cases: bool) -> Discrete:

@@ -1,5 +1,6 @@
 """Filling in missing cells, with best guesses or with draws."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,13 @@ def impute(evaluator: Evaluator, rows: Rows) -> Any:
     """Return the table with each missing cell replaced: by the nearest legal value to its posterior mean if it is
     numeric, and otherwise by its most probable state."""
     variables, machine = evaluator.schema.variables, evaluator.machine(look_up=False)
-    is_numeric = [not isinstance(variable, Discrete) or variable.numbers is not None for variable in variables]
-    means = [evaluator.atoms(position).moments()[0] if numeric else None for position, numeric in enumerate(is_numeric)]
     logs, guesses = np.zeros(rows.count), np.full((len(variables), rows.count), np.nan)
+
+    @functools.cache  # only the variables with gaps need them
+    def atom_means(position: int) -> Floats | None:
+        variable = variables[position]
+        is_text = isinstance(variable, Discrete) and variable.numbers is None
+        return None if is_text else evaluator.atoms(position).moments()[0]
 
     def chunk(start: int, stop: int) -> None:
         cells, gaps, places = _rows_with_gaps(rows, start, stop)
@@ -32,7 +37,7 @@ def impute(evaluator: Evaluator, rows: Rows) -> Any:
         logs[places], flows = machine.flows(evaluator.prepare(Evidence(cells, {})).inputs, atoms)
         gaps &= logs[places] > -np.inf
         for position, part in zip(positions, parts, strict=True):
-            own, mean = flows[part][:, gaps[position]], means[position]
+            own, mean = flows[part][:, gaps[position]], atom_means(position)
             best = (
                 own.argmax(axis=0) if mean is None else variables[position].nearest_cells(np.einsum("a,ar", mean, own))
             )
