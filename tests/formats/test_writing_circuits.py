@@ -41,6 +41,12 @@ def test_the_text_is_what_the_other_tools_expect():
     ]
 
 
+def test_named_variables_keep_their_order():
+    a, b = sp.Binary("a"), sp.Binary("b")
+    sp.formats.write(sp.Circuit(sp.Bernoulli(a, 0.1) * sp.Bernoulli(b, 0.2), [b, a]), "m.txt")
+    assert np.exp(sp.formats.read("m.txt").log_prob(np.array([[1, 0]]))) == pytest.approx(0.2 * 0.9)
+
+
 @pytest.mark.parametrize("seed", range(9))
 def test_random_circuits_keep_their_distribution(seed):
     model, table = random_discrete_case(seed)

@@ -114,7 +114,7 @@ def write(circuit: Circuit, path: PathLike, format: str | None = None, *, number
         raise InputError(f"Expected a circuit and then a path, not {type(circuit).__name__}.")
     format = _format(path, format, WRITABLE)
     if format == "spflow":
-        text = "".join(spflow.pieces(circuit, numbered))
+        text = spflow.text_of(circuit, numbered)
     elif numbered:
         raise InputError(f"numbered applies only to the format 'spflow', and {path} is written as {format!r}.")
     else:

@@ -49,10 +49,11 @@ class Draft:
     def exp(self, logs: Iterable[Any]) -> list[float]:
         """Return the weights that some natural logarithms stand for."""
         numbers = list(map(float, logs))
-        if not all(-700 < number < 700 or number == -math.inf for number in numbers):
-            if not all(number < 700 for number in numbers):
+        for number in numbers:
+            if not number < 700:
                 self.fail("A log-probability is too large, or is not a number.")
-            self._note("has weights below 1e-304, which lose digits or count as 0")
+            if -math.inf < number < -700:
+                self._note("has weights below 1e-304, which lose digits or count as 0")
         return list(map(math.exp, numbers))
 
     def leaf(self, variable: int, family: leaves.Family, parameters: Sequence[float]) -> int:

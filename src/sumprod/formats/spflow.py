@@ -47,7 +47,7 @@ def parse(data: bytes, source: str, names: Names | None = None) -> tuple[Draft, 
     """Return the nodes of a circuit and its root. `names` gives the order of the variables, if the text names them."""
     scanner = Scanner(decode(data, source), source)
     draft = Draft(source, where=lambda place: f"line {scanner.draft.line_of(place)}")
-    numbers = _numbers(list(dict.fromkeys(name.strip() for name in _NAME.findall(scanner.text))), names, source)
+    numbers = _numbers(scanner.text, names, source)
     brackets: list[_Bracket] = []
     while True:
         while found := scanner.accept(_OPEN):
@@ -73,8 +73,9 @@ def parse(data: bytes, source: str, names: Names | None = None) -> tuple[Draft, 
             scanner.expect(_TIMES, "')' or '*'")
 
 
-def _numbers(used: list[str], names: Names | None, source: str) -> dict[str, int]:
+def _numbers(text: str, names: Names | None, source: str) -> dict[str, int]:
     """Return the number of each name: its place among `names`, the number in it, or its order of appearance."""
+    used = list(dict.fromkeys(name.strip() for name in _NAME.findall(text)))
     wanted = {name if isinstance(name, str) else name.name: place for place, name in enumerate(names or ())}
     absent = [name for name in used if name not in wanted]
     if not absent:
@@ -112,14 +113,26 @@ def _list(text: str) -> list[float]:
     return list(map(float, text.strip().removeprefix("[").removesuffix("]").replace(",", " ").split()))
 
 
-def pieces(circuit: Circuit, numbered: bool) -> Iterator[str]:
-    """Yield the text of a circuit. It has no references, so a shared node is repeated wherever it is used."""
-    names, units = _names(circuit.variables, numbered), normalized_units(circuit)
+def text_of(circuit: Circuit, numbered: bool) -> str:
+    """Return the text of a circuit, from which `parse` gets the variables in the same order."""
+    variables, units = circuit.variables, normalized_units(circuit)
+    names = _names(variables, numbered)
+    text = "".join(_pieces(units, variables, names))
+    if sorted(names, key=_numbers(text, None, "").__getitem__) != names:
+        # Names carry no order, so a first term of weight 0 lists them.
+        examples = {unit.variable: unit for unit in units}
+        listed = " * ".join(_leaf_text(examples[place], variables[place], name) for place, name in enumerate(names))
+        text = f"(0.0*(({listed})) + 1.0*({text}))"
+    return text + "\n"
+
+
+def _pieces(units: list[Unit], variables: tuple[Variable, ...], names: list[str]) -> Iterator[str]:
+    """Yield the parts of the text. It has no references, so a shared node is repeated wherever it is used."""
     layouts: list[list[str | int]] = []  # each unit's text, with the numbers of its children in their places
     lengths: list[int] = []
     for unit in units:
         if unit.kind == INPUT:
-            layouts.append([_leaf_text(unit, circuit.variables[unit.variable], names[unit.variable])])
+            layouts.append([_leaf_text(unit, variables[unit.variable], names[unit.variable])])
         else:
             marks = [f") + {_text(w)}*(" for w in unit.parameters] if unit.kind == SUM else [" * "] * len(unit.children)
             marks[0] = "(" + marks[0].removeprefix(") + ").removeprefix(" * ")
@@ -131,7 +144,7 @@ def pieces(circuit: Circuit, numbered: bool) -> Iterator[str]:
                 f"SPFlow's text repeats shared nodes, and would pass the limit of {MAX_LENGTH:,} characters. "
                 "A .jpc file shares them."
             )
-    stack: list[str | int] = ["\n", len(units) - 1]
+    stack: list[str | int] = [len(units) - 1]
     while stack:
         if isinstance(part := stack.pop(), str):
             yield part
