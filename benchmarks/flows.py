@@ -5,6 +5,7 @@ python benchmarks/flows.py [helix] [housing] [speed]
 
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from scipy import integrate
 from timing import DATA, best_time, print_row
 
 import sumprod as sp
+from sumprod.nn.flow_splines import spline_of
 
 UNITS, BINS = 8, 8
 
@@ -70,16 +72,21 @@ def compare(name, table, rng):
 
 
 def speed(rng):
-    print_row("Rows", "Circuit, rows/s", "The same through zuko, rows/s", "Ratio", header=True)
-    flow = sp.nn.with_spline_leaves(sp.structures.einsum([sp.Real(str(v)) for v in range(9)], units=16), BINS)
-    module = sp.nn.CircuitModule(flow)
+    """Time a whole circuit against zuko on its leaves alone, in the circuit's precision and in float32."""
+    print_row("Rows", "Circuit, rows/s", "Against zuko in float64", "Against zuko in float32", header=True)
+    module = sp.nn.CircuitModule(
+        sp.nn.with_spline_leaves(sp.structures.einsum([sp.Real(str(v)) for v in range(9)], units=16), BINS)
+    )
     module.raw.data += 0.3 * torch.randn_like(module.raw)
     flow = module.to_circuit()
     for count in (1, 1000, 20_000):
         rows = rng.standard_normal((count, 9))
-        with torch.no_grad():
-            ours, theirs = (best_time(lambda f=f, rows=rows: f(rows)) for f in (flow.log_prob, module))
-        print_row(count, f"{count / ours:,.0f}", f"{count / theirs:,.0f}", f"{theirs / ours:.1f}")
+        ours, ratios = best_time(partial(flow.log_prob, rows)), []
+        for dtype in (torch.float64, torch.float32):
+            splines = spline_of(0.3 * torch.randn(9, 16, 3 * BINS - 1, dtype=dtype))
+            parts = torch.tensor(rows, dtype=dtype)[:, :, None].split(1000)
+            ratios.append(best_time(lambda g=splines, parts=parts: list(map(g.call_and_ladj, parts))) / ours)
+        print_row(count, f"{count / ours:,.0f}", *(f"{ratio:.1f}x" for ratio in ratios))
 
 
 if __name__ == "__main__":

@@ -112,6 +112,7 @@ def test_no_point_is_denser_than_the_mode(shape, low, high):
     modes = (
         family.mode(parameters) if high - low == np.inf and low == -high else family.mode_within(low, high, parameters)
     )
+    assert (family.log_density(modes, parameters) <= family.log_peak(parameters) + 1e-12).all()
     for oracle, mode in zip(oracles, modes, strict=True):
         grid = np.concatenate([np.linspace(-8, 12, 4001), oracle.knots, mode + np.linspace(-1e-4, 1e-4, 21)])
         assert low <= mode <= high

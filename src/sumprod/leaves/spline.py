@@ -110,6 +110,16 @@ class Spline(Distribution):
     def mode(self, parameters: Floats) -> Floats:
         return self.mode_within(-np.inf, np.inf, parameters)
 
+    def log_peak(self, parameters: Floats) -> Floats:
+        """Return an upper bound, which is all that the underflow guard needs, and which takes no search."""
+        chain = _Chain(self, parameters.reshape(len(parameters), -1))
+        *earlier, last = map(_log_steepest, chain.knots)
+        outputs = np.pad(chain.knots[-1][:, 1].T, ((1, 1), (0, 0)), constant_values=((-np.inf, np.inf), (0, 0)))
+        z = (outputs - chain.locations[-1]) / chain.scales[-1]
+        logs = (last + _NORMAL.log_density(np.clip(0.0, z[:-1], z[1:]), _STANDARD)).max(axis=0)
+        logs += sum(own.max(axis=0) for own in earlier) - np.log(chain.scales).sum(axis=0)
+        return logs.reshape(parameters.shape[1:])
+
     def mode_within(self, low: Any, high: Any, parameters: Floats) -> Floats:
         """Return where the density is highest from `low` to `high`, by climbing every peak of every smooth piece."""
         return np.clip(parameters[0] + parameters[1] * self._by_parts(_mode, low, high, parameters)[0], low, high)
@@ -189,6 +199,14 @@ def _knots(shapes: Floats) -> Floats:
     knots[:, 2, 1:-1] = np.exp(shapes[2 * count :] / (1 + np.abs(shapes[2 * count :] / reach))).T
     knots[:, :2, 0], knots[:, 2, 0], knots[:, 2, -1] = -BOUND, 1.0, 1.0
     return knots
+
+
+def _log_steepest(knots: Floats) -> Floats:
+    """Return a bound on the log-slope of the lower tail, each piece and the upper tail, by leaf."""
+    inputs, outputs, slopes = knots.transpose(1, 2, 0)
+    chords, first, last = np.diff(outputs, axis=0) / np.diff(inputs, axis=0), slopes[:-1], slopes[1:]
+    shares = np.maximum(4 * chords / (2 * chords + first + last), 1.0)
+    return np.pad(np.log(shares**2 * np.maximum(chords, np.maximum(first, last))), ((1, 1), (0, 0)))
 
 
 @kernel

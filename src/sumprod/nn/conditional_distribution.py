@@ -91,7 +91,7 @@ class ConditionalDistribution:
 
     @torch.no_grad()
     def mode(self, *, approximate: bool = False, time_limit: float = 60) -> Modes:
-        """Return the most probable y in each row, or raise if it is not proved within `time_limit` seconds for that row.
+        """Return the most probable y in each row, or raise if a row's is not proved within `time_limit` seconds.
 
         With `approximate`, return max-product's answer, which takes one pass; `exact` says where it is proved best.
         """
