@@ -15,6 +15,7 @@ from sumprod.data.conditions import EVERYWHERE
 from sumprod.data.evidence import Evidence
 from sumprod.data.rows import Rows
 from sumprod.data.schema import Schema
+from sumprod.data.variables import Discrete, Variable
 from sumprod.engine.bounds import deciding_steps
 from sumprod.engine.inputs import Inputs
 from sumprod.engine.machine import Machine
@@ -76,10 +77,11 @@ class ModeFinder:
         require_possible(log_mass, given, schema)
         if self._open(given) and ((count or 1) > 1 or logs[0] < bound - TIE):
             cells, logs, bound = self._search(given, count or 1, cells, logs, bound)
-        columns = [schema.variables[p].decode(row).tolist() for p, row in zip(self._positions, cells, strict=True)]
+        variables = [schema.variables[position] for position in self._positions]
+        columns = [_values(variable, row) for variable, row in zip(variables, cells, strict=True)]
         modes = []
         for rank, own in enumerate(logs.tolist()):
-            assignment = {schema.names[p]: column[rank] for p, column in zip(self._positions, columns, strict=True)}
+            assignment = {variable.name: column[rank] for variable, column in zip(variables, columns, strict=True)}
             is_exact = bool(own >= bound - TIE)
             modes.append(
                 Mode(assignment, float(own - log_mass), is_exact, float((own if is_exact else bound) - log_mass))
@@ -157,3 +159,10 @@ class ModeFinder:
         if self._timed_out:
             cause = f"The search did not prove its answer within the time limit of {self._time_limit:g} s."
         raise NotProvedError(f"{cause} Ask for an approximate answer to get the best that was found.", result)
+
+
+def _values(variable: Variable, cells: Floats) -> list[Any]:
+    """Return the values of some cells as plain Python objects."""
+    if isinstance(variable, Discrete):
+        return [variable.states[int(cell)] for cell in cells]
+    return variable.decode(cells).tolist()
