@@ -10,7 +10,7 @@ import sumprod
 PACKAGE = Path(sumprod.__file__).parent
 LAYERS = """
     errors arrays files jit parallel data tables leaves graph engine queries storage circuit
-    algebra structures learn bayesnet formats explain nn cli __init__ __main__
+    algebra information structures knowledge learn bayesnet formats explain nn cli __init__ __main__
 """.split()  # noqa: SIM905
 
 

@@ -5,7 +5,7 @@ import importlib.util
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sumprod import algebra, bayesnet, explain, formats, learn, nn, structures, tables
+    from sumprod import algebra, bayesnet, explain, formats, information, knowledge, learn, nn, structures, tables
     from sumprod.circuit import Circuit, load
     from sumprod.data.conditions import AllOf, Interval, Not, Soft
     from sumprod.data.variables import Binary, Count, Date, Discrete, Integer, Real, Variable
@@ -39,14 +39,27 @@ if TYPE_CHECKING:
         Sum,
         Uniform,
     )
+    from sumprod.knowledge import Decreases, Increases, Synergy
     from sumprod.learn import fit
+    from sumprod.learn.cutset import TreeNetwork
     from sumprod.parallel import get_threads, set_threads
     from sumprod.tables import read_table, write_table
 
 __version__ = "0.1.0"
 
 # Every name loads on first use, so that a command imports only what it needs.
-_SUBPACKAGES = ("algebra", "bayesnet", "explain", "formats", "learn", "nn", "structures", "tables")
+_SUBPACKAGES = (
+    "algebra",
+    "bayesnet",
+    "explain",
+    "formats",
+    "information",
+    "knowledge",
+    "learn",
+    "nn",
+    "structures",
+    "tables",
+)
 _NAMES_BY_MODULE = {
     "circuit": "Circuit load",
     "data.conditions": "AllOf Interval Not Soft",
@@ -55,7 +68,9 @@ _NAMES_BY_MODULE = {
         MissingExtraError NotProvedError StructureError SumprodError SumprodWarning""",
     "graph.nodes": """Bernoulli Binomial Categorical Exponential Gamma Histogram Indicator Leaf LogNormal
         NegativeBinomial Normal Poisson Product Sum Uniform""",
+    "knowledge": "Decreases Increases Synergy",
     "learn": "fit",
+    "learn.cutset": "TreeNetwork",
     "parallel": "get_threads set_threads",
     "tables": "read_table write_table",
 }

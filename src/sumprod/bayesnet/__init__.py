@@ -3,6 +3,7 @@
 from sumprod.bayesnet.causal import causal_effect, do_calculus, intervene
 from sumprod.bayesnet.causal_claim import assume_causal, is_causal
 from sumprod.bayesnet.causal_sensitivity import sensitivity
+from sumprod.bayesnet.contexts import ContextNetwork, context_networks
 from sumprod.bayesnet.conversions import from_networkx, from_pgmpy, from_pyagrum
 from sumprod.bayesnet.cutset import CutsetConditioning, condition_on_cutset
 from sumprod.bayesnet.decompilation import decompile
@@ -10,19 +11,23 @@ from sumprod.bayesnet.decompile_witnesses import Witness, witnesses
 from sumprod.bayesnet.drawing import draw
 from sumprod.bayesnet.fitting import fit
 from sumprod.bayesnet.formats import read, read_evidence, read_markov, write
+from sumprod.bayesnet.influences import check_influences, refit
 from sumprod.bayesnet.latent import LatentNetwork
 from sumprod.bayesnet.markov import MarkovNetwork
 from sumprod.bayesnet.network import BayesianNetwork
 
 __all__ = [
     "BayesianNetwork",
+    "ContextNetwork",
     "CutsetConditioning",
     "LatentNetwork",
     "MarkovNetwork",
     "Witness",
     "assume_causal",
     "causal_effect",
+    "check_influences",
     "condition_on_cutset",
+    "context_networks",
     "decompile",
     "do_calculus",
     "draw",
@@ -35,6 +40,7 @@ __all__ = [
     "read",
     "read_evidence",
     "read_markov",
+    "refit",
     "sensitivity",
     "witnesses",
     "write",

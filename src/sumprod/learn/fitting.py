@@ -7,19 +7,29 @@ from sumprod.arrays import Seed
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Table
 from sumprod.errors import InputError, suggestion
+from sumprod.knowledge.influences import Knowledge, checked
+from sumprod.knowledge.refitting import refit
 from sumprod.learn.automatic import single_run, tuned_mixture
 from sumprod.learn.column_kinds import Kinds
+from sumprod.learn.cutset import methods as readable
 from sumprod.learn.deep import einsum_network, hidden_tree, random_tensorised
 from sumprod.learn.job import Job, read_training, read_validation
+from sumprod.queries.devices import device_support
 from sumprod.queries.sampling import generator
 
 EFFORTS = ("fast", "normal", "best")
+_DEEP_METHODS = ("hclt", "einsum", "rat-spn")
 METHODS: dict[str, Callable[..., Circuit]] = {
     "auto": tuned_mixture,
     "learnspn": single_run,
     "hclt": hidden_tree,
     "einsum": einsum_network,
     "rat-spn": random_tensorised,
+    "independent": readable.independent,
+    "chow-liu": readable.tree_network,
+    "cutset": readable.cutset_network,
+    "random-cutset": readable.random_network,
+    "cutset-ensemble": readable.ensemble,
 }
 
 
@@ -31,8 +41,10 @@ def fit(
     kinds: Kinds = None,
     weights: Any = None,
     validation: Table | float | None = None,
+    knowledge: Knowledge = (),
     seed: Seed = 0,
     on_progress: Callable[[float], None] | None = None,
+    device: str = "cpu",
     **options: Any,
 ) -> Circuit:
     """Return a model of a data frame or a two-dimensional array, whose cells may be missing.
@@ -40,7 +52,9 @@ def fit(
     The kind of each column is inferred, unless `kinds` gives it as "discrete", "count", "integer", "real", "date",
     "ignore" or a variable; `model.notes["columns"]` tells what was chosen and why. Identifiers, free text and empty
     columns are left out with a warning. Settings are chosen on `validation`, which is rows or a fraction to hold out,
-    and `options` fix some of them. `on_progress` receives the fraction of the work that is done.
+    and `options` fix some of them. `on_progress` receives the fraction of the work that is done. `knowledge` lists
+    influences that the model must obey, such as `Increases("bmi", "diabetes")`; the default method is then "cutset".
+    The deep methods train on a GPU with `device="cuda"`.
 
     >>> import pandas as pd
     >>> table = pd.DataFrame({"pet": ["cat", "dog"] * 50, "kg": [4.1, 19.5, 3.8, 24.0] * 25})
@@ -50,10 +64,18 @@ def fit(
     for name, value, choices in (("method", method, tuple(METHODS)), ("effort", effort, EFFORTS)):
         if value not in choices:
             raise InputError(f"There is no {name} {value!r}. {suggestion(value, choices)}")
+    if device != "cpu":
+        device_support().require_device(device)
+        if method not in _DEEP_METHODS:
+            raise InputError(f"The method {method!r} runs only on the CPU. For a GPU, choose one of {_DEEP_METHODS}.")
+        options["device"] = device
     report = on_progress or (lambda fraction: None)
     report(0.0)
     data, notes = read_training(table, kinds, weights, options.pop("bins", None))
-    job = Job(data, read_validation(validation, data, table), effort, generator(seed), report)
+    influences = checked(knowledge, data.schema, table)
+    method = "cutset" if influences and method == "auto" else method
+    job = Job(data, read_validation(validation, data, table), effort, generator(seed), report, influences)
     model = METHODS[method](job, **options)
+    model = refit(model, influences) if influences else model
     report(1.0)
     return model.with_parameters(model.parameters, {**model.notes, **notes, "method": method})

@@ -1,7 +1,7 @@
 """What every method of `fit` is given."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import pandas as pd
 from sumprod.arrays import Floats
 from sumprod.data.rows import Table, as_pandas, row_weights
 from sumprod.errors import InputError
+from sumprod.knowledge.influences import Influence
 from sumprod.learn.binned import Binned
 from sumprod.learn.column_kinds import Kinds, infer_schema
 from sumprod.learn.training import Sample
@@ -27,6 +28,7 @@ class Job(NamedTuple):
     effort: str
     rng: np.random.Generator
     report: Callable[[float], None]  # takes the fraction of the work that is done
+    knowledge: Sequence[Influence] = ()
 
     def split(self, default_fraction: float) -> tuple[Binned, Sample | None]:
         """Return the rows to train on and those to judge by, which are None if too few can be spared."""

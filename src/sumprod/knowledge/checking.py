@@ -1,0 +1,55 @@
+"""Which influences hold in a model, with all other variables summed out."""
+
+import numpy as np
+
+from sumprod.arrays import starts_of
+from sumprod.circuit import Circuit, Names
+from sumprod.errors import InputError
+from sumprod.knowledge.influences import Decreases, Increases, Knowledge, checked, is_ordered, natural_levels, stated
+from sumprod.knowledge.probes import Probe, inputs_for, level_masses
+from sumprod.knowledge.shapes import TOLERANCE, Finding, largest_rises
+
+
+def check(model: Circuit, knowledge: Knowledge | None = None) -> list[Finding]:
+    """Return how each statement fares in a model; by default, each that it was fitted with.
+
+    >>> import sumprod as sp
+    >>> model = sp.fit({"smokes": [0, 0, 1, 1] * 20, "coughs": [0, 0, 0, 1] * 20}, method="chow-liu", pseudocount=0)
+    >>> print(*check(model, [sp.Increases("smokes", "coughs")]))
+    smokes increases coughs: holds, moving a probability by up to 0.500
+    """
+    influences = checked(stated(model) if knowledge is None else knowledge, model.schema)
+    return Probe(model, influences).findings(model.parameters) if influences else []
+
+
+def implied(model: Circuit, effects: Names | None = None, min_strength: float = 0.05) -> list[Finding]:
+    """Return each `Increases` and `Decreases` between ordered columns that holds in a model, strongest first.
+
+    One counts only if it moves some probability by `min_strength`. `effects` narrows the list to some columns.
+    """
+    schema, evaluator = model.schema, model.evaluator
+    causes = [position for position, variable in enumerate(model.variables) if is_ordered(variable)]
+    targets = causes if effects is None else schema.find_all(effects)
+    if unordered := [schema.names[position] for position in targets if position not in causes]:
+        raise InputError(f"The states of {unordered[0]} have no order; check a statement that gives them one.")
+    if not targets:
+        return []
+    masses = {position: level_masses(model, position, natural_levels(model.variables[position])) for position in causes}
+    atoms, parts = evaluator.layout.atoms_of(targets)
+    level_starts = starts_of([masses[position].shape[1] for position in causes])
+    posteriors = np.empty((level_starts[-1], len(atoms)))  # of each target's atoms, given each level of each cause
+    for cause, start, stop in zip(causes, level_starts, level_starts[1:], strict=False):
+        flows = evaluator.machine(look_up=False).flows(inputs_for(model, stop - start, {cause: masses[cause]}), atoms)
+        posteriors[start:stop] = np.where(flows.logs > -np.inf, flows.atoms, np.nan).T
+    at_most = np.hstack(
+        [posteriors[:, own] @ np.exp(masses[t]).cumsum(axis=1) for t, own in zip(targets, parts, strict=True)]
+    )
+    firsts, found = starts_of([masses[position].shape[1] for position in targets])[:-1], []
+    for cause, own in zip(causes, np.split(at_most, level_starts[1:-1]), strict=True):
+        down, up = (np.maximum.reduceat(largest_rises(sign * own).max(axis=0), firsts) for sign in (1, -1))
+        for kind, against, along in ((Increases, down, up), (Decreases, up, down)):
+            for place in np.flatnonzero((against <= TOLERANCE) & (along >= min_strength) & (along > TOLERANCE)):
+                if targets[place] != cause:
+                    influence = kind(schema.names[cause], schema.names[targets[place]])
+                    found.append(Finding(influence, float(against[place]), float(along[place])))
+    return sorted(found, key=lambda finding: -finding.strength)

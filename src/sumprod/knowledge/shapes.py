@@ -1,0 +1,76 @@
+"""How far a table of probabilities is from rising as stated, and the penalty of Mathur, Gogate and Natarajan (2023).
+
+A *joint* has any leading axes, then the levels of each cause, then those of the effect. With F = P(effect <= c given
+the causes), a statement says that sign × (the difference of F along each cause in turn) is at most 0.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sumprod.arrays import Floats
+from sumprod.knowledge.influences import Influence
+
+TOLERANCE = 1e-3  # the violation up to which a statement holds
+_MARGIN = 1e-3  # by which F must fall from the lowest level to the highest, where it is one half
+
+
+class Finding(NamedTuple):
+    """How a statement fares in a model. Both figures are differences between probabilities."""
+
+    influence: Influence
+    violation: float  # the largest move against the statement, between any two levels
+    strength: float  # the largest move with it
+
+    @property
+    def holds(self) -> bool:
+        """Whether the violation is at most 0.001."""
+        return self.violation <= TOLERANCE
+
+    def __str__(self) -> str:
+        if self.holds:
+            return f"{self.influence}: holds, moving a probability by up to {self.strength:.3f}"
+        return f"{self.influence}: does not hold, by up to {self.violation:.3f}"
+
+
+def at_most(joint: Floats) -> Floats:
+    """Return F, which is NaN where the causes are impossible."""
+    with np.errstate(invalid="ignore"):
+        return joint.cumsum(axis=-1)[..., :-1] / joint.sum(axis=-1, keepdims=True)
+
+
+def largest_rises(values: Floats) -> Floats:
+    """Return how much each value exceeds the least before it, along the last axis but one."""
+    return np.nan_to_num(values - np.fmin.accumulate(values, axis=-2))
+
+
+def finding(influence: Influence, joint: Floats) -> Finding:
+    """Return how a statement fares in a joint."""
+    signed = influence.sign * at_most(joint)
+    if len(influence.causes) > 1:
+        low, high = np.triu_indices(signed.shape[-3], 1)
+        signed = signed[..., high, :, :] - signed[..., low, :, :]
+    return Finding(influence, *(float(largest_rises(own).max(initial=0.0)) for own in (signed, -signed)))
+
+
+def margins(influence: Influence, joint: Floats) -> Floats:
+    """Return the margin of one step for each c. It shrinks in the tails, which it would otherwise fill."""
+    overall = at_most(joint.reshape(-1, joint.shape[-1]).sum(axis=0))
+    steps = np.prod(np.subtract(joint.shape[-1 - len(influence.causes) : -1], 1))
+    return _MARGIN * 4 * overall * (1 - overall) / max(steps, 1)
+
+
+def penalty(influence: Influence, joint: Floats, margin: Floats) -> tuple[float, Floats]:
+    """Return ζ = Σ max(0, δ + margin)² over the steps δ between neighbouring levels, and ∂ζ/∂joint."""
+    steps = cumulative = at_most(joint)
+    axes = range(-1 - len(influence.causes), -1)
+    for axis in axes:
+        steps = np.diff(steps, axis=axis)
+    excess = np.fmax(influence.sign * steps + margin, 0.0)
+    slopes = 2 * influence.sign * excess
+    for axis in axes:
+        slopes = -np.diff(slopes, axis=axis, prepend=0, append=0)
+    gradient, totals = np.zeros(joint.shape), joint.sum(axis=-1, keepdims=True)
+    gradient[..., :-1] = slopes[..., ::-1].cumsum(axis=-1)[..., ::-1]
+    gradient -= np.nansum(slopes * cumulative, axis=-1, keepdims=True)
+    return float((excess**2).sum()), gradient / np.where(totals > 1e-200, totals, np.inf)

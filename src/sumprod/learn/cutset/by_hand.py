@@ -1,0 +1,58 @@
+"""A tree network as one node of a circuit that is built by hand."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sumprod.data.schema import Name, Schema
+from sumprod.data.variables import Discrete
+from sumprod.errors import InputError
+from sumprod.graph.nodes import Indicator, Node, Product, Sum, probabilities_of
+
+
+class TreeNetwork(Product):
+    """The distribution Π_i P(x_i | its parent), in which `parents` gives each variable at most one parent.
+
+    A table has a row for each state of the parent; that of a variable without one is a list of probabilities.
+
+    >>> import sumprod as sp
+    >>> rain, wet = sp.Binary("rain"), sp.Binary("wet")
+    >>> tree = TreeNetwork([rain, wet], {"wet": "rain"}, {"rain": [0.8, 0.2], "wet": [[0.9, 0.1], [0.2, 0.8]]})
+    >>> round(sp.Circuit(tree * sp.Normal(sp.Real("wind"), 5, 2)).prob({"wet": 1}), 6)
+    0.24
+    """
+
+    def __init__(
+        self, variables: Iterable[Discrete], parents: Mapping[Name, Name], tables: Mapping[Name, ArrayLike]
+    ) -> None:
+        schema = Schema(variables)
+        if not len(schema) or not schema.state_counts.all():
+            raise InputError("A tree network needs one or more variables, all of them Binary or Discrete.")
+        parent_of = {schema.find(child): schema.find(parent) for child, parent in parents.items()}
+        given = {schema.find(name): table for name, table in tables.items()}
+        children: dict[int, list[int]] = {position: [] for position in range(-1, len(schema))}
+        for position in range(len(schema)):
+            children[parent_of.get(position, -1)].append(position)
+        order = list(children[-1])
+        for position in order:
+            order.extend(children[position])
+        if len(order) < len(schema):
+            raise InputError(f"The parents above {schema.names[min(parent_of.keys() - order)]} form a cycle.")
+
+        nodes: dict[int, list[Node]] = {}  # by variable, and then by state of its parent
+        for position in reversed(order):
+            variable, size = schema.variables[position], int(schema.state_counts[position])
+            assert isinstance(variable, Discrete)
+            shape = (int(schema.state_counts[parent_of[position]]), size) if position in parent_of else (size,)
+            if (table := np.array(given.get(position), object)).shape != shape:
+                raise InputError(f"{variable.name} needs a table of shape {shape}, not {given.get(position)!r}.")
+            branches = [
+                Product([Indicator(variable, state), *(nodes[child][place] for child in children[position])])
+                for place, state in enumerate(variable.states)
+            ]
+            rows = (
+                probabilities_of(row, size, f"The probabilities of {variable.name}") for row in table.reshape(-1, size)
+            )
+            nodes[position] = [Sum(branches, row) for row in rows]
+        super().__init__(nodes[root][0] for root in children[-1])
