@@ -5,7 +5,7 @@
 A case is a structure and a number of units. "pd" is Poon-Domingos, cut every 4 pixels up to 128 units and every 7
 above; "sparse" is LearnSPN on binarised images. The error is the largest relative one of 512 rows' log-likelihoods,
 against float64. PyJuice runs with `force_use_fp32`, its most precise setting, and with its default of bfloat16; both
-with CUDA graphs, and with its CUTLASS kernels if `nvidia-cutlass` is installed.
+with CUDA graphs, and with its CUTLASS kernels if `nvidia-cutlass` is installed, which take minutes to build.
 
 Every case is built and compiled in a process of its own, all at once. They are then timed one at a time.
 """
@@ -16,6 +16,7 @@ import sys
 import time
 import traceback
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -110,6 +111,8 @@ def ours(circuit, rows, batches):
         module = sp.nn.CircuitModule(circuit, dtype=torch.float64).cuda()
         exact, logs = module(rows[:BATCH]).cpu(), module.float()(rows[:BATCH]).cpu()
     del module
+    np.testing.assert_allclose(logs, exact, 1e-5)
+    torch.cuda.empty_cache()
     learner(circuit, sample, PSEUDOCOUNT * len(batches), floors, "cuda").step(batches[0], STEP)
 
     def measure():
@@ -153,11 +156,12 @@ def work(library, case, ready, turn):
     try:
         circuit, rows = build(case)
         batches = np.random.default_rng(0).permutation(len(rows))[: len(rows) // BATCH * BATCH].reshape(-1, BATCH)
-        measure = library(circuit, rows, batches)
+        with turn if library is ours else nullcontext():  # all at once, they could fill the GPU
+            measure = library(circuit, rows, batches)
+            torch.cuda.empty_cache()
     except Exception:  # the other cases still count
         traceback.print_exc()
         measure = dict
-    torch.cuda.empty_cache()
     print(f"{library.__name__} {case} is ready", file=sys.stderr, flush=True)
     ready.wait()
     with turn:

@@ -24,7 +24,7 @@ from sumprod.graph.graph import Graph
 from sumprod.graph.nodes import Node
 from sumprod.graph.properties import Verdict, structural_properties
 from sumprod.graph.validation import check_graph, check_parameters
-from sumprod.queries import imputation, moments, posteriors, probability, routing, sampling
+from sumprod.queries import devices, imputation, moments, posteriors, probability, routing, sampling
 from sumprod.queries.evaluator import Evaluator
 from sumprod.queries.layout import Layout
 from sumprod.queries.modes import ModeFinder
@@ -126,11 +126,19 @@ class Circuit:
         """Write the circuit to an `.spc` file, which `load` reads."""
         storage.write(path, self.graph, self.parameters, self.notes)
 
-    def log_prob(self, rows: Table, given: Conditions | Names = None, *, unknown: Unknown = "error") -> Floats:
+    def log_prob(
+        self, rows: Table, given: Conditions | Names = None, *, unknown: Unknown = "error", device: str = "cpu"
+    ) -> Floats:
         """Return the log-probability of each row, a log-density in its real variables. Missing cells are summed out.
 
-        `given` is conditions that hold for all rows, or the names of columns to condition each row on.
+        `given` is conditions that hold for all rows, or the names of columns to condition each row on. With
+        `device="cuda"` it runs on a GPU.
         """
+        if device != "cpu":
+            if isinstance(given, Mapping | pd.Series):
+                raise InputError("On a GPU, `given` names columns. Put the conditions in the rows, or use the CPU.")
+            known = self._targets(given) or []
+            return devices.log_likelihoods(self.evaluator, Rows(rows, self.schema, unknown), known, device)
         is_one_row = type(rows) is np.ndarray and rows.size == len(self.evaluator.schema.variables)
         if is_one_row and given is None and (logs := self._single_row.log_prob(rows)) is not None:
             return logs
@@ -158,13 +166,13 @@ class Circuit:
         return posteriors.marginals(self.evaluator, self._evidence(given, unknown), self._targets(targets))
 
     def posteriors(
-        self, rows: Table, targets: Names | None = None, *, unknown: Unknown = "error"
+        self, rows: Table, targets: Names | None = None, *, unknown: Unknown = "error", device: str = "cpu"
     ) -> Mapping[str, pd.DataFrame]:
         """Return the distribution of each discrete variable, or of each target, in each row, as rows by states.
 
         An observed cell gets a point mass. An impossible row gets NaN, with a warning that names it.
         """
-        return posteriors.posteriors(self.evaluator, Rows(rows, self.schema, unknown), self._targets(targets))
+        return posteriors.posteriors(self.evaluator, Rows(rows, self.schema, unknown), self._targets(targets), device)
 
     def expectation(self, variable: Name, given: Conditions = None, *, unknown: Unknown = "error") -> Any:
         """Return the mean of a numeric variable; that of a date is a timestamp."""

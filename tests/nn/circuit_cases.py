@@ -57,9 +57,9 @@ def tied(normalized=True):
     return sp.Circuit.from_graph(*build.finish())
 
 
-def deep(regions, layer, units=3, states=4, count=6, **options):
+def deep(regions, layer, units=3, states=4, count=6, precision="float64", **options):
     variables = [sp.Discrete(f"v{v}", states) if v != 4 else sp.Real("v4") for v in range(count)]
-    return sp.structures.einsum(variables, regions, layer, units, seed=0, **options)
+    return sp.structures.einsum(variables, regions, layer, units, seed=0, precision=precision, **options)
 
 
 def spliced_mixture(count):

@@ -22,12 +22,12 @@ def compile_only(kernel, grid):
 
 
 def step(units, rows):
-    variables, cpu = [sp.Discrete(str(v), 256) for v in range(2)], torch.device("cpu")
-    circuit = sp.structures.einsum(variables, "random-tree", "cp", units, repetitions=2)
-    folding = Folding(circuit)
+    variables, cpu = [sp.Discrete(str(v), units) for v in range(3)], torch.device("cpu")
+    circuit = sp.structures.einsum(variables, "poon-domingos", "cp", units, shape=(1, 3))
+    folding = Folding(circuit.evaluator)
     parameters, plan = Parameters.of(folding, circuit.parameters, torch.float32, cpu), Plan(folding, cpu)
     weights, halves = parameters.weights, launch.halves_of(plan, parameters.weights)
-    inputs = Inputs.of(folding, torch.zeros(2, rows).double(), parameters)
+    inputs = Inputs.of(folding, torch.zeros(3, rows).double(), parameters)
     launch.FusedPass(plan, inputs, weights, halves).down(torch.ones(rows), weights.clone(), 0, replace=True)
     for group in folding.groups:
         launch.update(group, weights, weights, halves, torch.ones(2))
@@ -42,7 +42,7 @@ if __name__ == "__main__":
             get_current_stream=lambda device: 0,
         )
     )
-    sizes = list(map(int, sys.argv[1:])) or [256]
+    sizes = list(map(int, sys.argv[1:])) or [4, 256]
     for units in sizes:
         step(units, 1)
     count = len(compiled)

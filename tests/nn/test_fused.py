@@ -33,6 +33,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:divide by zero encountered in lo
 def interpreted(monkeypatch):
     if DEVICE == "cpu":
         monkeypatch.setattr(backends, "_has_kernels", lambda device: True)
+        monkeypatch.setattr(CircuitModule, "_suits_engine", lambda *_: False)
         monkeypatch.setattr(em, "_dtype_on", lambda device: torch.float32)
         monkeypatch.setattr(launch, "UNIT_TILE", 128)  # the interpreter takes as long for a tile of any size
         patch = interpreter._patch_lang_tensor
@@ -91,6 +92,6 @@ def test_kernels_compile_for_hopper_once_for_all_batch_sizes():
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     script = Path(__file__).with_name("compile_kernels.py")
     lines = subprocess.check_output([sys.executable, script], env=environment, text=True).splitlines()
-    assert len({line.split()[0] for line in lines[:-1]}) == 11
+    assert len({line.split()[0] for line in lines[:-1]}) == 12
     assert max(int(line.split()[1]) for line in lines[:-1]) <= 99 * 1024  # what the smallest recent GPUs have
     assert lines[-1] == "0 more for other batch sizes"

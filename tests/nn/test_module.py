@@ -28,15 +28,16 @@ def exact(circuit):
     return CircuitModule(circuit, dtype=torch.float64)
 
 
-def nearby(module, sets):
-    return module.raw.detach() + 0.3 * torch.randn(sets, len(module.raw), generator=torch.manual_seed(0))
+def nearby(module, *sets):
+    return module.raw.detach() + 0.3 * torch.randn(*sets, len(module.raw), generator=torch.manual_seed(0))
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.float64, 1e-12)])
 def test_likelihoods_match_the_reference(circuit, dtype, tolerance):
     module, rows = CircuitModule(circuit, dtype=dtype), some_rows(circuit)
     expected = exact_logs(circuit, rows)
-    for logs in (module(rows), module(module.encode(rows)), module(rows, raw=module.raw.expand(len(rows), -1))):
+    by_layers = [module(rows, raw=module.raw.expand(sets, -1)) for sets in (1, len(rows))]
+    for logs in (module(rows), torch.no_grad()(module)(module.encode(rows)), *by_layers):
         np.testing.assert_allclose(logs.detach(), expected, tolerance, tolerance)
     np.testing.assert_allclose(module.to_circuit().parameters, circuit.parameters, tolerance)
 
@@ -53,10 +54,10 @@ def test_each_row_can_have_its_own_parameters(circuit):
             np.testing.assert_allclose(posteriors[name][row], expected.iloc[0], atol=1e-10)
 
 
-@pytest.mark.parametrize("sets", [1, 4])
+@pytest.mark.parametrize("sets", [(), (1,), (4,)])
 def test_gradients_match_finite_differences(circuit, sets):
     module = exact(circuit)
-    rows, raw = module.encode(some_rows(circuit, 4, spliced=False)), nearby(module, sets).requires_grad_()
+    rows, raw = module.encode(some_rows(circuit, 4, spliced=False)), nearby(module, *sets).requires_grad_()
     assert torch.autograd.gradcheck(lambda raw: module(rows, raw=raw), raw, fast_mode=True, atol=1e-7, rtol=1e-5)
 
 
@@ -152,10 +153,27 @@ def test_spliced_rows_and_far_tails_stay_exact():
     rows = torch.tensor([[0.0, 1], [0, 0], [1e4, -3e3], [0.4, 0.601]])
     module = CircuitModule(spliced_mixture(1))
     assert module(rows)[0].item() == pytest.approx(-1244.01, abs=0.01)
-    np.testing.assert_allclose(module(rows).detach(), exact_logs(spliced_mixture(1), rows.numpy()), 1e-6)
+    for logs in (module(rows), module(rows, raw=module.raw[None])):
+        np.testing.assert_allclose(logs.detach(), exact_logs(spliced_mixture(1), rows.numpy()), 1e-6)
     module = exact(spliced_mixture(1))
-    raw = module.raw.detach().requires_grad_()
-    assert torch.autograd.gradcheck(lambda raw: module(rows[[0, 1, 3]], raw=raw), raw, atol=1e-4)
+    for raw in (module.raw, module.raw[None]):
+        raw = raw.detach().requires_grad_()
+        assert torch.autograd.gradcheck(lambda raw: module(rows[[0, 1, 3]], raw=raw), raw, atol=1e-4)
+
+
+@pytest.mark.parametrize("make", [*CASES.values(), lambda: deep("random-tree", "cp", 16, 20, precision="float32")])
+def test_the_engine_and_the_layers_give_one_gradient(make):
+    circuit = make()
+    module, rows = CircuitModule(circuit), some_rows(circuit, 300)
+    for row_flows in (torch.full((300,), -0.01), torch.linspace(-1, 2, 300)):
+        logs = [module(rows, raw=raw) for raw in (module.raw, module.raw[None])]
+        gradients = [torch.autograd.grad(own, module.raw, row_flows)[0] for own in logs]
+        np.testing.assert_allclose(*gradients, 1e-4, 2e-4)
+
+
+def test_a_weight_too_small_for_float32_still_counts():
+    circuit = sp.Circuit(sp.Sum([sp.Indicator(X, 0), sp.Indicator(X, 1)], [1, 1e-200]))
+    assert CircuitModule(circuit)([[1]]).item() == pytest.approx(np.log(1e-200))
 
 
 def test_many_variables_are_not_clamped():

@@ -16,6 +16,7 @@ from sumprod.learn.job import Job
 from sumprod.learn.training import Sample
 from sumprod.learn.update import updated_parameters
 from sumprod.queries.counts import expected_counts
+from sumprod.queries.devices import device_support
 from sumprod.structures import einsum
 
 _STRUCTURE_OPTIONS = ("units", "repetitions", "depth", "regions", "layer", "shape", "target", "tie_leaves", "precision")
@@ -59,7 +60,7 @@ def _units(job: Job) -> int:
 
 
 def _trained(job: Job, options: dict[str, Any]) -> Circuit:
-    known = [*_STRUCTURE_OPTIONS, *_TRAINING_OPTIONS]
+    known = [*_STRUCTURE_OPTIONS, *_TRAINING_OPTIONS, "device"]
     if wrong := [name for name in options if name not in known]:
         raise InputError(f"A deep circuit has no option {wrong[0]!r}. {suggestion(wrong[0], [*known, 'bins'])}")
     train, held_out = job.split(0.1)
@@ -78,13 +79,13 @@ def _trained(job: Job, options: dict[str, Any]) -> Circuit:
         "patience": 10,
         **{name: value for name, value in options.items() if name in _TRAINING_OPTIONS},
     }
-    schedule = Schedule(**training, seed=job.rng, on_epoch=report)
+    schedule, device = Schedule(**training, seed=job.rng, on_epoch=report), options.get("device", "cpu")
     if train.is_ordered.any() and not options.get("tie_leaves"):
-        score = None if held_out is None else partial(mean_log_likelihood, sample=held_out)
-        begin = partial(_Smoothing, data=train, pseudocount=schedule.pseudocount)
+        score = None if held_out is None else partial(mean_log_likelihood, sample=held_out, device=device)
+        begin = partial(_Smoothing, data=train, pseudocount=schedule.pseudocount, device=device)
         model = run_epochs(start, len(train.codes), schedule, begin, score, [*train.sample, *(held_out or ())])
     else:
-        model = em_on_samples(start, train.sample, held_out, schedule)
+        model = em_on_samples(start, train.sample, held_out, schedule, device=device)
     sizes = {name: int(options[name]) for name in ("units", "repetitions") if name in options}
     return model.with_parameters(model.parameters, {**model.notes, "settings": sizes})
 
@@ -99,7 +100,10 @@ def _starting_rows(data: Binned, rng: np.random.Generator) -> Any:
 class _Smoothing:
     """The steps of EM for a table with numeric columns, whose leaves share their counts among neighbouring bins."""
 
-    def __init__(self, start: Circuit, data: Binned, pseudocount: float) -> None:
+    def __init__(self, start: Circuit, data: Binned, pseudocount: float, device: str) -> None:
+        self.count = (
+            expected_counts if device == "cpu" else device_support().Resident(start.evaluator, device).expected_counts
+        )
         self.current, self.data, self.pseudocount, graph = start, data, pseudocount, start.graph
         groups = (group for group in graph.leaf_groups if data.is_ordered[group.variable])
         self.places = [(position, graph.parameter_index(nodes).T) for position, _, nodes in groups]
@@ -108,7 +112,7 @@ class _Smoothing:
         old, sample = self.current, self.data.sample
         batch: Sample = sample if rows is None else sample.take(rows)
         share = batch.weights.sum() / sample.weights.sum()
-        logs, counts = expected_counts(old.evaluator, *batch)
+        logs, counts = self.count(old.evaluator, *batch)
         floors = np.ones(len(old.schema))
         parameters = updated_parameters(old.evaluator, counts, self.pseudocount * share, size, floors)
         for position, index in self.places:

@@ -17,6 +17,7 @@ from sumprod.learn.epochs import Schedule, run_epochs
 from sumprod.learn.training import Sample, split_validation
 from sumprod.learn.update import Trainer
 from sumprod.queries.counts import learnable_channels
+from sumprod.queries.devices import device_support
 
 
 def em(
@@ -35,6 +36,8 @@ def em(
     unknown: Unknown = "error",
     checkpoint: PathLike | None = None,
     on_epoch: Callable[[int, float], None] | None = None,
+    device: str = "cpu",
+    distributed: bool = False,
 ) -> Circuit:
     """Return a circuit with the same structure and parameters that fit the rows better. Cells may be missing.
 
@@ -46,6 +49,9 @@ def em(
     receives the number of each epoch and a mean log-likelihood: of the validation rows after it, or else of the
     training rows during it.
 
+    With `device="cuda"` it runs on a GPU, in float32. With `distributed`, the processes of `torchrun` all make the same
+    call, and each counts a share of every batch.
+
     >>> import sumprod as sp
     >>> fitted = em(sp.Circuit(sp.Bernoulli(sp.Binary("coin"), 0.5)), [[1], [1], [1], [0]], pseudocount=0)
     >>> round(fitted.prob({"coin": 1}), 6)
@@ -55,14 +61,20 @@ def em(
     sample = Sample.compact(rows, circuit.schema, weights, unknown)
     train, held_out = split_validation(sample, validation, circuit.schema, np.random.default_rng(seed), unknown)
     try:
-        return em_on_samples(circuit, train, held_out, schedule, min_std)
+        return em_on_samples(circuit, train, held_out, schedule, min_std, device, distributed)
     except ImpossibleEvidenceError:
         require_possible(circuit, sample)  # to name the row by its place in the caller's table
         raise
 
 
 def em_on_samples(
-    circuit: Circuit, train: Sample, held_out: Sample | None, schedule: Schedule, min_std: float | None = None
+    circuit: Circuit,
+    train: Sample,
+    held_out: Sample | None,
+    schedule: Schedule,
+    min_std: float | None = None,
+    device: str = "cpu",
+    distributed: bool = False,
 ) -> Circuit:
     """Run `em` on rows that are already encoded and split."""
     if not (min_std is None or min_std > 0):
@@ -70,9 +82,11 @@ def em_on_samples(
     if not all(sample.weights.any() for sample in (train, held_out) if sample is not None):
         raise InputError("The training or the validation rows have no weight at all.")
     floors = default_floors(circuit, train) if min_std is None else np.full(len(circuit.variables), min_std)
-    score = None if held_out is None else lambda current: mean_log_likelihood(current, held_out)
+    score = None if held_out is None else lambda current: mean_log_likelihood(current, held_out, device)
     inputs = [*circuit.graph.arrays, floors, *train, *(held_out or ())]
-    begin = partial(_InPlace, train=train, pseudocount=schedule.pseudocount, floors=floors)
+    is_plain = device == "cpu" and not distributed
+    learner: Any = _InPlace if is_plain else partial(device_support().learner, device=device, distributed=distributed)
+    begin = partial(learner, train=train, pseudocount=schedule.pseudocount, floors=floors)
     fitted = run_epochs(circuit, len(train.weights), schedule, begin, score, inputs)
     if "causal" in fitted.notes:  # the arrows of a learned circuit only describe the data
         return fitted.with_parameters(fitted.parameters, {k: v for k, v in fitted.notes.items() if k != "causal"})
@@ -98,13 +112,16 @@ class _InPlace:
         return self.trainer.circuit()
 
 
-def mean_log_likelihood(circuit: Circuit, sample: Sample) -> float:
+def mean_log_likelihood(circuit: Circuit, sample: Sample, device: str = "cpu") -> float:
     """Return the weighted mean log-likelihood of encoded rows."""
-    return _weighted_sum(_log_likelihoods(circuit, sample), sample.weights) / sample.weights.sum()
+    return _weighted_sum(_log_likelihoods(circuit, sample, device), sample.weights) / sample.weights.sum()
 
 
-def _log_likelihoods(circuit: Circuit, sample: Sample) -> Floats:
+def _log_likelihoods(circuit: Circuit, sample: Sample, device: str = "cpu") -> Floats:
     evaluator = circuit.evaluator
+    if device != "cpu":  # a copy that is not kept, since each epoch's circuit is scored once
+        resident = device_support().Resident(evaluator, device)
+        return resident.log_likelihoods(lambda start, stop: sample.cells[:, start:stop], len(sample.weights))
 
     def chunk(start: int, stop: int) -> Floats:
         cells = sample.cells[:, start:stop].astype(float, order="C")

@@ -1,4 +1,4 @@
-"""The batch queries of a `Circuit` on a device, in the circuit's own precision. Cells and answers are NumPy arrays."""
+"""What `device=` calls. Batch queries run in the circuit's own precision, and take and give NumPy arrays."""
 
 from collections.abc import Callable
 from weakref import WeakKeyDictionary
@@ -8,34 +8,39 @@ import torch
 from torch import Tensor
 
 from sumprod.arrays import Floats
-from sumprod.circuit import Circuit
 from sumprod.nn import queries
 from sumprod.nn.backends import chunk_rows, require_device, run_for
+from sumprod.nn.em import learner
 from sumprod.nn.folding import Folding
 from sumprod.nn.parameters import Parameters
 from sumprod.nn.passes import Inputs
+from sumprod.queries.counts import Counts
+from sumprod.queries.evaluator import Evaluator
+
+__all__ = ["learner", "require_device", "resident"]
 
 Cells = Callable[[int, int], np.ndarray]  # from a range of rows to their cells, as `Rows.cells` gives them
 
-_RESIDENT: WeakKeyDictionary[Circuit, dict[torch.device, "Resident"]] = WeakKeyDictionary()
+_RESIDENT: WeakKeyDictionary[Evaluator, dict[torch.device, "Resident"]] = WeakKeyDictionary()
 
 
-def resident(circuit: Circuit, device: str) -> "Resident":
+def resident(evaluator: Evaluator, device: str) -> "Resident":
     """Return a circuit's copy on a device, which is made once and lasts as long as the circuit."""
-    found, copies = require_device(device), _RESIDENT.setdefault(circuit, {})
+    found, copies = require_device(device), _RESIDENT.setdefault(evaluator, {})
     if found not in copies:
-        copies[found] = Resident(circuit, found)
+        copies[found] = Resident(evaluator, found)
     return copies[found]
 
 
 class Resident:
     """A circuit's layers and parameters on a device."""
 
-    def __init__(self, circuit: Circuit, device: torch.device) -> None:
-        self.device, self.folding = device, Folding(circuit).on(device)
-        dtype = torch.float32 if circuit.evaluator.float32 else torch.float64
-        self.parameters = Parameters.of(self.folding, circuit.parameters, dtype, device)
-        self._run, self._log_partition = run_for(self.folding, self.parameters.weights), circuit.log_partition
+    def __init__(self, evaluator: Evaluator, device: str | torch.device) -> None:
+        self.device = device = require_device(device)
+        self.folding = Folding(evaluator).on(device)
+        dtype = torch.float32 if evaluator.float32 else torch.float64
+        self.parameters = Parameters.of(self.folding, evaluator.parameters, dtype, device)
+        self._run, self._log_partition = run_for(self.folding, self.parameters.weights), evaluator.log_partition
 
     def log_likelihoods(self, cells: Cells, count: int) -> Floats:
         """Return the normalised log-probability of each of `count` rows."""
@@ -53,6 +58,18 @@ class Resident:
             found = queries.posteriors(self.folding, self._run, self._upload(cells, rows), self.parameters, targets)
             logs[rows], table[:, rows] = (part.numpy(force=True) for part in found)
         return logs - self._log_partition, table
+
+    def expected_counts(self, evaluator: Evaluator, cells: Floats, row_weights: Floats) -> tuple[Floats, Counts]:
+        """Return the rows' logs and the counts of the weights, under other normalised parameters of the same graph."""
+        parameters = Parameters.of(self.folding, evaluator.parameters, self.parameters.weights.dtype, self.device)
+        run, weights = run_for(self.folding, parameters.weights), parameters.weights
+        logs, counts = np.empty(len(row_weights)), torch.zeros_like(weights)
+        for rows in self._chunks(len(logs)):
+            done = run(Inputs.of(self.folding, self._upload(lambda a, b: cells[:, a:b], rows), parameters), weights)
+            done.down(weights.new_tensor(row_weights[rows]), counts, 0)
+            logs[rows] = done.root.numpy(force=True)
+        folded = counts[:, 0].double().numpy(force=True)
+        return logs, Counts(self.folding.unfold(folded, np.zeros(len(evaluator.parameters))), [])
 
     def _chunks(self, count: int) -> list[slice]:
         size = chunk_rows(self.folding, self.device)

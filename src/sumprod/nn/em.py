@@ -56,7 +56,7 @@ class DeviceEM:
         # Row weights are scaled to a mean of 1, which float32 holds. Row -1 is padding, and has no weight.
         self._prior = pseudocount / train.weights.mean()
         self._shares = train.weights / train.weights.sum()
-        self.folding = folding = Folding(circuit).on(self.device)
+        self.folding = folding = Folding(circuit.evaluator).on(self.device)
         self.parameters = Parameters.of(folding, circuit.parameters, _dtype_on(self.device), self.device)
         self._matrix = torch.from_numpy(train.cells.T).to(self.device).contiguous()
         self._row_weights = torch.from_numpy(np.append(self._shares * len(self._shares), 0.0)).to(device)

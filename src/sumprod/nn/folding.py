@@ -7,13 +7,13 @@ import numpy as np
 import torch
 
 from sumprod.arrays import Floats, Integers, ranges, starts_of
-from sumprod.circuit import Circuit
 from sumprod.errors import LimitError
 from sumprod.graph.graph import DENSE, IDENTITY, INPUT, NONE, PRODUCT
 from sumprod.jit import kernel
 from sumprod.leaves import Categorical, Constant, Distribution, Family, Histogram, Indicator, Ramp
 from sumprod.nn.layers import Dense, Group, Layer, Product, Sum
 from sumprod.nn.leaves import Densities, Indicators, Pieces, Tables
+from sumprod.queries.evaluator import Evaluator
 
 MAX_EDGES = 200_000_000  # of products and sparse sums, between units: each takes an index
 
@@ -26,8 +26,8 @@ _ROLES = ((Ramp, _RAMP), (Distribution, _DENSITY), (Indicator, _INDICATOR), (His
 class Folding:
     """The layers of a circuit. Units are numbered leaves first and the root last; weights are numbered by group."""
 
-    def __init__(self, circuit: Circuit) -> None:
-        self.graph = graph = circuit.graph
+    def __init__(self, evaluator: Evaluator) -> None:
+        self.graph = graph = evaluator.graph
         a = graph.arrays
         fan_in = np.diff(a.edge_start)
         if (edges := int((a.width * fan_in)[a.kind != DENSE].sum())) > MAX_EDGES:
@@ -47,7 +47,7 @@ class Folding:
         self.unit_count, self.leaf_count, self.given_count = (
             int(a.width[self._roles <= last].sum()) for last in (_INNER, _CONSTANT, _HISTOGRAM)
         )
-        self.is_normalized = circuit.evaluator.is_normalised
+        self.is_normalized = evaluator.is_normalised
         self._place_weights(order)
         self._place_families(order)
 
@@ -62,28 +62,32 @@ class Folding:
             first = int(self.first_unit[nodes[0]])
             units = slice(first, first + int(a.width[nodes].sum()))
             if a.kind[nodes[0]] == INPUT:
-                self._add_leaves(nodes, units, circuit.parameters)
+                self._add_leaves(nodes, units, evaluator.parameters)
             else:
                 self.layers.append(self._layer(nodes, units, int(depth[nodes[0]])))
         self.plan: Any = None  # for the Triton kernels, once they have run on this device
         self._copies = {torch.device("cpu"): self}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "plan": None, "_copies": {torch.device("cpu"): self._copies[torch.device("cpu")]}}
+
     def on(self, device: torch.device) -> "Folding":
         """Return the same folding, with its index tensors on a device."""
         if device not in self._copies:
             moved = self._copies[device] = copy.copy(self._copies[torch.device("cpu")])
+            moved._copies = self._copies
             for name in ("densities", "indicators", "pieces", "tables", "layers"):
                 setattr(moved, name, [part.to(device) for part in getattr(moved, name)])
         return self._copies[device]
 
-    def fold(self, parameters: Floats, weights: np.ndarray) -> np.ndarray:
+    def fold(self, parameters: Floats, weights: Floats) -> Floats:
         """Copy the weights among a circuit's parameters into `weights`, in the order of the groups, and return it."""
-        _copy_runs(parameters, self._block_starts, weights, self._folded_starts, self._block_sizes)
+        _copy_blocks(self.blocks, parameters, 0, weights)
         return weights
 
-    def unfold(self, weights: np.ndarray, parameters: Floats) -> Floats:
+    def unfold(self, weights: Floats, parameters: Floats) -> Floats:
         """Copy weights to their places among a circuit's parameters, and return those."""
-        _copy_runs(weights, self._folded_starts, parameters, self._block_starts, self._block_sizes)
+        _copy_blocks(self.blocks, weights, 1, parameters)
         return parameters
 
     def _place_weights(self, order: Integers) -> None:
@@ -95,17 +99,19 @@ class Folding:
         keys = np.array([-(columns & -columns), -roles, columns])
         rank = np.lexsort(keys[::-1])
         blocks, roles, columns = a.block[users[rank]], roles[rank], columns[rank]
-        self._block_starts, self._block_sizes = a.block_start[blocks], np.diff(a.block_start)[blocks]
-        self._folded_starts = starts_of(self._block_sizes)
-        self.weight_count = int(self._folded_starts[-1])
+        sizes = np.diff(a.block_start)[blocks]
+        starts = starts_of(sizes)
+        # By block of weights: where it starts in the circuit and among the groups, its size, and its columns.
+        self.blocks = np.column_stack([a.block_start[blocks], starts[:-1], sizes, columns])
+        self.weight_count = int(starts[-1])
         self.groups: list[Group] = []
         self._group_of, self._first_row = np.zeros((2, len(a.block_columns)), np.int64)  # by block
         for own in np.split(np.arange(len(blocks)), np.flatnonzero(np.diff(keys[:, rank]).any(axis=0)) + 1):
             if len(own):
-                rows = starts_of(self._block_sizes[own] // columns[own])
+                rows = starts_of(sizes[own] // columns[own])
                 self._group_of[blocks[own]], self._first_row[blocks[own]] = len(self.groups), rows[:-1]
                 sums_to_one = self.is_normalized or roles[own[0]] in (_HISTOGRAM, _CATEGORICAL)
-                start = int(self._folded_starts[own[0]])
+                start = int(starts[own[0]])
                 self.groups.append(Group(start, int(rows[-1]), int(columns[own[0]]), sums_to_one))
 
     def _place_families(self, order: Integers) -> None:
@@ -193,8 +199,8 @@ def _depths(edge_start: Integers, edge_child: Integers) -> Integers:
 
 
 @kernel
-def _copy_runs(source: np.ndarray, starts: Integers, target: np.ndarray, places: Integers, sizes: Integers) -> None:
-    for run in range(len(sizes)):
-        read, written = source[starts[run] :], target[places[run] :]
-        for entry in range(sizes[run]):
+def _copy_blocks(blocks: Integers, source: Floats, side: int, target: Floats) -> None:
+    for block in blocks:
+        read, written = source[block[side] :], target[block[1 - side] :]
+        for entry in range(block[2]):
             written[entry] = read[entry]

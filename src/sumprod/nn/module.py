@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -14,9 +15,10 @@ from sumprod.data.rows import Table
 from sumprod.errors import ImpossibleEvidenceWarning, InputError
 from sumprod.nn import queries
 from sumprod.nn.backends import chunk_rows, run_for
+from sumprod.nn.engine import Engine, Underflow
 from sumprod.nn.folding import Folding
 from sumprod.nn.layers import Drop
-from sumprod.nn.parameters import Parameters, constrain, unconstrain
+from sumprod.nn.parameters import Parameters, constrain, split_raw, unconstrain
 from sumprod.nn.passes import Inputs, LayerPass, Run, log_mass
 from sumprod.nn.tensors import Codec
 
@@ -59,7 +61,8 @@ class CircuitModule(torch.nn.Module):
             raise InputError(f"A dropout rate is from 0 up to below 1, not {input_dropout!r} and {sum_dropout!r}.")
         self.input_dropout, self.sum_dropout = input_dropout, sum_dropout
         self.schema, self.variables, self.codec = circuit.schema, circuit.variables, Codec(circuit.schema)
-        self._circuit, self._folding = circuit, Folding(circuit)
+        self._circuit, self._folding = circuit, Folding(circuit.evaluator)
+        self._engine = Engine(circuit, self._folding)
         raw, anchors = unconstrain(Parameters.of(self._folding, circuit.parameters, dtype, torch.device("cpu")))
         self.raw = torch.nn.Parameter(raw)
         self.register_buffer("anchors", anchors.view(torch.int64))  # as bits, which `.float()` leaves alone
@@ -73,14 +76,22 @@ class CircuitModule(torch.nn.Module):
 
     def forward(self, rows: Table, given: Names | None = None, *, raw: Tensor | None = None) -> Tensor:
         """Return the log-probability of each row, or that of the rest of each row given the columns that are named."""
-        cells, parameters = self._bind(rows, raw)
-        known = torch.zeros(len(cells), 1, dtype=torch.bool)
-        known[[] if given is None else self.schema.find_all(given)] = True
-        known = known.to(cells.device)
+        (logits, leaves), cells = self._split(raw), self.codec.cells(rows, self.raw.device)
+        known = torch.zeros(len(cells), 1, dtype=torch.bool, device=cells.device)
+        if given is not None:
+            known[self.schema.find_all(given)] = True
         if self.training and self.input_dropout:
             is_dropped = torch.rand_like(cells) < self.input_dropout
             cells = cells.masked_fill(is_dropped if given is None else is_dropped & known, torch.nan)
         seed = _torch_seed() if self.training and self.sum_dropout else None
+
+        if seed is None and self._suits_engine(cells, logits):
+            with suppress(Underflow):
+                log_mass_of = partial(self._engine.log_mass, logits=logits.contiguous(), leaves=leaves)
+                logs = log_mass_of(cells)
+                return logs if given is None else logs - log_mass_of(cells.masked_fill(~known, torch.nan))
+        parameters = constrain(self._folding, logits, leaves)
+        cells = _matched(cells, parameters)
 
         def log_ratio(rates: Tensor | None) -> Tensor:
             def log_mass_of(part: Tensor) -> Tensor:  # both terms of the ratio lose the same children
@@ -149,7 +160,8 @@ class CircuitModule(torch.nn.Module):
         """Take the parameters of a circuit that has the same graph, such as `sp.learn.em` makes of `to_circuit()`."""
         if circuit.graph is not self._circuit.graph:
             raise InputError("The circuit has another graph than the module; make a new module of it.")
-        self._circuit, self._folding = circuit, Folding(circuit)
+        self._circuit, self._folding = circuit, Folding(circuit.evaluator)
+        self._engine = Engine(circuit, self._folding)
         raw, anchors = unconstrain(Parameters.of(self._folding, circuit.parameters, self.raw.dtype, self.raw.device))
         self.raw.copy_(raw)
         self.anchors.copy_(anchors.view(torch.int64))
@@ -161,19 +173,24 @@ class CircuitModule(torch.nn.Module):
 
     def constrained(self, raw: Tensor | None = None) -> Parameters:
         """Return the log-weights and the leaves' parameters that some raw numbers, by default `self.raw`, stand for."""
+        return constrain(self._folding, *self._split(raw))
+
+    def _split(self, raw: Tensor | None) -> tuple[Tensor, list[Tensor]]:
         raw = self.raw if raw is None else raw
         if raw.ndim not in (1, 2) or raw.shape[-1] != len(self.raw):
             raise InputError(f"Expected {len(self.raw)} raw numbers, or a row of them per row, not {tuple(raw.shape)}.")
         if self.raw.dtype not in (torch.float32, torch.float64):
             raise InputError(f"Log-probabilities need float32 or float64, and the module is {self.raw.dtype}.")
         raw = raw.to(torch.promote_types(raw.dtype, self.raw.dtype))
-        return constrain(self._folding, torch.atleast_2d(raw), self.anchors.view(torch.float64))
+        return split_raw(self._folding, raw, self.anchors.view(torch.float64))
 
     def _bind(self, rows: Table, raw: Tensor | None) -> tuple[Tensor, Parameters]:
-        cells, parameters = self.codec.cells(rows, self.raw.device), self.constrained(raw)
-        if parameters.sets != 1 and cells.shape[1] not in (1, parameters.sets):
-            raise InputError(f"There are {parameters.sets} sets of parameters for {cells.shape[1]} rows.")
-        return cells if parameters.sets == 1 else cells.expand(-1, parameters.sets).contiguous(), parameters
+        parameters = self.constrained(raw)
+        return _matched(self.codec.cells(rows, self.raw.device), parameters), parameters
+
+    def _suits_engine(self, cells: Tensor, logits: Tensor) -> bool:
+        is_plain = logits.ndim == 1 and self._folding.is_normalized and not cells.requires_grad
+        return is_plain and cells.is_cpu and cells.shape[1] > 0
 
     def _run(self, parameters: Parameters, drop: Drop | None = None) -> Run:
         return partial(LayerPass, self.folding, drop=drop) if drop else run_for(self.folding, parameters.weights)
@@ -202,6 +219,12 @@ class CircuitModule(torch.nn.Module):
             message = f"{len(impossible)} of the rows, first row {impossible[0]}, have probability zero, so {outcome}."
             warnings.warn(ImpossibleEvidenceWarning(message, impossible), stacklevel=4)
         return answer
+
+
+def _matched(cells: Tensor, parameters: Parameters) -> Tensor:
+    if parameters.sets != 1 and cells.shape[1] not in (1, parameters.sets):
+        raise InputError(f"There are {parameters.sets} sets of parameters for {cells.shape[1]} rows.")
+    return cells if parameters.sets == 1 else cells.expand(-1, parameters.sets).contiguous()
 
 
 def _torch_seed() -> int:

@@ -12,6 +12,7 @@ from sumprod.nn.folding import Folding
 from sumprod.nn.layers import Group
 
 _ZERO = -1e9  # the raw value of a weight of exactly zero; -inf would turn weight decay into NaN
+IS_ZERO_BELOW = _ZERO / 10
 _LINKS = {"mean": "location", "mu": "location", "p": "probability", "trials": "fixed"}
 
 
@@ -52,26 +53,30 @@ class Parameters(NamedTuple):
 
 
 def unconstrain(parameters: Parameters) -> tuple[Tensor, Tensor]:
-    """Return the raw numbers and the anchors that `constrain` turns into some parameters."""
+    """Return the raw numbers and the anchors that stand for some parameters."""
     weights = parameters.weights[:, 0]
     anchors = torch.cat([weights.new_empty(0, dtype=torch.float64), *(v.flatten() for v in parameters.leaves)])
     return torch.cat([weights.clamp(min=_ZERO), weights.new_zeros(len(anchors))]), anchors
 
 
-def constrain(folding: Folding, raw: Tensor, anchors: Tensor) -> Parameters:
-    """Return the parameters for raw numbers, given as sets by numbers.
+def split_raw(folding: Folding, raw: Tensor, anchors: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """Return the logits of the weights, and the leaves' parameters. The last axis of `raw` is over its numbers.
 
-    Weights are a softmax, or an exponential if the circuit is normalised only as a whole. A leaf's raw numbers are its
-    distance from its anchor, on its own scale: one learning rate then suits all units of measurement, and float32 is
-    enough for a mean of 1e9 with a deviation of 1.
+    A leaf's raw numbers are its distance from its anchor, on its own scale: one learning rate then suits all units of
+    measurement, and float32 is enough for a mean of 1e9 with a deviation of 1.
     """
-    sizes = [index.size for index in folding.families.values()]
-    logits, *moves = raw.split([folding.weight_count, *sizes], 1) if sizes else [raw]
-    leaves = [
-        _moved(family, anchor.view(*index.shape, 1), move.T.double().unflatten(0, index.shape))
+    if not (sizes := [index.size for index in folding.families.values()]):
+        return raw, []
+    logits, *moves = raw.split([folding.weight_count, *sizes], -1)
+    return logits, [
+        _moved(family, anchor.view(*index.shape, 1), torch.atleast_2d(move).T.double().unflatten(0, index.shape))
         for (family, index), anchor, move in zip(folding.families.items(), anchors.split(sizes), moves, strict=True)
-    ] if sizes else []  # fmt: skip
-    return Parameters(_LogSoftmax.apply(logits.T.contiguous(), folding.groups), leaves)
+    ]
+
+
+def constrain(folding: Folding, logits: Tensor, leaves: list[Tensor]) -> Parameters:
+    """Return the parameters. Weights are a softmax, or an exponential in a circuit normalised only as a whole."""
+    return Parameters(_LogSoftmax.apply(torch.atleast_2d(logits).T.contiguous(), folding.groups), leaves)
 
 
 def _moved(family: Distribution, anchors: Tensor, moves: Tensor) -> Tensor:
@@ -104,7 +109,7 @@ class _LogSoftmax(torch.autograd.Function):
                 logs[group.span] = logits[group.span]
         ctx.groups = groups
         ctx.save_for_backward(logs)
-        return torch.threshold_(logs, _ZERO / 10, -torch.inf)
+        return torch.threshold_(logs, IS_ZERO_BELOW, -torch.inf)
 
     @staticmethod
     @torch.autograd.function.once_differentiable

@@ -212,7 +212,7 @@ def count_tables(
     total, least = tl.zeros((HEIGHT, WIDTH), tl.float32), tl.zeros((STEP, 1), tl.int32)
     for done in range(0, rows, STEP):
         inner = done + tl.arange(0, STEP)
-        high, low = split(tl.load(left + inner[None, :]), like)
+        high, low = split(tl.load(left + inner[None, :], lines < units, 0.0), like)
         state = tl.load(right + inner[:, None])
         hits, least = tl.where(state == entries, 1.0, 0.0).to(like.dtype.element_ty), tl.minimum(least, state)
         total = tl.dot(high, hits, tl.dot(low, hits, total))
@@ -222,6 +222,7 @@ def count_tables(
         missing = tl.zeros((HEIGHT, 1), tl.float32)
         for done in range(0, rows, STEP):
             across = done + tl.arange(0, STEP)[None, :]
-            missing += tl.sum(tl.where(tl.load(right + across) < 0, tl.load(left + across), 0.0), 1, keep_dims=True)
+            is_missing = (lines < units) & (tl.load(right + across) < 0)
+            missing += tl.sum(tl.load(left + across, is_missing, 0.0), 1, keep_dims=True)
         total += missing * tl.exp(tl.load(weights + own, live, 0.0))
     _record(counts + own, total, live, ADD)

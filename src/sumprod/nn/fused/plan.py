@@ -116,7 +116,8 @@ class Plan:
                 self.shapes[-1] = self.shapes[-1]._replace(nodes=self.shapes[-1].nodes + nodes)
             else:
                 self.shapes.append(batch)
-            firsts = [layer.units.start, first_input, first_output] + np.outer(range(nodes), [outputs, inputs, outputs])
+            firsts = np.outer(range(nodes), [outputs, inputs, outputs])
+            firsts += [layer.units.start, first_input, first_output]
             table.append(np.column_stack([firsts, layer.rows[:, 0].numpy()]))
             node, first_input, first_output = node + nodes, first_input + nodes * inputs, first_output + nodes * outputs
         self.nodes = self._tensor(np.concatenate(table))
@@ -143,7 +144,7 @@ def suits_matrix(tables: Tables) -> bool:
 
 
 def _strided_length(lists: _Lists, first: int, nodes: int, size: int) -> int:
-    """Return the longest list of some nodes' items if, within each node, entries advance by fixed strides, or else 0."""
+    """Return the longest list of some nodes' items if their entries advance by fixed strides in each, or else 0."""
     starts, entries = lists[0][first : first + nodes * size + 1], lists[1]
     lengths = np.diff(starts).reshape(nodes, size)
     if (lengths != lengths[:, :1]).any():

@@ -128,7 +128,7 @@ def count_states(
     """Add up the flow into each entry of some table units with few entries. A missing cell spreads over them all."""
     places, live, columns = _tile(count, rows, UNITS, ROWS)
     state = tl.load(states + tl.load(tables + 2 * places + 1, live, 0) * rows + columns)
-    flow = tl.load(flows + tl.load(slots + places, live, 0) * rows + columns)
+    flow = tl.load(flows + tl.load(slots + places, live, 0) * rows + columns, live, 0.0)
     own = tl.load(tables + 2 * places, live, 0)
     for entry in range(size):
         share = tl.where(state < 0, tl.exp(tl.load(weights + own + entry)), tl.where(state == entry, 1.0, 0.0))
