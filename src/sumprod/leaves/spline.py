@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -60,7 +61,7 @@ class Spline(Distribution):
         """How gradient training moves each parameter."""
         return ["location", *("positive" if name == "scale" else "free" for name in self.names[1:])]
 
-    @property
+    @cached_property
     def locations(self) -> Integers:
         """Where each location is among the parameters. Its scale follows it, and then any spline."""
         return starts_of([3 * count + 1 for count in self.bins])
@@ -141,14 +142,14 @@ class _Chain:
     def __init__(self, family: Spline, parameters: Floats) -> None:
         starts, flat = family.locations, parameters.reshape(len(parameters), -1)
         self.locations, self.scales = parameters[starts], parameters[starts + 1]
-        self.knots = [_knots(flat[start + 2 : stop]) for start, stop in pairwise(starts)]
+        self.knots = [_knots(flat[start + 2 : stop].copy()) for start, stop in pairwise(starts)]
         self.leaves = np.arange(flat.shape[1], dtype=np.int32).reshape(parameters.shape[1:])
 
     @np.errstate(over="ignore")
     def forward(self, x: Any) -> tuple[Floats, Floats]:
         """Return g(x), and the product of the slopes of the splines."""
         z = np.array((x - self.locations[0]) / self.scales[0], order="C", copy=None)
-        slopes, leaves = np.ones(z.shape), np.broadcast_to(self.leaves, z.shape).flatten()
+        slopes, leaves = np.ones(z.shape), self._leaves_of(z)
         for knots, location, scale in zip(self.knots, self.locations[1:], self.scales[1:], strict=True):
             _bend(z.reshape(-1), slopes.reshape(-1), leaves, knots, False)
             z -= location
@@ -159,7 +160,7 @@ class _Chain:
         """Return the x that becomes z after some number of splines, by default all, and the scaling after them."""
         last = len(self.knots) if splines is None else splines
         x = np.array(self.locations[last] + self.scales[last] * z, order="C", copy=None)
-        leaves = np.broadcast_to(self.leaves, x.shape).flatten()
+        leaves = self._leaves_of(x)
         for number in reversed(range(last)):
             _bend(x.reshape(-1), np.empty(0), leaves, self.knots[number], True)
             x *= self.scales[number]
@@ -188,16 +189,27 @@ class _Chain:
         mean = self.locations[0] + (self.locations[1:] * scales[:-1]).sum(axis=0)
         return np.sort(np.concatenate(cuts), axis=0), np.array([mean, scales[-1]])
 
+    def _leaves_of(self, values: Floats) -> Integers:
+        return np.full(values.shape, self.leaves).reshape(-1)
 
+
+@kernel
 def _knots(shapes: Floats) -> Floats:
     """Return the inputs, outputs and slopes at the knots, by leaf. The numbers are squashed as zuko squashes them."""
     count, reach = (len(shapes) + 1) // 3, -math.log(LEAST_SLOPE)
     knots = np.empty((shapes.shape[1], 3, count + 1))
-    for axis, sizes in enumerate((shapes[:count], shapes[count : 2 * count])):
-        totals = np.cumsum(np.exp(sizes / (1 + 2 * np.abs(sizes / reach))), axis=0)
-        knots[:, axis, 1:] = (BOUND * (2 * totals / totals[-1] - 1)).T
-    knots[:, 2, 1:-1] = np.exp(shapes[2 * count :] / (1 + np.abs(shapes[2 * count :] / reach))).T
-    knots[:, :2, 0], knots[:, 2, 0], knots[:, 2, -1] = -BOUND, 1.0, 1.0
+    for leaf in range(len(knots)):
+        for axis in range(2):
+            total = knots[leaf, axis, 0] = 0.0
+            for piece in range(count):
+                size = shapes[axis * count + piece, leaf]
+                total = knots[leaf, axis, piece + 1] = total + math.exp(size / (1 + 2 * abs(size / reach)))
+            for knot in range(count + 1):
+                knots[leaf, axis, knot] = BOUND * (2 * knots[leaf, axis, knot] / total - 1)
+        knots[leaf, 2, 0] = knots[leaf, 2, count] = 1.0
+        for knot in range(1, count):
+            slope = shapes[2 * count + knot - 1, leaf]
+            knots[leaf, 2, knot] = math.exp(slope / (1 + abs(slope / reach)))
     return knots
 
 
