@@ -1,6 +1,8 @@
 """Cutset networks as circuits, in the shape that `graph.cutsets` reads back."""
 
 from collections.abc import Callable, Sequence
+from itertools import repeat
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +26,7 @@ class TreeAssembler(Assembler):
         self.ranges, self._selectors = ranges, dict[int, int]()
         self._sizes = [len(ranges.shapes[v]) if v in ranges.shapes else n for v, n in enumerate(ranges.data.sizes)]
         self._sizes = [*map(int, self._sizes), 1]  # the parent of a root, -1, has one state
+        self._categorical = self._families.setdefault(Categorical(), 0)
         self._broadcasts = {size: self._map(((size, 0),)) for size in set(self._sizes)}
 
     def selector(self, variable: int) -> int:
@@ -38,9 +41,9 @@ class TreeAssembler(Assembler):
     def tree(self, tree: Tree, tables: Floats) -> int:
         """Add a tree network. A variable's node has a unit for each state of its parent, and its table as weights."""
         variables, parents, sizes = tree.variables.tolist(), tree.parents.tolist(), self._sizes
-        below: dict[int, list[int]] = {NONE: []}
+        below: dict[int, list[tuple[int, int, int]]] = {NONE: []}  # the edges of each variable's product
         for variable in sorted({*parents, *self.ranges.shapes.keys() & variables} - {NONE}):
-            below[variable] = [self.selector(variable)]
+            below[variable] = [(self.selector(variable), IDENTITY, 0)]
         nodes, edges, first_block = self._nodes, self._edges, len(self._blocks)
         self._blocks += [(sizes[u] * sizes[v], sizes[v]) for v, u in zip(variables, parents, strict=True)]
         self._parameters.append(tables)
@@ -48,15 +51,16 @@ class TreeAssembler(Assembler):
             variable, parent = variables[place], parents[place]
             size, width, factors = sizes[variable], sizes[parent], below.get(variable)
             if factors is None:
-                family = self._families.setdefault(_CATEGORICAL, len(self._families))
-                nodes.append((INPUT, width, variable, family, first_block + place, IDENTITY, 0))
+                nodes.append((INPUT, width, variable, self._categorical, first_block + place, IDENTITY, 0))
             else:
-                edges += [(factor, IDENTITY, 0) for factor in factors]
+                edges += factors
                 nodes.append((PRODUCT, size, NONE, NONE, NONE, IDENTITY, len(factors)))
-                edges += [(len(nodes) - 1, self._broadcasts[width], state) for state in range(size)]
+                edges += zip(repeat(len(nodes) - 1), repeat(self._broadcasts[width]), range(size))
                 nodes.append((SUM, width, NONE, NONE, first_block + place, IDENTITY, size))
-            below[parent].append(len(nodes) - 1)
-        return self.product(below[NONE])
+            below[parent].append((len(nodes) - 1, IDENTITY, 0))
+        edges += below[NONE]
+        nodes.append((PRODUCT, 1, NONE, NONE, NONE, IDENTITY, len(below[NONE])))
+        return len(nodes) - 1
 
     def network(self, root: Context, tables: Tables) -> int:
         """Add a cutset network, which shares no parameter with those before it."""
@@ -71,13 +75,10 @@ class TreeAssembler(Assembler):
         return made[root]
 
 
-_CATEGORICAL = Categorical()
-
-
-def assemble(ranges: Ranges, roots: Sequence[Context], tables: Tables) -> Circuit:
+def assemble(ranges: Ranges, roots: Sequence[Context], tables: Tables, notes: dict[str, Any] | None = None) -> Circuit:
     """Return the even mixture of some networks. Its parameters are those of each in turn, and then its weights."""
     assembler = TreeAssembler(ranges)
     members = [assembler.network(root, tables) for root in roots]
     if len(members) > 1:
         assembler.sum(members, np.full(len(members), 1 / len(members)))
-    return Circuit.from_graph(*assembler.finish())
+    return Circuit.from_graph(*assembler.finish(), notes)

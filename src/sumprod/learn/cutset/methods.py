@@ -134,13 +134,12 @@ def _finished(job: Job, ranges: Ranges, roots: Sequence[Context], pseudocount: f
         roots = list(in_order(partial(growing.regrown, data=ranges.coarse(job.data)), roots))
     leaves = [context for root in roots for context in root.below() if context.split is None]
     list(in_order(lambda half: list(map(Context.learned, half)), [leaves[start::8] for start in range(8)]))
-    model = assemble(ranges, roots, lambda tree: tree.tables(pseudocount))
-    parameters = model.parameters.copy()
-    if (job.data.codes == job.data.sizes).any():
-        own = np.concatenate(list(in_order(lambda root: _after_em(ranges, root, pseudocount), roots)))
-        parameters[: len(own)] = own
     settings = {"pseudocount": float(pseudocount), "leaves": len(leaves), "members": len(roots)}
-    return model.with_parameters(parameters, {"settings": settings})
+    model = assemble(ranges, roots, lambda tree: tree.tables(pseudocount), {"settings": settings})
+    if not (job.data.codes == job.data.sizes.astype(np.int32)).any():
+        return model
+    own = np.concatenate(list(in_order(lambda root: _after_em(ranges, root, pseudocount), roots)))
+    return model.with_parameters(np.concatenate([own, model.parameters[len(own) :]]))
 
 
 def _after_em(ranges: Ranges, root: Context, pseudocount: float) -> Floats:
