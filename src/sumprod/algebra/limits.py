@@ -27,12 +27,21 @@ def require_few_parts(parts: int) -> None:
 
 def require_room(parameters: int) -> None:
     """Raise if a model with so many parameters could not be trained on this machine."""
-    limit = MAX_SIZE
-    if hasattr(os, "sysconf"):
-        limit = min(limit, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // _BYTES_PER_PARAMETER)
-    if parameters > limit:
+    if parameters > (limit := _most_parameters()):
         raise LimitError(
             f"The model would have {parameters:,} parameters and need about "
             f"{parameters * _BYTES_PER_PARAMETER / 1e9:,.0f} GB to train; the limit on this machine is {limit:,} "
             "parameters. Use fewer units."
         )
+
+
+def require_size(size: int, what: str = "The result") -> None:
+    """Raise if a circuit with so many edges and parameters could not be evaluated on this machine."""
+    if size > (limit := _most_parameters()):
+        raise LimitError(f"{what} would have a size of {size:,}, and the limit on this machine is {limit:,}.")
+
+
+def _most_parameters() -> int:
+    if not hasattr(os, "sysconf"):
+        return MAX_SIZE
+    return min(MAX_SIZE, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // _BYTES_PER_PARAMETER)

@@ -11,30 +11,41 @@ from sumprod.arrays import Floats, Integers, log, ranges, starts_of
 from sumprod.circuit import Circuit
 from sumprod.errors import InputError, LimitError
 from sumprod.graph.assembler import Assembler, Block, View
-from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT, Graph
+from sumprod.graph.graph import DENSE, IDENTITY, INPUT, NONE, PRODUCT, Graph
 from sumprod.leaves import Indicator
 
 LOG_RANGE = 700.0  # a float holds exp(±700) to full precision
+_STEP = 512.0
 
 
 class Writer(Assembler):
     """An assembler that takes numbers of any size, and nodes that turn out not to be needed."""
 
     def exponentials(self, logs: Floats) -> int:
-        """Add the constants exp(logs). Those that no float can hold are written as repeated squares."""
-        largest = np.abs(logs[logs > -np.inf]).max(initial=LOG_RANGE)
-        squarings = math.ceil(math.log2(largest / LOG_RANGE))
-        node = self.constants(np.exp(logs / 2.0**squarings))
-        for _ in range(squarings):
-            node = self.product([node, node])
-        return node
+        """Add the constants exp(logs). Those that no float can hold are built by squaring and multiplying."""
+        if not (is_far := (np.abs(logs) > LOG_RANGE) & (logs > -np.inf)).any():
+            return self.constants(np.exp(logs))
+        steps, node = np.trunc(np.where(is_far, logs, 0.0) / _STEP), NONE
+        for bit in range(int(np.log2(np.abs(steps).max())), -1, -1):
+            digits = self.constants(np.exp(_STEP * np.fmod(np.trunc(steps / 2.0**bit), 2)))
+            node = digits if node == NONE else self.product([node, node, digits])
+        return self.product([node, self.constants(np.exp(logs - _STEP * steps))])
 
     def scaled(self, child: int | View, logs: Floats | float) -> int:
         """Return a node that is a child times exp(logs), with one log for all units or one for each."""
         logs = np.ravel(logs)
         if not logs.any():
-            return self.product([child]) if isinstance(child, View) else child
+            return self.joined([child])
         return self.product([child, View(self.exponentials(logs), ((self.width(child), int(len(logs) > 1)),))])
+
+    def joined(self, factors: Sequence[int | View]) -> int:
+        """Return the product of some factors, which is no new node if they are just all the units of one."""
+        if len(factors) == 1:
+            node = factors[0].node if isinstance(factors[0], View) else factors[0]
+            is_plain = not isinstance(factors[0], View) or self._map(factors[0].axes) == IDENTITY
+            if is_plain and self.width(factors[0]) == self.width(node):
+                return node
+        return self.product(factors)
 
     def below(self, root: int) -> tuple[Graph, Floats]:
         """Return the graph and the parameters from a root down."""
@@ -107,7 +118,9 @@ def read_edges(graph: Graph, node: int, values: Mapping[int, Any] | Sequence[Any
         return values[graph.children(node)[0]][None]
     if a.width[node] == 1:
         offsets: Integers = a.edge_offset[edges.start : edges.stop]
-        return np.array([[values[child][unit] for child, unit in zip(graph.children(node), offsets, strict=True)]])
+        children = graph.children(node)
+        row = [values[child][unit] for child, unit in zip(children, offsets.tolist(), strict=True)]
+        return np.array([row], values[children[0]].dtype)
     return np.array([values[int(a.edge_child[edge])][graph.child_units(edge)] for edge in edges]).T
 
 

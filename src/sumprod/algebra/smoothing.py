@@ -20,7 +20,7 @@ from sumprod.graph.nodes import Node
 def smooth(root: Node | Circuit, variables: Iterable[Variable] | None = None, *, uniform: bool = False) -> Circuit:
     """Return the circuit of hand-built nodes in which some children of sums, or the root, lack some discrete variables.
 
-    A child counts as 1 in every state of a variable that it lacks, so each complete row keeps its value, as logic needs.
+    A child counts as 1 in every state of a variable that it lacks, so each row keeps its value, as logic needs.
     With `uniform` it counts as 1 / states, so each child keeps its share of a mixture.
 
     >>> import sumprod as sp

@@ -1,0 +1,100 @@
+"""Mixing circuits, and making every unit of one a distribution."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from sumprod.algebra.limits import require_size
+from sumprod.algebra.rewriting import Source, Writer, as_probabilities, read_edges, require_circuits, weights_of
+from sumprod.algebra.views import views_of
+from sumprod.arrays import Floats, log
+from sumprod.circuit import Circuit
+from sumprod.data.schema import Schema
+from sumprod.errors import InputError
+from sumprod.graph.graph import DENSE, INPUT, PRODUCT
+from sumprod.graph.nodes import probabilities_of
+
+
+def mix(circuits: Iterable[Circuit], weights: Sequence[float] | Floats | None = None) -> Circuit:
+    """Return the mixture of the distributions of some circuits over the same variables; by default, an even one.
+
+    >>> import sumprod as sp
+    >>> coins = [sp.Circuit(sp.Bernoulli(sp.Binary("coin"), p)) for p in (0.2, 0.6)]
+    >>> round(mix(coins, [0.25, 0.75]).prob({"coin": 1}), 6)
+    0.5
+    """
+    writer, roots = side_by_side(circuits)
+    even = np.full(len(roots), 1 / len(roots))
+    writer.sum(roots, even if weights is None else probabilities_of(weights, len(roots), "The weights of a mixture"))
+    return Circuit.from_graph(*writer.finish())
+
+
+def side_by_side(circuits: Iterable[Circuit]) -> tuple[Writer, list[int]]:
+    """Copy circuits over the same variables into one graph, and return a root with a mass of 1 for each."""
+    if not (listed := list(circuits) if isinstance(circuits, Iterable) else []):
+        raise InputError(f"A mixture needs a list of one or more circuits, not {circuits!r}.")
+    require_circuits(*listed)
+    require_size(sum(circuit.graph.size + len(circuit.parameters) for circuit in listed), "The mixture")
+    writer = Writer(same_schema(*listed))
+    return writer, [writer.scaled(Source(c.graph, c.parameters, writer).copy_all(), -c.log_partition) for c in listed]
+
+
+def joint_schema(*schemas: Schema) -> Schema:
+    """Return the variables of several schemas, in the order in which they first appear."""
+    found = {variable.name: variable for schema in reversed(schemas) for variable in schema.variables}
+    for variable in (variable for schema in schemas for variable in schema.variables):
+        first = found[variable.name]
+        if variable != first and getattr(variable, "states", 0) != getattr(first, "states", 1):
+            raise InputError(f"The circuits disagree about a variable: {first!r} and {variable!r}.")
+    names = dict.fromkeys(name for schema in schemas for name in schema.names)
+    left_out = dict.fromkeys(name for schema in schemas for name in schema.left_out if name not in names)
+    return Schema(map(found.__getitem__, names), left_out)
+
+
+def same_schema(*circuits: Circuit) -> Schema:
+    """Return the variables of some circuits, which must all have the same ones, in any order."""
+    schema = joint_schema(*(circuit.schema for circuit in circuits))
+    for circuit in circuits:
+        if absent := [name for name in schema.names if name not in circuit.schema.positions]:
+            raise InputError(f"The circuits must have the same variables, and only some have {absent[0]}.")
+    return schema
+
+
+def normalize(circuit: Circuit) -> Circuit:
+    """Return the same distribution with no constants and with weights that sum to 1 in every unit, as learning needs.
+
+    A weight w of a child with mass m becomes w·m, over the total of those. Sums no longer share their weights.
+
+    >>> import sumprod as sp
+    >>> x = sp.Binary("x")
+    >>> normalize(sp.Circuit(sp.Sum([sp.Indicator(x, 0), sp.Indicator(x, 1)], [1, 3], normalized=False))).parameters
+    array([0.25, 0.75])
+    """
+    require_circuits(circuit)
+    if circuit.evaluator.is_normalised:
+        return circuit
+    graph, parameters, writer = circuit.graph, circuit.parameters, Writer(circuit.schema)
+    require_size(graph.size)
+    source, masses, copies = Source(graph, parameters, writer), list[Floats](), dict[int, int]()
+    for node, (kind, scope) in enumerate(zip(graph.arrays.kind.tolist(), graph.scopes, strict=True)):
+        if kind == INPUT:
+            masses.append(np.zeros(graph.arrays.width[node]) if scope else log(graph.block_of(node, parameters)[:, 0]))
+            if scope:
+                copies[node] = source.copy(node, copies)
+            continue
+        read = read_edges(graph, node, masses)
+        weights, totals = (None, read.sum(axis=1)) if kind == PRODUCT else _shares(circuit, node, read)
+        masses.append(totals)
+        if scope and weights is not None and kind == DENSE:
+            copies[node] = writer.dense(copies[graph.children(node)[0]], weights)
+        elif scope:
+            views = [view._replace(node=copies[view.node]) for view in views_of(graph, node) if view.node in copies]
+            copies[node] = writer.joined(views) if weights is None else writer.sum(views, weights)
+    if masses[-1][0] == -np.inf:
+        raise InputError("The circuit is zero everywhere, so it describes no distribution.")
+    root = copies[graph.root] if len(circuit.schema) else writer.constants([1.0])
+    return Circuit.from_graph(*writer.below(root), circuit.notes)
+
+
+def _shares(circuit: Circuit, node: int, log_masses: Floats) -> tuple[Floats, Floats]:
+    return as_probabilities(log_masses + log(weights_of(circuit.graph, node, circuit.parameters)))

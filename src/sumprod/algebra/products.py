@@ -1,0 +1,272 @@
+"""The product of two circuits (Vergari et al. 2021).
+
+Each pair of nodes that meet becomes one node with a unit for each pair of units. Sums are expanded one side at a time,
+so two dense sums of K units cost 2K³ edges and no new weights. Products match their children by scope.
+"""
+
+from collections import Counter
+from collections.abc import Generator
+from typing import NamedTuple
+
+import numpy as np
+
+from sumprod.algebra.leaf_products import Leaves, leaf_product
+from sumprod.algebra.limits import require_size
+from sumprod.algebra.mixtures import joint_schema
+from sumprod.algebra.rewriting import Source, Writer, require_circuits
+from sumprod.algebra.views import axes_of, kronecker, views_of
+from sumprod.arrays import Floats
+from sumprod.circuit import Circuit
+from sumprod.errors import InputError, LimitError, StructureError
+from sumprod.graph.assembler import Axes, View
+from sumprod.graph.branching import branches_on_a_variable
+from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT, SUM, Graph
+from sumprod.leaves import Constant, Indicator
+
+MAX_PAIRS = 1_000_000  # of nodes
+
+_Pair = tuple[int, int]  # a node of each side, where NONE is the constant 1
+_Steps = Generator[_Pair, int | None, int | None]  # yields the pairs it needs and gets their nodes; None is zero
+_ONE = View(NONE, (), 0)
+
+
+def multiply(first: Circuit, second: Circuit) -> Circuit:
+    """Return the product of two circuits, over the variables of both. Its `log_partition` is the log of its total mass.
+
+    They must be compatible: wherever both can be positive, they split the variables that they share in the same way.
+
+    >>> import sumprod as sp
+    >>> coin = sp.Binary("coin")
+    >>> product = multiply(sp.Circuit(sp.Bernoulli(coin, 0.8)), sp.Circuit(sp.Bernoulli(coin, 0.4)))
+    >>> float(np.exp(product.log_partition).round(6)), round(product.prob({"coin": 1}), 4)
+    (0.44, 0.7273)
+    """
+    require_circuits(first, second)
+    if (product := product_or_none(first, second)) is None:
+        raise InputError("The product is zero everywhere: no row is possible under both circuits.")
+    return product
+
+
+def product_or_none(first: Circuit, second: Circuit) -> Circuit | None:
+    """Return the product of two circuits, or None if it is plainly zero everywhere."""
+    if have_one_graph(first, second) and _selects_one_tree(first.graph):
+        with np.errstate(over="ignore"):
+            parameters = first.parameters * second.parameters
+        is_zero = (first.parameters == 0) | (second.parameters == 0)
+        if (is_zero | ((parameters > 1e-300) & (parameters < np.inf))).all():
+            return first.with_parameters(parameters, {})
+    product = multiply_graphs(first.graph, first.parameters, second.graph, second.parameters)
+    return None if product is None else Circuit.from_graph(*product)
+
+
+def have_one_graph(first: Circuit, second: Circuit) -> bool:
+    """Return whether two circuits differ in nothing but their parameters."""
+    one, two = first.graph, second.graph
+    are_alike = one.schema.variables == two.schema.variables and one.families == two.families
+    return one is two or (are_alike and all(map(np.array_equal, one.arrays, two.arrays)))
+
+
+def _selects_one_tree(graph: Graph) -> bool:
+    """Return whether a row's value is the product of the parameters on a tree that the graph alone decides."""
+    if not all(isinstance(group.family, Indicator | Constant) for group in graph.leaf_groups):
+        return False
+    sums = np.flatnonzero(graph.arrays.kind >= SUM).tolist()
+    return all(branches_on_a_variable(graph, node) for node in sums)
+
+
+def multiply_graphs(first: Graph, ours: Floats, second: Graph, theirs: Floats) -> tuple[Graph, Floats] | None:
+    """Return the product of two graphs, or None for zero. Weights are only copied, whatever their sign."""
+    writer = Writer(joint_schema(first.schema, second.schema))
+    sides = _Side(Source(first, ours, writer)), _Side(Source(second, theirs, writer))
+    units, columns = [Counter[int]() for _ in sides], Counter[int]()
+    for side, counts in zip(sides, units, strict=True):
+        a = side.graph.arrays
+        for position, _, nodes in side.graph.leaf_groups:
+            if position != NONE and a.block[nodes[0]] != NONE:
+                own = side.source.positions[position]
+                counts[own] += int(a.width[nodes].sum())
+                columns[own] = max(columns[own], int(a.block_columns[a.block[nodes[0]]]))
+    leaves = sum(count * units[1][own] * columns[own] for own, count in units[0].items())
+    require_size(leaves, "The leaves of the product")
+    if (root := _Multiplication(writer, *sides).run()) is None:
+        return None
+    graph, parameters = writer.below(root)
+    require_size(graph.size + len(parameters), "The product")
+    return graph, parameters
+
+
+class _Node(NamedTuple):
+    kind: int
+    width: int
+    scope: int  # by position in the product's schema
+    views: tuple[View, ...]  # of a product
+
+
+class _Side:
+    """The nodes of one factor, followed by products of some children of a product."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, self.graph, a = source, source.graph, source.graph.arrays
+        self.nodes: dict[int, _Node] = {NONE: _Node(INPUT, 1, 0, ())}
+        self._groups: dict[tuple[View, ...], int] = {}
+        self._terms: dict[int, list[View]] = {}
+        for node, (kind, width, variable) in enumerate(zip(*(part.tolist() for part in a[:3]), strict=True)):
+            scope = 0 if variable == NONE else 1 << source.positions[variable]
+            for child in () if kind == INPUT else self.graph.children(node):
+                scope |= self.nodes[child].scope
+            self.nodes[node] = _Node(kind, width, scope, tuple(views_of(self.graph, node)) if kind == PRODUCT else ())
+
+    def terms(self, node: int) -> list[View]:
+        """Return what a sum reads for each column of its weights, and the constant 1 where all of those are zero."""
+        if node not in self._terms:
+            graph, (kind, width, _, _), child = self.graph, self.nodes[node], self.graph.children(node)[0]
+            dense = [View(child, ((width, 0),), unit) for unit in range(self.nodes[child].width * (kind == DENSE))]
+            views = dense or views_of(graph, node)
+            if graph.arrays.block[node] != NONE:
+                is_used = np.count_nonzero(graph.block_of(node, self.source.parameters), axis=0)
+                views = [view if used else _ONE for view, used in zip(views, is_used, strict=True)]
+            self._terms[node] = views
+        return self._terms[node]
+
+    def factors(self, node: int) -> tuple[View, ...]:
+        """Return the children of a product, or any other node as its own only factor."""
+        return self.nodes[node].views or (View(node, ((self.nodes[node].width, 1),)),)
+
+    def grouped(self, views: list[View], width: int) -> View:
+        """Return one view that is the product of some, each with `width` units."""
+        if len(views) < 2:
+            return views[0] if views else View(NONE, ((width, 0),))
+        if (key := tuple(views)) not in self._groups:
+            self._groups[key] = len(self.nodes)
+            self.nodes[len(self.nodes)] = _Node(PRODUCT, width, sum(self.nodes[view.node].scope for view in views), key)
+        return View(self._groups[key], ((width, 1),))
+
+    def flattened(self, node: int) -> int:
+        """Return a product with the children of its child products in their place, where strides can say so."""
+        views, width = list[View](), self.nodes[node].width
+        for view in self.factors(node):
+            child = self.nodes[view.node]
+            if child.kind == PRODUCT and child.width == 1:
+                views += [inner._replace(axes=((width, 0),)) for inner in child.views]
+            else:
+                views += child.views if child.views and view.axes == ((child.width, 1),) else [view]
+        return node if tuple(views) == self.factors(node) or len(views) < 2 else self.grouped(views, width).node
+
+    def describe(self, node: int) -> str:
+        """Return how a product splits its variables."""
+        names = self.source.writer.schema.names
+        scopes = [scope for view in self.factors(node) if (scope := self.nodes[view.node].scope)]
+        parts = [[name for place, name in enumerate(names) if scope >> place & 1] for scope in scopes[:4]]
+        shown = ["{" + ", ".join(part[:4]) + (", …}" if part[4:] else "}") for part in parts]
+        return " ".join(shown) + (" …" if scopes[4:] else "")
+
+
+class _Multiplication:
+    def __init__(self, writer: Writer, first: _Side, second: _Side) -> None:
+        self.writer, self.first, self.second = writer, first, second
+
+    def run(self) -> int | None:
+        """Return the root, working through the pairs with a stack instead of recursion."""
+        root = self.first.graph.root, self.second.graph.root
+        made: dict[_Pair, int | None] = {}
+        stack, answer = [(root, self._pair(*root))], None
+        while stack:
+            try:
+                pair = stack[-1][1].send(answer)
+            except StopIteration as stop:
+                answer = made[stack.pop()[0]] = stop.value
+                continue
+            if (answer := made.get(pair)) is None and pair not in made:
+                if len(made) > MAX_PAIRS:
+                    raise LimitError(f"The product would have more than {MAX_PAIRS:,} nodes, which is the limit.")
+                stack.append((pair, self._pair(*pair)))
+        return answer
+
+    def _pair(self, left: int, right: int) -> _Steps:
+        first, second, writer = self.first, self.second, self.writer
+        one, two = first.nodes[left], second.nodes[right]
+        if NONE not in (left, right) and not one.scope & two.scope:
+            ours, theirs = (yield left, NONE), (yield NONE, right)
+            return None if ours is None or theirs is None else kronecker(writer, ours, theirs)
+        if one.kind == two.kind == INPUT:
+            if NONE in (left, right):
+                return second.source.copy(right, ()) if left == NONE else first.source.copy(left, ())
+            sides = (first, left), (second, right)
+            leaves = (Leaves.of(side.graph, node, side.source.parameters) for side, node in sides)
+            return leaf_product(writer, one.scope.bit_length() - 1, *leaves)
+        # A sum waits while the other side is a product with only one child that it needs to meet.
+        if one.kind >= SUM and not _passes_down(second, two, one.scope):
+            return (yield from self._sum(left, right, True))
+        if two.kind >= SUM and not _passes_down(first, one, two.scope):
+            return (yield from self._sum(left, right, False))
+        return (yield from self._product(left, right))
+
+    def _view(self, node: int, ours: View, theirs: View) -> View:
+        fast = self.second.nodes[theirs.node].width
+        axes = (*((size, stride * fast) for size, stride in ours.axes), *theirs.axes)
+        return View(node, axes, ours.offset * fast + theirs.offset)
+
+    def _sum(self, left: int, right: int, is_first: bool) -> _Steps:
+        side, node, other = (self.first, left, right) if is_first else (self.second, right, left)
+        graph, width = side.graph, side.nodes[node].width
+        other_width = (self.second if is_first else self.first).nodes[other].width
+        if side.nodes[node].kind == DENSE and other_width == 1:
+            child = graph.children(node)[0]
+            copy = yield (child, other) if is_first else (other, child)
+            return None if copy is None else side.source.copy(node, {child: copy})
+        whole, views, kept = View(other, ((other_width, 1),)), [], []
+        for column, term in enumerate(terms := side.terms(node)):
+            ours, theirs = (term, whole) if is_first else (whole, term)
+            if term is not _ONE and (copy := (yield ours.node, theirs.node)) is not None:
+                views.append(self._view(copy, ours, theirs))
+                kept.append(column)
+        if not views:
+            return None
+        own: Axes = axes_of(graph, graph.arrays.row_map[node], width)
+        rows = (*own, (other_width, 0)) if is_first else ((other_width, 0), *own)
+        if len(kept) == len(terms) or graph.arrays.block[node] == NONE:
+            return self.writer.sum(views, side.source.block(node), rows)
+        return self.writer.sum(views, graph.block_of(node, side.source.parameters)[:, kept], rows)
+
+    def _product(self, left: int, right: int) -> _Steps:
+        first, second = self.first, self.second
+        groups = self._matched(left, right)
+        if len(groups) == 1 and all(len(views) > 1 for views in groups[0][1:]):
+            if (flat := (first.flattened(left), second.flattened(right))) != (left, right):
+                return (yield flat)
+            raise StructureError(
+                "The circuits are not compatible, which needs them to be structured decomposable along one tree of "
+                f"variables: one has a product of {first.describe(left)} where the other has {second.describe(right)}."
+            )
+        factors = []
+        for _, our_views, their_views in groups:
+            ours = first.grouped(our_views, first.nodes[left].width)
+            theirs = second.grouped(their_views, second.nodes[right].width)
+            if (copy := (yield ours.node, theirs.node)) is None:
+                return None
+            factors.append(self._view(copy, ours, theirs))
+        return self.writer.joined(factors)
+
+    def _matched(self, left: int, right: int) -> list[tuple[int, list[View], list[View]]]:
+        """Return the smallest groups of both sides' factors that share no variable, those with few variables first."""
+        ours, theirs = (() if n == NONE else side.factors(n) for side, n in ((self.first, left), (self.second, right)))
+        groups, alone = dict[int, tuple[list[View], list[View]]](), list[tuple[int, list[View], list[View]]]()
+        for view in ours:
+            if scope := self.first.nodes[view.node].scope:
+                groups[scope] = [view], []
+            else:
+                alone.append((0, [view], []))
+        for view in theirs:
+            if not (scope := self.second.nodes[view.node].scope):
+                alone.append((0, [], [view]))
+                continue
+            group: tuple[list[View], list[View]] = [], [view]
+            for met in [scope] if scope in groups else [other for other in groups if other & scope]:
+                scope, (more_ours, more_theirs) = scope | met, groups.pop(met)
+                group = group[0] + more_ours, more_theirs + group[1]
+            groups[scope] = group
+        return sorted([*alone, *((scope, *group) for scope, group in groups.items())], key=lambda g: g[0].bit_count())
+
+
+def _passes_down(side: _Side, node: _Node, scope: int) -> bool:
+    return node.kind == PRODUCT and sum(bool(side.nodes[view.node].scope & scope) for view in node.views) == 1

@@ -1,0 +1,127 @@
+"""Removing the nodes and edges that a circuit's value does not need."""
+
+from collections.abc import Callable, Hashable
+
+import numpy as np
+
+from sumprod.algebra.rewriting import Source, Writer, log_value, require_circuits
+from sumprod.algebra.views import axes_of, views_of
+from sumprod.arrays import Floats, log
+from sumprod.circuit import Circuit
+from sumprod.errors import InputError
+from sumprod.graph.assembler import View
+from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT
+
+_LEAST_WEIGHT, _GREATEST_WEIGHT = 1e-300, 1e300  # a product of weights outside these might lose digits
+
+
+def simplify(circuit: Circuit) -> Circuit:
+    """Return a circuit with the same value everywhere, and no more edges.
+
+    Branches that are zero go, constants are multiplied out, equal nodes become one, and a single unit that only one
+    parent of its own kind reads is merged into it.
+
+    >>> import sumprod as sp
+    >>> coin = sp.Binary("coin")
+    >>> simplify(sp.Circuit(sp.Sum([sp.Bernoulli(coin, p) for p in (0.3, 0.3, 0.9)], [0.5, 0.5, 0])))
+    <Circuit: 1 variables, 1 nodes, 2 parameters>
+    """
+    require_circuits(circuit)
+    simplifier = _Simplifier(circuit)
+    for node in range(len(circuit.graph)):
+        simplifier.add(node)
+    if (root := simplifier.copies[-1]) == NONE:
+        raise InputError("The circuit is zero everywhere, so it describes no distribution.")
+    return Circuit.from_graph(*simplifier.writer.below(root), circuit.notes)
+
+
+class _Simplifier:
+    """The copy of each node so far, which is NONE where all its units are zero and nothing needs them."""
+
+    def __init__(self, circuit: Circuit) -> None:
+        self.graph, self.parameters, self.writer = circuit.graph, circuit.parameters, Writer(circuit.schema)
+        self.source, self.copies = Source(self.graph, self.parameters, self.writer), list[int]()
+        self.logs: dict[int, Floats] = {}  # by old node without variables
+        self.made: dict[Hashable, int] = {}
+        self.factors: dict[int, list[View]] = {}  # by old product of one unit and one parent
+        self.terms: dict[int, dict[View, float]] = {}  # the same for sums
+        self.parents = np.bincount(self.graph.arrays.edge_child, minlength=len(self.graph)).tolist()
+
+    def add(self, node: int) -> None:
+        graph, a = self.graph, self.graph.arrays
+        kind, numbers = a.kind[node], b"" if a.block[node] == NONE else graph.block_of(node, self.parameters).tobytes()
+        if not graph.scopes[node]:
+            copy = self._constants(node)
+        elif kind == INPUT:
+            key = a.variable[node], a.family[node], a.width[node], numbers
+            copy = self._once(key, lambda: self.source.copy(node, ()))
+        elif kind == DENSE:
+            child = self.copies[graph.children(node)[0]]
+            copy = NONE if child == NONE else self._once((child, numbers), lambda: self.source.copy(node, self.copies))
+        elif kind == PRODUCT:
+            copy = self._product(node)
+        else:
+            copy = self._single_sum(node) if a.width[node] == 1 else self._vector_sum(node, numbers)
+        self.copies.append(copy)
+
+    def _once(self, key: Hashable, make: Callable[[], int]) -> int:
+        if key not in self.made:
+            self.made[key] = make()
+        return self.made[key]
+
+    def _constants(self, node: int) -> int:
+        is_leaf = self.graph.arrays.kind[node] == INPUT
+        if is_leaf:
+            logs = self.logs[node] = log(self.graph.block_of(node, self.parameters)[:, 0])
+        else:
+            logs = self.logs[node] = log_value(self.graph, node, self.parameters, self.logs)
+        if (logs == -np.inf).all():
+            return NONE
+        return self._once(
+            logs.tobytes(), lambda: self.source.copy(node, ()) if is_leaf else self.writer.exponentials(logs)
+        )
+
+    def _product(self, node: int) -> int:
+        factors, is_single = list[View](), self.graph.arrays.width[node] == 1
+        for view in views_of(self.graph, node):
+            logs = self.logs.get(view.node)
+            if self.copies[view.node] == NONE or (is_single and logs is not None and logs[view.offset] == -np.inf):
+                return NONE
+            if is_single and view.node in self.factors:
+                factors += self.factors.pop(view.node)
+            elif logs is None or logs.any():
+                factors.append(view._replace(node=self.copies[view.node]))
+        if is_single and self.parents[node] == 1:
+            self.factors[node] = factors
+        return self._once((PRODUCT, *sorted(factors)), lambda: self.writer.joined(factors))
+
+    def _single_sum(self, node: int) -> int:
+        terms: dict[View, float] = {}
+        weights = self.graph.sum_weights(node, self.parameters)[0].tolist()
+        for view, weight in zip(views_of(self.graph, node), weights, strict=True):
+            if not weight or self.copies[view.node] == NONE:
+                continue
+            inner = {term: weight * own for term, own in self.terms.pop(view.node, {}).items()}
+            if not inner or not _LEAST_WEIGHT < min(inner.values()) <= max(inner.values()) < _GREATEST_WEIGHT:
+                inner = {View(self.copies[view.node], (), view.offset): weight}
+            for term, own in inner.items():
+                terms[term] = terms.get(term, 0.0) + own
+        if self.parents[node] == 1:
+            self.terms[node] = terms
+        if list(terms.values()) in ([], [1.0]):
+            return self.writer.joined(list(terms)) if terms else NONE
+        values = None if self.graph.arrays.block[node] == NONE and set(terms.values()) == {1.0} else [*terms.values()]
+        return self._once(frozenset(terms.items()), lambda: self.writer.sum(list(terms), values))
+
+    def _vector_sum(self, node: int, numbers: bytes) -> int:
+        graph, a = self.graph, self.graph.arrays
+        views = [view._replace(node=self.copies[view.node]) for view in views_of(graph, node)]
+        kept = np.array([view.node != NONE for view in views])
+        weights = None if a.block[node] == NONE else graph.block_of(node, self.parameters)
+        kept &= True if weights is None else weights.any(axis=0)
+        if not kept.any():
+            return NONE
+        rows = axes_of(graph, a.row_map[node], a.width[node])
+        block = self.source.block(node) if weights is None or kept.all() else weights[:, kept]
+        terms = [view for view, is_kept in zip(views, kept, strict=True) if is_kept]
+        return self._once((*views, rows, numbers), lambda: self.writer.sum(terms, block, rows))

@@ -1,0 +1,42 @@
+"""The cross-entropy of one leaf distribution with another of its family."""
+
+import math
+
+import numpy as np
+
+from sumprod.arrays import Floats
+from sumprod.errors import StructureError
+from sumprod.information.enumeration import MAX_OUTCOMES, mean_surprise
+from sumprod.leaves import Distribution, Exponential, Gamma, LogNormal, Normal, Ramp
+
+_TAIL = 50  # standard deviations and mean excesses, beyond which a count has no mass that a float would notice
+
+
+def cross_entropies(family: Distribution, p: Floats, q: Floats) -> Floats:
+    """Return −E_p[ln q] for each pair of units. Those of a `Ramp` must have the same ends."""
+    if isinstance(family, Normal):
+        shift = p[0] if isinstance(family, LogNormal) else 0.0
+        return shift + 0.5 * (p[1] / q[1]) ** 2 - Normal().log_density(p[0], q)
+    if isinstance(family, Gamma):
+        means, (a, b, c, _, _) = family.expected_statistics(p), family.coefficients(q)
+        return -(a + c * means[0] + (0.0 if isinstance(family, Exponential) else b * means[1]))
+    if isinstance(family, Ramp):
+        mean, mode = family.moments(-np.inf, np.inf, p)[0], family.mode(q)
+        return -family.log_density(mode, q) - np.where(p[0] == p[1], 0.0, q[2] * (mean - mode))
+    if family.whole:
+        return np.array([_by_summing(family, ours, theirs) for ours, theirs in zip(p.T, q.T, strict=True)])
+    raise StructureError(f"The entropy of a {type(family).__name__} leaf has no closed form.")
+
+
+def _by_summing(family: Distribution, p: Floats, q: Floats) -> float:
+    (low, high), (their_low, their_high) = family.ends(p), family.ends(q)
+    if low < their_low or high > their_high:
+        return math.inf
+    mean, variance = (float(np.nan_to_num(moment[0])) for moment in family.moments(-np.inf, np.inf, p[:, None]))
+    reach = _TAIL * (1 + math.sqrt(max(variance, 0.0)) + (variance / mean if mean else 0.0))
+    if reach > MAX_OUTCOMES:
+        raise StructureError(
+            f"A {type(family).__name__} leaf with a variance of {variance:.2g} is too wide to sum over."
+        )
+    counts = np.arange(max(math.floor(mean - reach), 0.0), mean + reach)
+    return mean_surprise(family.log_density(counts, p), family.log_density(counts, q))
