@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, get_args
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sumprod.algebra.limits import require_counts, require_few_parts, require_room
 from sumprod.arrays import Floats, Seed
@@ -59,8 +60,8 @@ def einsum(
     _require_option("layer", layer, Layer)
     _require_option("precision", precision, Precision)
     require_counts(units=units, repetitions=repetitions)
-    units, rng, assembler = int(units), np.random.default_rng(seed), Assembler(variables)
-    schema = assembler.schema
+    units, rng = int(units), np.random.default_rng(seed)
+    schema = variables if isinstance(variables, Schema) else Schema(variables)
     label = None if target is None else schema.find(target)
     covered = [position for position in range(len(schema)) if position != label]
     if not covered:
@@ -79,7 +80,7 @@ def einsum(
     owners = _leaf_owners(schema, families, covered) if tie_leaves else {}
     sets = set(owners.values()) or [covered[variable] for variable in used]
     sizes = (families[position].size(schema.variables[position]) for position in sets)
-    require_room(units * sum(sizes) + weight_count(graph, layer, units, outputs))
+    assembler = _Reserved(schema, units * sum(sizes) + weight_count(graph, layer, units, outputs) + outputs)
 
     def new_leaves(positions: list[int]) -> Block:
         x = np.concatenate([typical[position] for position in positions])
@@ -113,6 +114,22 @@ def hclt(variables: Iterable[Variable] | Schema, rows: Table, units: int = 32, *
     The latents follow the Chow-Liu tree of the rows. The other options are those of `einsum`.
     """
     return einsum(variables, "chow-liu", "cp-transposed", units, rows=rows, **options)
+
+
+class _Reserved(Assembler):
+    """Keeps its blocks in one allocation, which goes back to the system afterwards as many small ones do not."""
+
+    def __init__(self, schema: Schema, parameters: int) -> None:
+        require_room(parameters)
+        super().__init__(schema)
+        self._unused = np.empty(parameters)
+
+    def block(self, matrix: ArrayLike | Block) -> Block:
+        if isinstance(matrix, Block):
+            return matrix
+        own, self._unused = np.split(self._unused, [np.size(matrix)])
+        own[:] = np.ravel(matrix)
+        return super().block(own.reshape(np.shape(matrix)))
 
 
 def _require_option(name: str, value: Any, options: Any) -> None:
