@@ -15,7 +15,8 @@ from sumprod.learn.splitters import dependence_coefficients
 
 
 def whole_slice(table, weights=None, kinds=None):
-    data, _ = read_training(table, kinds, weights, None)
+    data, _ = read_training(table, kinds, None, None)
+    data = data if weights is None else data.reweighted(np.asarray(weights, float))
     return sp.learn.Slice(data, np.arange(len(data.codes)), np.arange(len(data.schema)), 0)
 
 

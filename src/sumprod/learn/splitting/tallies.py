@@ -1,7 +1,8 @@
 """Counting the outcomes in a slice, and turning counts into the masses of leaves.
 
 A *tally* is one vector over several variables. Each has a run of its outcomes and then one more place, for its missing
-cells; `starts` says where the runs begin.
+cells; `starts` says where the runs begin. Most slices are so small that handing over the GIL would take longer than
+these kernels do, so they keep it.
 """
 
 import numpy as np
@@ -12,7 +13,7 @@ from sumprod.jit import helper, kernel
 _MARGINAL_SHARE = 0.1  # of the prior, so that an outcome that a whole branch lacks does not become all but impossible
 
 
-@kernel
+@kernel(nogil=False)
 def tally(
     codes: Integers, weights: Floats, rows: Integers, variables: Integers, sizes: Integers
 ) -> tuple[Floats, Integers]:
@@ -28,7 +29,7 @@ def tally(
     return counts, starts
 
 
-@kernel
+@kernel(nogil=False)
 def estimate(
     counts: Floats,
     starts: Integers,
