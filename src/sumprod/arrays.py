@@ -1,14 +1,24 @@
-"""Array types, and the index arithmetic of ragged arrays."""
+"""Array types, random generators, logarithms, and the index arithmetic of ragged arrays."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from sumprod.errors import InputError
+
 Floats = NDArray[np.float64]
 Integers = NDArray[np.integer[Any]]
 Flags = NDArray[np.bool_]
 Seed = int | np.random.Generator | None
+
+
+def generator(seed: Seed) -> np.random.Generator:
+    """Return the generator that a user's seed stands for."""
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise InputError(f"A seed is a whole number from 0 up, a NumPy generator or None, not {seed!r}.") from None
 
 
 def starts_of(lengths: ArrayLike) -> Integers:

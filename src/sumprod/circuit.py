@@ -19,6 +19,7 @@ from sumprod.data.variables import Unknown, Variable
 from sumprod.engine.lowering import WEIGHTS_TAIL
 from sumprod.errors import FileFormatError, InputError
 from sumprod.files import PathLike
+from sumprod.graph.cutsets import model_text
 from sumprod.graph.from_nodes import graph_of
 from sumprod.graph.graph import Graph
 from sumprod.graph.nodes import Node
@@ -91,6 +92,9 @@ class Circuit:
     def __repr__(self) -> str:
         counts = f"{len(self.variables):,} variables, {len(self.graph):,} nodes, {len(self.parameters):,} parameters"
         return f"<Circuit: {counts}>"
+
+    def __str__(self) -> str:
+        return model_text(self.graph, self.parameters, self.notes.get("method")) or repr(self)
 
     @property
     def graph(self) -> Graph:

@@ -7,7 +7,7 @@ import numpy as np
 
 from sumprod.algebra.limits import require_room
 from sumprod.algebra.views import axes_of, copy_node, kronecker, views_of
-from sumprod.arrays import Integers, Seed
+from sumprod.arrays import Integers, Seed, generator
 from sumprod.circuit import Circuit
 from sumprod.errors import InputError, StructureError
 from sumprod.graph.assembler import Assembler, Block, View
@@ -28,7 +28,7 @@ def grow(circuit: Circuit, noise: float = 0.5, seed: Seed = 0) -> Circuit:
     """
     if not 0 <= noise <= 10:
         raise InputError(f"The noise must be from 0 to 10, not {noise!r}.")
-    return _Growth(circuit, noise, np.random.default_rng(seed)).grown()
+    return _Growth(circuit, noise, generator(seed)).grown()
 
 
 def untie(circuit: Circuit) -> Circuit:

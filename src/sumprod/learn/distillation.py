@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from sumprod.algebra import expose_latents
 from sumprod.algebra.limits import require_counts
-from sumprod.arrays import Integers, Seed
+from sumprod.arrays import Integers, Seed, generator
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Table
 from sumprod.data.schema import Name
@@ -48,7 +48,7 @@ def distill(
     >>> round(distill(start, rows, ["x"], [np.sign(rows)]).prob({"x": sp.Interval(3, 5)}), 3)
     0.5
     """
-    rng, sample = np.random.default_rng(seed), Sample.compact(rows, circuit.schema)
+    rng, sample = generator(seed), Sample.compact(rows, circuit.schema)
     schedule = Schedule(epochs, batch_size, step_size, pseudocount, seed=rng)
     prefix = max(circuit.schema.names, key=len) + " latent"  # so that no variable has such a name
     exposed = expose_latents(circuit, {f"{prefix} {number}": scope for number, scope in enumerate(scopes)})
@@ -75,7 +75,7 @@ def distill_hmm(
     >>> model.sample(1, 4, seed=0).tolist()
     [[0, 1, 0, 1]]
     """
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     model, checked = HMM.random(states, vocabulary, rng), training_sequences(sequences, vocabulary)
     if not 0 < pseudocount < np.inf:
         raise InputError(f"The pseudocount must be above 0, since EM never revives a zero, not {pseudocount!r}.")
@@ -98,7 +98,7 @@ def distill_hmm(
 def cluster(embeddings: ArrayLike, count: int, seed: Seed = 0) -> Integers:
     """Return the cluster of each row of a matrix, by k-means. The centres are fitted to a random share of many rows."""
     require_counts(count=count)
-    rng, points = np.random.default_rng(seed), np.asarray(embeddings)
+    rng, points = generator(seed), np.asarray(embeddings)
     if points.ndim != 2 or not points.size or points.dtype.kind not in "biuf" or not np.isfinite(points).all():
         raise InputError("Embeddings must be a matrix of finite numbers, with one row for each case.")
     points = np.subtract(points, points.mean(axis=0, dtype=float), out=np.empty(points.shape, np.float32))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sumprod.arrays import Floats, Integers, Seed
+from sumprod.arrays import Floats, Integers, Seed, generator
 from sumprod.circuit import Circuit
 from sumprod.data.evidence import Evidence
 from sumprod.data.rows import Table
@@ -59,7 +59,7 @@ def em(
     """
     schedule = Schedule(epochs, batch_size, step_size, pseudocount, patience, seed, checkpoint, on_epoch)
     sample = Sample.compact(rows, circuit.schema, weights, unknown)
-    train, held_out = split_validation(sample, validation, circuit.schema, np.random.default_rng(seed), unknown)
+    train, held_out = split_validation(sample, validation, circuit.schema, generator(seed), unknown)
     try:
         return em_on_samples(circuit, train, held_out, schedule, min_std, device, distributed)
     except ImpossibleEvidenceError:

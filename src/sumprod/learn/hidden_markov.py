@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sumprod.arrays import Floats, Integers, Seed
+from sumprod.arrays import Floats, Integers, Seed, generator
 from sumprod.errors import InputError
 from sumprod.files import PathLike
 from sumprod.learn.epochs import Schedule, run_epochs
@@ -43,7 +43,7 @@ def baum_welch(
     everything = train = training_sequences(sequences, model.vocabulary)
     held_out = None
     if isinstance(validation, Real):
-        train, held_out = map(train.take, held_out_rows(len(train.lengths), validation, np.random.default_rng(seed)))
+        train, held_out = map(train.take, held_out_rows(len(train.lengths), validation, generator(seed)))
     elif validation is not None:
         held_out = training_sequences(validation, model.vocabulary)
     score = None if held_out is None else lambda current: float(current.log_prob(held_out).mean())

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sumprod.arrays import Floats, Integers, Seed, starts_of
+from sumprod.arrays import Floats, Integers, Seed, generator, starts_of
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Table
 from sumprod.errors import InputError, suggestion
@@ -20,7 +20,6 @@ from sumprod.learn.job import read_training
 from sumprod.learn.splitters import Slice, Splitter, g_test, mixture_clusters, rdc
 from sumprod.learn.splitting.tallies import estimate, tally
 from sumprod.parallel import in_order
-from sumprod.queries.sampling import generator
 
 _CELLS_PER_BATCH = 100_000  # less work than this is not worth handing to a thread
 

@@ -9,7 +9,7 @@ from sumprod.circuit import Circuit
 from sumprod.errors import StructureError
 from sumprod.graph.graph import INPUT, NONE, SUM, Graph
 from sumprod.jit import kernel
-from sumprod.leaves import Learnable
+from sumprod.leaves import Histogram, Learnable
 from sumprod.parallel import CORES, in_order
 from sumprod.queries.counts import Counter, Counts, learnable_channels
 from sumprod.queries.evaluator import Evaluator, narrow
@@ -93,6 +93,8 @@ def _update(
 
     A unit that got no flow keeps its parameters.
     """
+    if pseudocount:
+        _spread_over_bins(old.graph, weights, stripes, pseudocount)
     starts, lengths = old.layout.probability_rows
     bounds = np.linspace(0, len(starts), 2 + min(len(weights) // _ENTRIES_PER_TASK, 4 * CORES - 1)).astype(int)
 
@@ -110,6 +112,18 @@ def _update(
             family, weights, *(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)), step=step
         )
     return fits
+
+
+def _spread_over_bins(graph: Graph, weights: Floats, stripes: np.ndarray, pseudocount: float) -> None:
+    """Shift the counts of histograms with tails, so that their pseudocounts lie mostly like their own masses.
+
+    Fitted bins differ widely in mass, and an even spread would thicken the tails.
+    """
+    for _, family, nodes in graph.leaf_groups:
+        if isinstance(family, Histogram) and any(family.slopes):
+            index = graph.parameter_index(nodes)
+            shifts = 0.99 * pseudocount * (len(index) * weights[index] - 1)
+            stripes[0, index] += shifts * stripes[:, index].any(axis=(0, 1))
 
 
 def _update_leaves(family: Learnable, weights: Floats, *arrays: np.ndarray, step: float) -> None:

@@ -81,7 +81,7 @@ class Distribution(Family):
         return 0.0, np.inf
 
     def log_peak(self, parameters: Floats) -> Floats:
-        """Return the highest log-density."""
+        """Return the highest log-density, or a bound above it."""
         return self.log_density(self.mode(parameters), parameters)
 
     def draw_within(self, low: Floats, high: Floats, parameters: Floats, rng: np.random.Generator) -> Floats:

@@ -9,9 +9,9 @@ if find_spec("torch") is None:
 
 from sumprod.nn.conditional import ConditionalCircuit, InterventionalCircuit
 from sumprod.nn.conditional_distribution import ConditionalDistribution
-from sumprod.nn.conditional_training import train
 from sumprod.nn.flow_leaves import with_spline_leaves
 from sumprod.nn.module import CircuitModule
+from sumprod.nn.training import train
 from sumprod.nn.transform_circuit import TransformCircuit
 from sumprod.nn.transform_maps import Affine, Bijection, Transform, Warp
 

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from sumprod.arrays import Seed
+from sumprod.arrays import Seed, generator
 from sumprod.circuit import Circuit, Names
 from sumprod.data.evidence import Conditions
 from sumprod.data.rows import Table
@@ -80,7 +80,7 @@ class ConditionalDistribution:
             return self.module.sample(self._evidence, seed, raw=self._sets)
         if not isinstance(count, int | np.integer) or count < 0:
             raise InputError(f"The number of samples must be a whole number from 0 up, not {count!r}.")
-        rng, evidence = None if seed is None else np.random.default_rng(seed), self._evidence
+        rng, evidence = None if seed is None else generator(seed), self._evidence
         step = max(_NUMBERS_AT_ONCE // max(self.raw.numel(), 1) if len(self.raw) > 1 else count, 1)
         parts = [evidence[:0]]
         for start in range(0, count, step):

@@ -2,20 +2,12 @@
 
 import numpy as np
 
-from sumprod.arrays import Floats, Seed
+from sumprod.arrays import Floats, Seed, generator
 from sumprod.data.conditions import EVERYWHERE
 from sumprod.data.evidence import Evidence
 from sumprod.errors import InputError
 from sumprod.queries.evaluator import Evaluator
 from sumprod.queries.impossible import require_possible
-
-
-def generator(seed: Seed) -> np.random.Generator:
-    """Return the generator that a user's seed stands for."""
-    try:
-        return np.random.default_rng(seed)
-    except (TypeError, ValueError):
-        raise InputError(f"A seed is a whole number from 0 up, a NumPy generator or None, not {seed!r}.") from None
 
 
 class Seeds:

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from sumprod import leaves, storage
 from sumprod.algebra.limits import require_counts, require_room
-from sumprod.arrays import Floats, Integers, Seed, log
+from sumprod.arrays import Floats, Integers, Seed, generator, log
 from sumprod.circuit import Circuit
 from sumprod.data.variables import Discrete
 from sumprod.errors import ImpossibleEvidenceError, InputError, StructureError
@@ -70,7 +70,7 @@ class HMM:
         """Return a model with random probabilities, to start learning from."""
         require_counts(states=states, vocabulary=vocabulary)
         require_room(int(states) * (1 + int(states) + int(vocabulary)))
-        rng = np.random.default_rng(seed)
+        rng = generator(seed)
         start, transitions = np.full(states, 1 / states), random_weights(rng, states, states)
         return HMM(start, transitions, random_weights(rng, states, vocabulary).T)
 
@@ -122,7 +122,7 @@ class HMM:
         by_state = self.start, self.transitions, self.emissions.T
         running = Tables._make(np.cumsum(table, axis=-1, out=np.empty(table.shape)) for table in by_state)
         tokens = np.empty((count, length), np.int64)
-        hmm_passes.walk(running, np.random.default_rng(seed).random((count, length, 2)), tokens)
+        hmm_passes.walk(running, generator(seed).random((count, length, 2)), tokens)
         return tokens
 
     def to_circuit(self, length: int) -> Circuit:

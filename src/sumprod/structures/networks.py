@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sumprod.algebra.limits import require_counts, require_few_parts, require_room
-from sumprod.arrays import Floats, Seed
+from sumprod.arrays import Floats, Seed, generator
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Rows, Table
 from sumprod.data.schema import Name, Schema
@@ -60,7 +60,7 @@ def einsum(
     _require_option("layer", layer, Layer)
     _require_option("precision", precision, Precision)
     require_counts(units=units, repetitions=repetitions)
-    units, rng = int(units), np.random.default_rng(seed)
+    units, rng = int(units), generator(seed)
     schema = variables if isinstance(variables, Schema) else Schema(variables)
     label = None if target is None else schema.find(target)
     covered = [position for position in range(len(schema)) if position != label]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sumprod.algebra.limits import require_counts, require_few_parts
-from sumprod.arrays import Integers, Seed
+from sumprod.arrays import Integers, Seed, generator
 from sumprod.errors import InputError
 
 Partition = tuple[int, ...]  # the numbers of regions that share no variable
@@ -62,7 +62,7 @@ def random_tree(count: int, repetitions: int = 1, depth: int | None = None, seed
     """Halve the variables at random, to single ones or `depth` times. The root has a partition for each repetition."""
     require_counts(count=count, repetitions=repetitions, depth=1 if depth is None else depth)
     require_few_parts(2 * count * repetitions)
-    rng, graph = np.random.default_rng(seed), RegionGraph()
+    rng, graph = generator(seed), RegionGraph()
 
     def halves(variables: Integers, levels: int) -> list[int]:  # the recursion is at most log2(count) deep
         parts = [part for part in np.array_split(variables, 2) if len(part)]
