@@ -166,3 +166,10 @@ def test_every_real_table_fits_imputes_and_samples():
         model = sp.fit(table, effort="fast")
         assert model.impute(table)[model.schema.names].notna().all().all(), file.name
         assert np.isfinite(model.log_prob(model.sample(100, seed=0))).all(), file.name
+
+
+def test_em_on_a_fitted_model_keeps_its_tails_thin():
+    table = patients(200)[0]
+    model = sp.fit(table)
+    before, after = (each.variance("marker", given={"status": "well"}) for each in (model, sp.learn.em(model, table)))
+    assert after < 1.2 * before

@@ -15,7 +15,7 @@ from sumprod.errors import ImpossibleEvidenceError, InputError
 from sumprod.files import PathLike
 from sumprod.learn.epochs import Schedule, run_epochs
 from sumprod.learn.training import Sample, split_validation
-from sumprod.learn.update import Trainer
+from sumprod.learn.update import BinPrior, Trainer
 from sumprod.queries.counts import learnable_channels
 from sumprod.queries.devices import device_support
 
@@ -85,7 +85,9 @@ def em_on_samples(
     score = None if held_out is None else lambda current: mean_log_likelihood(current, held_out, device)
     inputs = [*circuit.graph.arrays, floors, *train, *(held_out or ())]
     is_plain = device == "cpu" and not distributed
-    learner: Any = _InPlace if is_plain else partial(device_support().learner, device=device, distributed=distributed)
+    learner: Any = partial(_InPlace, bins=BinPrior(circuit))
+    if not is_plain:
+        learner = partial(device_support().learner, device=device, distributed=distributed)
     begin = partial(learner, train=train, pseudocount=schedule.pseudocount, floors=floors)
     fitted = run_epochs(circuit, len(train.weights), schedule, begin, score, inputs)
     if "causal" in fitted.notes:  # the arrows of a learned circuit only describe the data
@@ -96,16 +98,17 @@ def em_on_samples(
 class _InPlace:
     """The steps of plain EM."""
 
-    def __init__(self, start: Circuit, train: Sample, pseudocount: float, floors: Floats) -> None:
+    def __init__(self, start: Circuit, train: Sample, pseudocount: float, floors: Floats, bins: BinPrior) -> None:
         self.start, self.train, self.pseudocount, self.total_weight = start, train, pseudocount, train.weights.sum()
-        self.trainer = Trainer(start, floors)
+        self.trainer, self.bins = Trainer(start, floors), bins
 
     def step(self, rows: Integers | None, size: float) -> float:
         batch = self.train if rows is None else self.train.take(rows)
         log_likelihood = _weighted_sum(self.trainer.count(*batch), batch.weights)
         if log_likelihood == -np.inf:
             require_possible(self.start, self.train)
-        self.trainer.update(self.pseudocount * batch.weights.sum() / self.total_weight, size)  # one prior in an epoch
+        prior = self.pseudocount * batch.weights.sum() / self.total_weight  # one prior in an epoch
+        self.trainer.update(prior, size, self.bins)
         return float(log_likelihood / self.total_weight)
 
     def model(self) -> Circuit:

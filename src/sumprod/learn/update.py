@@ -28,6 +28,23 @@ def require_free_weights(graph: Graph) -> None:
         )
 
 
+class BinPrior:
+    """Spreads the pseudocounts of histograms with tails like their masses in one circuit, where training started.
+
+    Fitted bins differ widely in mass, and an even spread would thicken the tails.
+    """
+
+    def __init__(self, circuit: Circuit) -> None:
+        groups = [g for g in circuit.graph.leaf_groups if isinstance(g.family, Histogram) and any(g.family.slopes)]
+        self.indices = [circuit.graph.parameter_index(group.nodes) for group in groups]
+        self.shifts = [0.99 * (len(index) * circuit.parameters[index] - 1) for index in self.indices]  # rows sum to 0
+
+    def shift(self, stripes: np.ndarray, pseudocount: float) -> None:
+        """Move counts, as stripes by parameters, within each leaf that has any, before an even pseudocount is added."""
+        for index, shifts in zip(self.indices, self.shifts, strict=True):
+            stripes[0, index] += pseudocount * shifts * stripes[:, index].any(axis=(0, 1))
+
+
 class Trainer:
     """A circuit under EM. It changes its parameters in place, since with millions of them copying outweighs inference.
 
@@ -44,7 +61,7 @@ class Trainer:
         """Add rows to the next update, and return the log-probability of each."""
         return self._counter.add(self.evaluator, cells, row_weights)
 
-    def update(self, pseudocount: float, step: float) -> None:
+    def update(self, pseudocount: float, step: float, bins: BinPrior | None = None) -> None:
         """Move the parameters a fraction `step` of the way to those that fit the rows counted since the last update."""
         old, counter = self.evaluator, self._counter
         size = len(old.weights)
@@ -54,6 +71,8 @@ class Trainer:
         )
         if len(counter.carried):
             counter.stripes[0, : len(counter.carried)] += counter.carried
+        if bins is not None:
+            bins.shift(counter.stripes[: counter.used], pseudocount)
         fits = _update(
             old, weights, narrowed, counter.stripes[: counter.used], counter.leaves, pseudocount, step, self._min_std
         )
@@ -93,8 +112,6 @@ def _update(
 
     A unit that got no flow keeps its parameters.
     """
-    if pseudocount:
-        _spread_over_bins(old.graph, weights, stripes, pseudocount)
     starts, lengths = old.layout.probability_rows
     bounds = np.linspace(0, len(starts), 2 + min(len(weights) // _ENTRIES_PER_TASK, 4 * CORES - 1)).astype(int)
 
@@ -112,18 +129,6 @@ def _update(
             family, weights, *(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)), step=step
         )
     return fits
-
-
-def _spread_over_bins(graph: Graph, weights: Floats, stripes: np.ndarray, pseudocount: float) -> None:
-    """Shift the counts of histograms with tails, so that their pseudocounts lie mostly like their own masses.
-
-    Fitted bins differ widely in mass, and an even spread would thicken the tails.
-    """
-    for _, family, nodes in graph.leaf_groups:
-        if isinstance(family, Histogram) and any(family.slopes):
-            index = graph.parameter_index(nodes)
-            shifts = 0.99 * pseudocount * (len(index) * weights[index] - 1)
-            stripes[0, index] += shifts * stripes[:, index].any(axis=(0, 1))
 
 
 def _update_leaves(family: Learnable, weights: Floats, *arrays: np.ndarray, step: float) -> None:
