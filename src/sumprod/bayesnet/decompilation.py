@@ -14,6 +14,7 @@ from sumprod.bayesnet.latent import LATENT_METHODS, LatentMethod, LatentNetwork
 from sumprod.bayesnet.network import BayesianNetwork
 from sumprod.circuit import Circuit
 from sumprod.errors import InputError, suggestion
+from sumprod.learn.decompilable_ranges import ranges_as_states
 
 ExactMethod = Literal["auto", "tables", "weights"]
 METHODS = ("auto", "tables", "weights", *LATENT_METHODS)
@@ -50,6 +51,7 @@ def decompile(
         raise InputError(f"The tolerance must be a number from 0 up, not {tolerance!r}.")
     if method in LATENT_METHODS:
         return LatentNetwork(circuit, method)
+    circuit = ranges_as_states(circuit)
     by_tables = method == "tables" or (method == "auto" and has_tables(circuit))
     parents, tables = {}, {}
     for name, own, table in _read_tables(circuit) if by_tables else read_weights(circuit, tolerance):

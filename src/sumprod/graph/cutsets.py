@@ -139,7 +139,7 @@ class _Reader:
         owners, bins = np.nonzero(self.table(node))
         _require((np.diff(bins) > 0).all())
         firsts = bins[np.flatnonzero(np.diff(owners)) + 1]
-        return Discrete(variable.name, _range_labels(variable, family, firsts.tolist()))
+        return Discrete(variable.name, range_labels(variable, family, firsts.tolist()))
 
     def tree(self, root: int) -> tuple[tuple[Discrete, ...], dict[str, str], dict[str, Floats]]:
         """Return the variables, parents and tables below a product, each variable followed by its descendants."""
@@ -172,7 +172,7 @@ class _Reader:
         return self.graph.children(node)
 
 
-def _range_labels(variable: Variable, family: Histogram, firsts: list[int]) -> list[str]:
+def range_labels(variable: Variable, family: Histogram, firsts: list[int]) -> list[str]:
     """Return a label for each range, given the first bin of all but the lowest, in digits that tell them apart."""
     if not firsts:
         return ["any"]

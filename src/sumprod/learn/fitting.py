@@ -12,6 +12,7 @@ from sumprod.knowledge.refitting import refit
 from sumprod.learn.automatic import single_run, tuned_mixture
 from sumprod.learn.column_kinds import Kinds
 from sumprod.learn.cutset import methods as readable
+from sumprod.learn.decompilable import decompilable
 from sumprod.learn.deep import einsum_network, hidden_tree, random_tensorised
 from sumprod.learn.job import Job, read_training, read_validation
 from sumprod.queries.devices import device_support
@@ -30,6 +31,7 @@ METHODS: dict[str, Callable[..., Circuit]] = {
     "cutset": readable.cutset_network,
     "random-cutset": readable.random_network,
     "cutset-ensemble": readable.ensemble,
+    "decompilable": decompilable,
 }
 
 

@@ -1,0 +1,160 @@
+"""Choosing each variable's parents among those before it in an order, and searching for the order.
+
+A family's score is the log Bayes factor of its table against no parents, less a price for each arc. Both sides are
+counted on the rows that have the whole family, so families with different gaps can be compared.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from sumprod.arrays import Floats, Integers
+from sumprod.jit import helper, kernel
+from sumprod.learn.binned import Binned
+from sumprod.parallel import in_order
+
+PRIOR = 0.5  # Jeffreys's, for each state in each context
+_MOST_ENTRIES = 1 << 16  # of one table
+_MOST_CANDIDATES = 40
+_CALL_COST = 20_000  # of one move of a search, in cells counted
+_NOISE = 1e-6
+
+Family = frozenset[int]
+
+
+class Families:
+    """The scores of sets of parents. Each set is counted once, together with every way to add one more."""
+
+    def __init__(self, data: Binned) -> None:
+        self.columns, self.weights = np.ascontiguousarray(data.codes.T), data.sample.weights
+        self.sizes, self.work = data.sizes.astype(np.int64), 0.0
+        self._price = math.log(len(self.sizes))
+        self._scores: dict[tuple[int, Family], list[float]] = {}
+        self.candidates = list(in_order(self._screened, range(len(self.sizes))))
+        self.can_use = [set(own[1:]) for own in self.candidates]
+
+    def score(self, child: int, parents: Family) -> float:
+        """Return the score of one family."""
+        return self._extended(child, parents)[0]
+
+    def best(self, child: int, ranks: Sequence[float]) -> tuple[float, Family]:
+        """Return the score and the parents, of lower rank, that no addition, removal or exchange of one improves."""
+        allowed = [(place, own) for place, own in enumerate(self.candidates[child]) if ranks[own] < ranks[child]]
+        best, parents = 0.0, Family()
+        while True:
+            start = parents
+            for base in [start, *(start - {parent} for parent in start)]:
+                scores = self._extended(child, base)
+                for place, added in [(0, child), *allowed]:
+                    if scores[place] > best + _NOISE:
+                        best, parents = scores[place], (base | {added}) - {child}
+            self.work += _CALL_COST
+            if parents == start:
+                return best, parents
+
+    def counts(self, child: int, parents: Sequence[int]) -> Floats:
+        """Return the table of the rows that have a whole family, with the child's axis last."""
+        family = np.array([*parents, child])
+        cells, sizes = _joint_states(self.columns, self.sizes, family), self.sizes[family]
+        return np.bincount(cells + 1, self.weights, sizes.prod() + 1)[1:].reshape(sizes)
+
+    def _screened(self, child: int) -> list[int]:
+        """Return the child itself, which stands for adding nothing, and the variables that tell most about it."""
+        others = np.delete(np.arange(len(self.sizes)), child)
+        if len(others) > _MOST_CANDIDATES:
+            scores = _scores(self.columns, self.weights, self.sizes, child, others[:0], others)
+            others = np.sort(others[np.argsort(-scores, kind="stable")[:_MOST_CANDIDATES]])
+        return [child, *others.tolist()]
+
+    def _extended(self, child: int, base: Family) -> list[float]:
+        if (child, base) not in self._scores:
+            added, parents = np.array(self.candidates[child]), np.array(sorted(base), np.int64)
+            scores = _scores(self.columns, self.weights, self.sizes, child, parents, added)
+            self._scores[child, base] = (scores - self._price * (len(base) + (added != child))).tolist()
+            self.work += len(added) * len(self.weights)
+        return self._scores[child, base]
+
+
+def search_order(families: Families, rng: np.random.Generator, starts: int, work: float) -> list[int]:
+    """Return the best order from some random starts, each improved by moving one variable at a time."""
+    best, found = -math.inf, []
+    for _ in range(starts):
+        order, total, last = rng.permutation(len(families.sizes)).tolist(), 0.0, -1.0
+        while total > last + _NOISE and families.work < work:
+            for variable in list(order):
+                if families.work < work:
+                    order = _moved(families, order, variable)
+            ranks = np.argsort(order).tolist()
+            last, total = total, sum(families.best(child, ranks)[0] for child in order)
+        if total > best:
+            best, found = total, order
+    return found
+
+
+def _moved(families: Families, order: list[int], variable: int) -> list[int]:
+    """Return the order with one variable in its best place. Each step down changes only two families."""
+    others = [other for other in order if other != variable]
+    ranks = np.argsort([variable, *others]).astype(float).tolist()
+    own, gains = 0.0, [0.0]
+    for other in others:
+        uses = variable in families.can_use[other]
+        gain = -families.best(other, ranks)[0] if uses else 0.0
+        ranks[variable] = ranks[other] + 0.5
+        gain += families.best(other, ranks)[0] if uses else 0.0
+        if other in families.can_use[variable]:
+            gain, own = gain - own, families.best(variable, ranks)[0]
+            gain += own
+        gains.append(gains[-1] + gain)
+    place = int(np.argmax(gains))
+    if gains[place] <= gains[order.index(variable)] + _NOISE:
+        return order
+    return [*others[:place], variable, *others[place:]]
+
+
+@kernel
+def _joint_states(columns: Integers, sizes: Integers, variables: Integers) -> Integers:
+    """Return the joint state of some variables in each row, the last fastest, or -1 where one is missing."""
+    states = np.zeros(columns.shape[1], np.int64)
+    for variable in variables:
+        column, size = columns[variable], sizes[variable]
+        for row in range(len(states)):
+            states[row] = -1 if states[row] < 0 or column[row] == size else states[row] * size + column[row]
+    return states
+
+
+@kernel
+def _scores(
+    columns: Integers, weights: Floats, sizes: Integers, child: int, parents: Integers, added: Integers
+) -> Floats:
+    """Return the log Bayes factor with each of `added` as one more parent; adding the child means adding nothing."""
+    contexts, own, size = _joint_states(columns, sizes, parents), columns[child], sizes[child]
+    entries, scores = size, np.zeros(len(added))
+    for parent in parents:
+        entries *= sizes[parent]
+    for place in range(len(added)):
+        column, step = columns[added[place]], int(added[place] != child)
+        gap = sizes[added[place]]
+        states = gap if step else 1
+        if entries * states > _MOST_ENTRIES or (parents == added[place]).any():
+            scores[place] = -np.inf if step else 0.0
+            continue
+        counts, totals = np.zeros(entries * states), np.zeros(size)
+        for row in range(len(contexts)):
+            if contexts[row] >= 0 and own[row] < size and column[row] < gap:
+                counts[np.uint64((contexts[row] * states + step * column[row]) * size + own[row])] += weights[row]
+        for start in range(0, len(counts), size):
+            scores[place] += _log_evidence(counts[start : start + size])
+            for state in range(size):
+                totals[state] += counts[start + state]
+        scores[place] -= _log_evidence(totals)
+    return scores
+
+
+@helper
+def _log_evidence(counts: Floats) -> float:
+    log, rows, prior = 0.0, 0.0, PRIOR * len(counts)
+    for count in counts:
+        if count > 0:
+            log, rows = log + math.lgamma(count + PRIOR) - math.lgamma(PRIOR), rows + count
+    return log + math.lgamma(prior) - math.lgamma(prior + rows) if rows > 0 else 0.0
