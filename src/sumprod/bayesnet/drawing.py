@@ -3,7 +3,7 @@
 import itertools
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from html import escape
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +13,8 @@ from sumprod.bayesnet.layout import MAX_STOPS, Routes, lay_out
 from sumprod.errors import InputError, LimitError, MissingExtraError, suggestion
 from sumprod.files import PathLike, replacing
 
-ENDINGS = (".svg", ".png", ".pdf", ".dot", ".gv")
+_DRAWN = (".svg", ".png", ".pdf")
+ENDINGS = (*_DRAWN, ".dot", ".gv")
 
 _FONT_SIZE, _BOX_HEIGHT, _MARGIN, _ARROW = 12, 26, 12, 8  # in pixels
 _INK, _LINE, _FILL = "#1b2733", "#5b6b7b", "#e6eff8"
@@ -21,7 +22,9 @@ _INK, _LINE, _FILL = "#1b2733", "#5b6b7b", "#e6eff8"
 Point = tuple[float, float]
 
 
-class _Box(NamedTuple):
+class Box(NamedTuple):
+    """A label, with the centre and the width of its frame."""
+
     label: str
     x: float
     y: float
@@ -29,10 +32,12 @@ class _Box(NamedTuple):
     is_latent: bool
 
 
-class _Picture(NamedTuple):
+class Picture(NamedTuple):
+    """Boxes and arrows, placed in pixels from the top left."""
+
     width: float
     height: float
-    boxes: list[_Box]
+    boxes: list[Box]
     curves: list[list[Point]]  # a start, then three points for each cubic piece
     heads: list[list[Point]]
 
@@ -42,11 +47,23 @@ def draw(parents: Parents, path: PathLike, latents: Collection[str] = ()) -> Non
     ending = Path(path).suffix.lower()
     if ending not in ENDINGS:
         raise InputError(f"The ending of {path} names no kind of picture. {suggestion(None, ENDINGS)}")
+    if ending in _DRAWN:
+        save(picture_of(parents, latents), path)
+    else:
+        with replacing(path) as scratch:
+            scratch.write_text(dot(parents, latents), encoding="utf-8")
+
+
+def save(picture: Picture, path: PathLike) -> None:
+    """Write a picture as SVG, PNG or PDF."""
+    ending = Path(path).suffix.lower()
+    if ending not in _DRAWN:
+        raise InputError(f"The ending of {path} names no kind of picture. {suggestion(None, _DRAWN)}")
     with replacing(path) as scratch:
-        if ending in (".png", ".pdf"):
-            _plot(_picture(parents, latents), scratch)
+        if ending == ".svg":
+            scratch.write_text(svg_of(picture), encoding="utf-8")
         else:
-            scratch.write_text((svg if ending == ".svg" else dot)(parents, latents), encoding="utf-8")
+            _plot(picture, scratch)
 
 
 def dot(parents: Parents, latents: Collection[str] = ()) -> str:
@@ -67,7 +84,12 @@ def dot(parents: Parents, latents: Collection[str] = ()) -> str:
 
 def svg(parents: Parents, latents: Collection[str] = (), max_stops: int = MAX_STOPS) -> str:
     """Return the picture as SVG."""
-    width, height, boxes, curves, heads = _picture(parents, latents, max_stops)
+    return svg_of(picture_of(parents, latents, max_stops))
+
+
+def svg_of(picture: Picture) -> str:
+    """Return any picture as SVG."""
+    width, height, boxes, curves, heads = picture
 
     def listed(points: list[Point]) -> str:
         return " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
@@ -101,7 +123,7 @@ def _label(name: str) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in name)
 
 
-def _box_width(label: str) -> float:
+def box_width(label: str) -> float:
     """Return a width that holds the label in any common sans-serif font."""
     ems = sum(
         1.05 if letter in "MWmw@%" or unicodedata.east_asian_width(letter) in "WF" else 0.7 if letter.isupper() else 0.6
@@ -110,9 +132,13 @@ def _box_width(label: str) -> float:
     return _FONT_SIZE * ems + 16
 
 
-def _picture(parents: Parents, latents: Collection[str], max_stops: int = MAX_STOPS) -> _Picture:
+def picture_of(
+    parents: Parents, latents: Collection[str], max_stops: int = MAX_STOPS, labels: Mapping[str, str] | None = None
+) -> Picture:
+    """Return the layered picture of a graph. Each box shows its label, or else its name."""
+    shown = {name: _label(name if labels is None else labels[name]) for name in parents}
     topological_order(parents)  # refuses a cycle
-    widths = {name: _box_width(_label(name)) for name in parents}
+    widths = {name: box_width(label) for name, label in shown.items()}
     places, routes = lay_out(parents, widths, max_stops)
 
     # An arc that travels far sideways needs room to slope.
@@ -133,9 +159,9 @@ def _picture(parents: Parents, latents: Collection[str], max_stops: int = MAX_ST
             curve += [(left, (top + bottom) / 2), (right, (top + bottom) / 2), (right, bottom)]
         curves.append(curve)
         heads.append([(right - 3.2, bottom), (right + 3.2, bottom), (right, bottom + _ARROW)])
-    boxes = [_Box(_label(n), x + _MARGIN, levels[layer], widths[n], n in latents) for n, (x, layer) in places.items()]
+    boxes = [Box(shown[n], x + _MARGIN, levels[layer], widths[n], n in latents) for n, (x, layer) in places.items()]
     edge = max([*(box.x + box.width / 2 for box in boxes), *(x for curve in curves for x, _ in curve)])
-    return _Picture(edge + _MARGIN, levels[-2] + _BOX_HEIGHT / 2 + _MARGIN, boxes, curves, heads)
+    return Picture(edge + _MARGIN, levels[-2] + _BOX_HEIGHT / 2 + _MARGIN, boxes, curves, heads)
 
 
 def _spread(routes: Routes, widths: dict[str, float]) -> Routes:
@@ -152,7 +178,7 @@ def _spread(routes: Routes, widths: dict[str, float]) -> Routes:
     return spread
 
 
-def _plot(picture: _Picture, path: Path) -> None:
+def _plot(picture: Picture, path: Path) -> None:
     try:
         from matplotlib import figure, patches
         from matplotlib.path import Path as Outline
