@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from importlib import import_module
 from types import MappingProxyType
 from typing import Any
 
@@ -96,6 +97,9 @@ class Circuit:
     def __str__(self) -> str:
         return model_text(self.graph, self.parameters, self.notes.get("method")) or repr(self)
 
+    def _repr_svg_(self) -> str:
+        return import_module("sumprod.explain.circuits").circuit_svg(self)
+
     @property
     def graph(self) -> Graph:
         """The structure."""
@@ -129,6 +133,10 @@ class Circuit:
     def save(self, path: PathLike) -> None:
         """Write the circuit to an `.spc` file, which `load` reads."""
         storage.write(path, self.graph, self.parameters, self.notes)
+
+    def draw(self, path: PathLike, max_boxes: int = 24) -> None:
+        """Write a picture of the circuit from the root down, as SVG, PNG or PDF."""
+        import_module("sumprod.explain.circuits").draw_circuit(self, path, max_boxes)
 
     def log_prob(
         self, rows: Table, given: Conditions | Names = None, *, unknown: Unknown = "error", device: str = "cpu"

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import sumprod
-from sumprod.cli import batches, conversion, models, modes, networks, questions
+from sumprod.cli import batches, conversion, explanations, models, modes, networks, questions
 
 # Plain help needs no Rich, which takes longer to load than all the rest.
 app = typer.Typer(
@@ -44,6 +44,7 @@ for command in (
     networks.decompile,
     conversion.convert,
     models.info,
+    explanations.explain,
     questions.plot,
 ):
     app.command()(command)

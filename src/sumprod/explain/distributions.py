@@ -12,6 +12,7 @@ from sumprod.circuit import Circuit, Names
 from sumprod.data.rows import Rows, Table
 from sumprod.data.variables import Date, Discrete, Unknown, Variable
 from sumprod.errors import InputError, LimitError, MissingExtraError, SumprodWarning
+from sumprod.explain.wording import clipped
 from sumprod.files import PathLike, replacing
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ _FORMATS = (".png", ".svg", ".pdf")
 _DEFAULT_PANELS, _MAX_PANELS = 36, 400
 _MAX_BARS, _MAX_LABEL = 12, 28
 _BINS = 40
-_MODEL_COLOUR, _DATA_COLOUR = "#1f6fb2", "#c4c4c4"
+MODEL_COLOUR, DATA_COLOUR = "#1f6fb2", "#c4c4c4"
 
 
 def plot_distributions(
@@ -55,7 +56,7 @@ def plot_distributions(
             _draw_states(axes, model, variable, observed)
         else:
             _draw_numbers(axes, model, variable, observed)
-        axes.set_title(_label(variable.name, 40), loc="left", fontweight="bold", fontsize=11, parse_math=False)
+        axes.set_title(clipped(variable.name, 40), loc="left", fontweight="bold", fontsize=11, parse_math=False)
         axes.spines[["top", "right"]].set_visible(False)
     if table is not None:
         figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=2, frameon=False)
@@ -77,32 +78,32 @@ def _positions(model: Circuit, variables: Names | None) -> list[int]:
     return positions
 
 
-def _label(text: object, length: int = _MAX_LABEL) -> str:
-    shown = "".join(letter if letter.isprintable() else " " for letter in str(text))
-    return shown if len(shown) <= length else shown[: length - 1] + "…"
-
-
-def _draw_states(axes: "Axes", model: Circuit, variable: Discrete, observed: Floats) -> None:
-    """Draw a bar for each of the likeliest states, and one for all the others."""
+def state_shares(model: Circuit, variable: Discrete, observed: Floats) -> tuple[list[str], Floats, Floats]:
+    """Return labels, and the model's and the data's shares, for each of the likeliest states and for all the others."""
     masses = model.marginals(targets=variable)[variable.name].to_numpy()
     shares = np.bincount(observed.astype(int), minlength=len(masses)) / max(len(observed), 1)
-    labels = list(map(_label, variable.states))
+    labels = [clipped(state, _MAX_LABEL) for state in variable.states]
     if len(masses) > _MAX_BARS:
         likeliest = np.argsort(-masses, kind="stable")
         kept, others = np.sort(likeliest[: _MAX_BARS - 1]), likeliest[_MAX_BARS - 1 :]
         labels = [*(labels[state] for state in kept), f"({len(others):,} others)"]
         masses, shares = (np.append(values[kept], values[others].sum()) for values in (masses, shares))
+    return labels, masses, shares
+
+
+def _draw_states(axes: "Axes", model: Circuit, variable: Discrete, observed: Floats) -> None:
+    labels, masses, shares = state_shares(model, variable, observed)
     places = np.arange(len(masses))
     if len(observed):
-        axes.barh(places, shares, 0.8, color=_DATA_COLOUR, label="data")
-    axes.barh(places, masses, 0.35 if len(observed) else 0.8, color=_MODEL_COLOUR, label="model")
+        axes.barh(places, shares, 0.8, color=DATA_COLOUR, label="data")
+    axes.barh(places, masses, 0.35 if len(observed) else 0.8, color=MODEL_COLOUR, label="model")
     axes.set_yticks(places, labels, parse_math=False)
     axes.invert_yaxis()
     axes.set_xlabel("probability")
 
 
-def _draw_numbers(axes: "Axes", model: Circuit, variable: Variable, observed: Floats) -> None:
-    """Draw the mass of equal bins that span the central 99% of both the model and the data."""
+def bin_shares(model: Circuit, variable: Variable, observed: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return the edges of equal bins that span the central 99% of both the model and the data, and the shares of both."""
     ends = list(map(variable.position, model.quantile(variable, [0.005, 0.995])))
     if len(observed):
         ends += np.quantile(observed, [0.005, 0.995], method="nearest").tolist()
@@ -113,6 +114,11 @@ def _draw_numbers(axes: "Axes", model: Circuit, variable: Variable, observed: Fl
     else:
         edges = np.linspace(low, high, _BINS + 1) if low < high else np.array([low - 0.5, high + 0.5])
     masses = np.diff(model.cdf(variable, list(map(variable.value_at, np.floor(edges) if variable.whole else edges))))
+    return edges, masses, np.histogram(observed, edges)[0] / max(len(observed), 1)
+
+
+def _draw_numbers(axes: "Axes", model: Circuit, variable: Variable, observed: Floats) -> None:
+    edges, masses, shares = bin_shares(model, variable, observed)
     if isinstance(variable, Date):
         from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 
@@ -123,8 +129,6 @@ def _draw_numbers(axes: "Axes", model: Circuit, variable: Variable, observed: Fl
         axes.locator_params("x", nbins=5, integer=variable.whole)
         places = edges
     if len(observed):
-        axes.stairs(
-            np.histogram(observed, edges)[0] / len(observed), places, fill=True, color=_DATA_COLOUR, label="data"
-        )
-    axes.stairs(masses, places, color=_MODEL_COLOUR, linewidth=2, label="model")
+        axes.stairs(shares, places, fill=True, color=DATA_COLOUR, label="data")
+    axes.stairs(masses, places, color=MODEL_COLOUR, linewidth=2, label="model")
     axes.set_ylabel("probability of a bin")
