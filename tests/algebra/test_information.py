@@ -166,6 +166,19 @@ def test_refusals_name_the_property_and_estimates_cover_the_truth():
         assert measure(*arguments, samples=20_000, seed=0) == (value, error)
 
 
+@pytest.mark.parametrize("kind", [network, topological, decision_tree])
+def test_conditioning_leaves_determinism_plain_enough_for_any_size(kind):
+    table, rest = table_of(kind(0)), algebra.condition(kind(0), {"1": 1})
+    assert rest.properties["deterministic"].reason == "Each sum branches on the states of a variable."
+    assert_allclose(information.entropy(rest), stats.entropy(table[:, 1].ravel()))
+
+
+def test_a_point_mass_is_not_compared_with_a_density():
+    spike, flat = (sp.Circuit(sp.Histogram(R, edges, [0.5, 0.5])) for edges in ([0, 0, 1], [0, 0.5, 1]))
+    assert information.kl_divergence(spike, flat) == information.cross_entropy(spike, flat, samples=9).value == math.inf
+    assert_allclose(information.kl_divergence(flat, spike, samples=9).value, math.log(2))
+
+
 def test_expectations_beyond_floats_and_of_zero():
     bits = sp.Circuit(sp.Product([sp.Bernoulli(sp.Binary(str(i)), 0.5) for i in range(1100)]))
     assert_allclose(information.log_expectation(bits, bits), -1100 * math.log(2))

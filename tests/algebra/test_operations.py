@@ -104,6 +104,11 @@ def test_incompatible_circuits_are_refused():
         algebra.multiply(first, sp.Circuit(sp.Product([sp.Bernoulli(X, 0.5), pair])))
 
 
+def test_a_product_with_large_leaves():
+    wide = sp.structures.einsum(VARIABLES, "random-tree", "cp", 40, 0, precision="float64")
+    assert_allclose(engine_values(algebra.square(wide)), values(wide) ** 2)
+
+
 def test_a_product_that_is_too_large_is_refused_with_its_size():
     wide = sp.structures.einsum([X, Y, Z], "random-tree", "cp", 1000, 0)
     with pytest.raises(sp.LimitError, match=r"would have a size of \d,\d{3},\d{3},\d{3}"):

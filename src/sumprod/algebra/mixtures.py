@@ -6,7 +6,6 @@ import numpy as np
 
 from sumprod.algebra.limits import require_size
 from sumprod.algebra.rewriting import Source, Writer, as_probabilities, read_edges, require_circuits, weights_of
-from sumprod.algebra.views import views_of
 from sumprod.arrays import Floats, log
 from sumprod.circuit import Circuit
 from sumprod.data.schema import Schema
@@ -88,7 +87,7 @@ def normalize(circuit: Circuit) -> Circuit:
         if scope and weights is not None and kind == DENSE:
             copies[node] = writer.dense(copies[graph.children(node)[0]], weights)
         elif scope:
-            views = [view._replace(node=copies[view.node]) for view in views_of(graph, node) if view.node in copies]
+            views = [view._replace(node=copies[view.node]) for view in source.views(node) if view.node in copies]
             copies[node] = writer.joined(views) if weights is None else writer.sum(views, weights)
     if masses[-1][0] == -np.inf:
         raise InputError("The circuit is zero everywhere, so it describes no distribution.")

@@ -4,7 +4,6 @@ Each pair of nodes that meet becomes one node with a unit for each pair of units
 so two dense sums of K units cost 2K³ edges and no new weights. Products match their children by scope.
 """
 
-from collections import Counter
 from collections.abc import Generator
 from typing import NamedTuple
 
@@ -14,16 +13,17 @@ from sumprod.algebra.leaf_products import Leaves, leaf_product
 from sumprod.algebra.limits import require_size
 from sumprod.algebra.mixtures import joint_schema
 from sumprod.algebra.rewriting import Source, Writer, require_circuits
-from sumprod.algebra.views import axes_of, kronecker, views_of
+from sumprod.algebra.views import kronecker
 from sumprod.arrays import Floats
 from sumprod.circuit import Circuit
 from sumprod.errors import InputError, LimitError, StructureError
-from sumprod.graph.assembler import Axes, View
+from sumprod.graph.assembler import View
 from sumprod.graph.branching import branches_on_a_variable
 from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT, SUM, Graph
 from sumprod.leaves import Constant, Indicator
 
 MAX_PAIRS = 1_000_000  # of nodes
+_SMALL_LEAVES = 5000  # parameters of one node
 
 _Pair = tuple[int, int]  # a node of each side, where NONE is the constant 1
 _Steps = Generator[_Pair, int | None, int | None]  # yields the pairs it needs and gets their nodes; None is zero
@@ -76,23 +76,19 @@ def _selects_one_tree(graph: Graph) -> bool:
 
 def multiply_graphs(first: Graph, ours: Floats, second: Graph, theirs: Floats) -> tuple[Graph, Floats] | None:
     """Return the product of two graphs, or None for zero. Weights are only copied, whatever their sign."""
-    writer = Writer(joint_schema(first.schema, second.schema))
-    sides = _Side(Source(first, ours, writer)), _Side(Source(second, theirs, writer))
-    units, columns = [Counter[int]() for _ in sides], Counter[int]()
-    for side, counts in zip(sides, units, strict=True):
-        a = side.graph.arrays
-        for position, _, nodes in side.graph.leaf_groups:
-            if position != NONE and a.block[nodes[0]] != NONE:
-                own = side.source.positions[position]
-                counts[own] += int(a.width[nodes].sum())
-                columns[own] = max(columns[own], int(a.block_columns[a.block[nodes[0]]]))
-    leaves = sum(count * units[1][own] * columns[own] for own, count in units[0].items())
-    require_size(leaves, "The leaves of the product")
-    if (root := _Multiplication(writer, *sides).run()) is None:
-        return None
-    graph, parameters = writer.below(root)
-    require_size(graph.size + len(parameters), "The product")
-    return graph, parameters
+    schema = joint_schema(first.schema, second.schema)
+
+    def attempt(is_trial: bool) -> tuple[Graph, Floats] | None:
+        writer = Writer(schema)
+        sides = _Side(Source(first, ours, writer)), _Side(Source(second, theirs, writer))
+        multiplication = _Multiplication(writer, *sides, is_trial)
+        if (root := multiplication.run()) is None:
+            return None
+        graph, parameters = writer.below(root)
+        require_size(graph.size + len(parameters) + multiplication.put_off, "The product")
+        return attempt(is_trial=False) if multiplication.put_off else (graph, parameters)
+
+    return attempt(is_trial=True)
 
 
 class _Node(NamedTuple):
@@ -109,21 +105,37 @@ class _Side:
         self.source, self.graph, a = source, source.graph, source.graph.arrays
         self.nodes: dict[int, _Node] = {NONE: _Node(INPUT, 1, 0, ())}
         self._groups: dict[tuple[View, ...], int] = {}
+        self._copies: dict[int, int] = {}
         self._terms: dict[int, list[View]] = {}
         for node, (kind, width, variable) in enumerate(zip(*(part.tolist() for part in a[:3]), strict=True)):
             scope = 0 if variable == NONE else 1 << source.positions[variable]
-            for child in () if kind == INPUT else self.graph.children(node):
+            for child in source.children(node):
                 scope |= self.nodes[child].scope
-            self.nodes[node] = _Node(kind, width, scope, tuple(views_of(self.graph, node)) if kind == PRODUCT else ())
+            self.nodes[node] = _Node(kind, width, scope, tuple(source.views(node)) if kind == PRODUCT else ())
+
+    def is_old(self, node: int) -> bool:
+        """Return whether a node is in the graph itself."""
+        return node < len(self.graph)
+
+    def copied(self, root: int) -> int:
+        """Return a copy of all below a node of the graph, which has nothing to meet."""
+        needed, stack = set(), [root]
+        while stack:
+            if (node := stack.pop()) not in needed and node not in self._copies:
+                needed.add(node)
+                stack += self.source.children(node)
+        for node in sorted(needed):
+            self._copies[node] = self.source.copy(node, self._copies)
+        return self._copies[root]
 
     def terms(self, node: int) -> list[View]:
         """Return what a sum reads for each column of its weights, and the constant 1 where all of those are zero."""
         if node not in self._terms:
             graph, (kind, width, _, _), child = self.graph, self.nodes[node], self.graph.children(node)[0]
             dense = [View(child, ((width, 0),), unit) for unit in range(self.nodes[child].width * (kind == DENSE))]
-            views = dense or views_of(graph, node)
+            views = dense or self.source.views(node)
             if graph.arrays.block[node] != NONE:
-                is_used = np.count_nonzero(graph.block_of(node, self.source.parameters), axis=0)
+                is_used = np.count_nonzero(self.source.matrix(node), axis=0)
                 views = [view if used else _ONE for view, used in zip(views, is_used, strict=True)]
             self._terms[node] = views
         return self._terms[node]
@@ -162,8 +174,11 @@ class _Side:
 
 
 class _Multiplication:
-    def __init__(self, writer: Writer, first: _Side, second: _Side) -> None:
-        self.writer, self.first, self.second = writer, first, second
+    """Inner nodes take no memory per unit, and a trial only counts large leaves, so the size is known beforehand."""
+
+    def __init__(self, writer: Writer, first: _Side, second: _Side, is_trial: bool) -> None:
+        self.writer, self.first, self.second, self.is_trial = writer, first, second, is_trial
+        self.put_off = 0  # parameters of leaves
 
     def run(self) -> int | None:
         """Return the root, working through the pairs with a stack instead of recursion."""
@@ -185,15 +200,19 @@ class _Multiplication:
     def _pair(self, left: int, right: int) -> _Steps:
         first, second, writer = self.first, self.second, self.writer
         one, two = first.nodes[left], second.nodes[right]
+        if NONE in (left, right) and (side := first if right == NONE else second).is_old(node := max(left, right)):
+            return side.copied(node)
         if NONE not in (left, right) and not one.scope & two.scope:
             ours, theirs = (yield left, NONE), (yield NONE, right)
             return None if ours is None or theirs is None else kronecker(writer, ours, theirs)
         if one.kind == two.kind == INPUT:
-            if NONE in (left, right):
-                return second.source.copy(right, ()) if left == NONE else first.source.copy(left, ())
             sides = (first, left), (second, right)
-            leaves = (Leaves.of(side.graph, node, side.source.parameters) for side, node in sides)
-            return leaf_product(writer, one.scope.bit_length() - 1, *leaves)
+            leaves = [Leaves.of(side.graph, node, side.source.parameters) for side, node in sides]
+            position, width = one.scope.bit_length() - 1, one.width * two.width
+            if self.is_trial and (size := width * min(own.rows.shape[1] for own in leaves)) > _SMALL_LEAVES:
+                self.put_off += size
+                return writer.indicators(position, 0, width)
+            return leaf_product(writer, position, *leaves)
         # A sum waits while the other side is a product with only one child that it needs to meet.
         if one.kind >= SUM and not _passes_down(second, two, one.scope):
             return (yield from self._sum(left, right, True))
@@ -208,7 +227,7 @@ class _Multiplication:
 
     def _sum(self, left: int, right: int, is_first: bool) -> _Steps:
         side, node, other = (self.first, left, right) if is_first else (self.second, right, left)
-        graph, width = side.graph, side.nodes[node].width
+        graph = side.graph
         other_width = (self.second if is_first else self.first).nodes[other].width
         if side.nodes[node].kind == DENSE and other_width == 1:
             child = graph.children(node)[0]
@@ -222,11 +241,11 @@ class _Multiplication:
                 kept.append(column)
         if not views:
             return None
-        own: Axes = axes_of(graph, graph.arrays.row_map[node], width)
+        own = side.source.rows(node)
         rows = (*own, (other_width, 0)) if is_first else ((other_width, 0), *own)
         if len(kept) == len(terms) or graph.arrays.block[node] == NONE:
             return self.writer.sum(views, side.source.block(node), rows)
-        return self.writer.sum(views, graph.block_of(node, side.source.parameters)[:, kept], rows)
+        return self.writer.sum(views, side.source.matrix(node)[:, kept], rows)
 
     def _product(self, left: int, right: int) -> _Steps:
         first, second = self.first, self.second

@@ -8,15 +8,15 @@ import numpy as np
 from sumprod.algebra.leaf_products import Leaves, within_region
 from sumprod.algebra.limits import require_size
 from sumprod.algebra.rewriting import Source, Writer, log_value, require_circuits
-from sumprod.algebra.views import views_of
 from sumprod.arrays import Floats, log, log_sum, ranges, starts_of
 from sumprod.circuit import Circuit, Names
 from sumprod.data.conditions import EVERYWHERE
 from sumprod.data.evidence import Conditions, Evidence, encode_evidence
 from sumprod.data.schema import Schema
 from sumprod.data.variables import Unknown
-from sumprod.graph.graph import INPUT, NONE, PRODUCT
-from sumprod.leaves import Table
+from sumprod.graph.branching import _MOST_DEPTH, _along, _digits
+from sumprod.graph.graph import INPUT, NONE, PRODUCT, SUM
+from sumprod.leaves import Indicator, Table
 from sumprod.queries.impossible import require_possible
 from sumprod.queries.routing import log_mass
 
@@ -72,7 +72,8 @@ def _restricted(circuit: Circuit, evidence: Evidence, dropped: set[int], writer:
             else writer.exponentials(logs[node])
         )
 
-    ones = set()
+    indicated = {group.variable for group in graph.leaf_groups if isinstance(group.family, Indicator)}
+    ones, branching = set(), sum(1 << position for position in indicated if not np.isnan(evidence.cells[position, 0]))
     for node, (kind, scope, width) in enumerate(zip(a.kind.tolist(), graph.scopes, a.width.tolist(), strict=True)):
         if not scope & kept:
             if scope and not scope & informed and (is_normalised or kind == INPUT):
@@ -80,8 +81,8 @@ def _restricted(circuit: Circuit, evidence: Evidence, dropped: set[int], writer:
                 ones.add(node)
             elif kind != INPUT:
                 logs[node] = log_value(graph, node, parameters, logs)
-        elif kind == PRODUCT and any(child in logs for child in graph.children(node)):
-            views = [view for view in views_of(graph, node) if view.node not in ones]
+        elif kind == PRODUCT and any(child in logs for child in source.children(node)):
+            views = [view for view in source.views(node) if view.node not in ones]
             factors = [view._replace(node=copies[view.node]) for view in views if view.node in copies]
             if width > 1:
                 factors += [view._replace(node=constant(view.node)) for view in views if view.node in logs]
@@ -90,9 +91,31 @@ def _restricted(circuit: Circuit, evidence: Evidence, dropped: set[int], writer:
             copies[node] = writer.joined(factors)
         elif kind == INPUT and (region := evidence.regions.get(position := int(a.variable[node]))) is not None:
             copies[node] = within_region(writer, source.positions[position], Leaves.of(graph, node, parameters), region)
+        elif kind == SUM and scope & branching:
+            copies[node] = _without_ruled_out(source, node, evidence.cells[:, 0], copies)
         else:
             copies[node] = source.copy(node, copies)
     return copies[graph.root] if graph.root in copies else constant(graph.root)
+
+
+def _without_ruled_out(source: Source, node: int, cells: Floats, copies: dict[int, int]) -> int:
+    """Add a sum without the branches for states that were not observed, so that determinism stays plain."""
+    graph, children = source.graph, source.children(node)
+    digits = {child: _digits(graph, child, _MOST_DEPTH) for child in set(children)}
+    kept = [
+        column
+        for column, (edge, child) in enumerate(zip(graph.edges(node), children, strict=True))
+        if not any(
+            size == 1 and 0 <= cells[v] != first for v, (first, _, size) in _along(graph, edge, digits[child]).items()
+        )
+    ]
+    if len(kept) in (0, len(children)):
+        return source.copy(node, copies)
+    views, weights = (
+        source.views(node, copies),
+        None if graph.arrays.block[node] == NONE else source.matrix(node)[:, kept],
+    )
+    return source.writer.sum([views[column] for column in kept], weights, source.rows(node))
 
 
 def _leaf_logs(circuit: Circuit, evidence: Evidence, dropped: set[int]) -> Iterator[tuple[int, Floats]]:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from sumprod.algebra.views import copy_node
+from sumprod.algebra.views import axes_of
 from sumprod.arrays import Floats, Integers, log, ranges, starts_of
 from sumprod.circuit import Circuit
 from sumprod.errors import InputError, LimitError
-from sumprod.graph.assembler import Assembler, Block, View
-from sumprod.graph.graph import DENSE, IDENTITY, INPUT, NONE, PRODUCT, Graph
-from sumprod.leaves import Indicator
+from sumprod.graph.assembler import Assembler, Axes, Block, View
+from sumprod.graph.graph import DENSE, IDENTITY, NONE, PRODUCT, Arrays, Graph
+from sumprod.leaves import Constant
 
 LOG_RANGE = 700.0  # a float holds exp(±700) to full precision
 _STEP = 512.0
@@ -23,6 +23,8 @@ class Writer(Assembler):
 
     def exponentials(self, logs: Floats) -> int:
         """Add the constants exp(logs). Those that no float can hold are built by squaring and multiplying."""
+        if len(logs) == 1 and abs(logs[0]) <= LOG_RANGE:
+            return self.scalar_inputs(NONE, Constant(), np.exp(logs)[None])[0]
         if not (is_far := (np.abs(logs) > LOG_RANGE) & (logs > -np.inf)).any():
             return self.constants(np.exp(logs))
         steps, node = np.trunc(np.where(is_far, logs, 0.0) / _STEP), NONE
@@ -53,29 +55,65 @@ class Writer(Assembler):
 
 
 class Source:
-    """An old graph whose nodes are being copied, with ties kept. Variables go by name."""
+    """An old graph whose nodes are being copied, with ties kept. Variables go by name.
+
+    It holds the graph as lists and copies whole records, which is several times faster for many small nodes.
+    """
 
     def __init__(self, graph: Graph, parameters: Floats, writer: Writer) -> None:
-        self.graph, self.parameters, self.writer = graph, parameters, writer
+        self.graph, self.parameters, self.writer, a = graph, parameters, writer, graph.arrays
         self.positions = [*(writer.schema.positions.get(name, NONE) for name in graph.schema.names), NONE]
-        self._blocks: dict[int, Block | None] = {NONE: None}
+        self._lists: Any = Arrays._make(array.tolist() for array in a)
+        self._axes = [axes_of(graph, number, 1) for number in range(len(a.map_start) - 1)]
+        self._maps = list(map(writer._map, self._axes))
+        self._families = {NONE: NONE}
+        self._blocks: dict[int, Block] = {}
+
+    def children(self, node: int) -> Sequence[int]:
+        """Return the child along each edge of a node."""
+        a = self._lists
+        return a.edge_child[a.edge_start[node] : a.edge_start[node + 1]]
+
+    def views(self, node: int, copies: Any = None) -> list[View]:
+        """Return what a product or a sum reads along each edge, from the old children or from their copies."""
+        a = self._lists
+        edges, whole = slice(a.edge_start[node], a.edge_start[node + 1]), ((a.width[node], 1),)
+        return [
+            View(child if copies is None else copies[child], self._axes[own] if own != IDENTITY else whole, offset)
+            for child, own, offset in zip(a.edge_child[edges], a.edge_map[edges], a.edge_offset[edges], strict=True)
+        ]
+
+    def rows(self, node: int) -> Axes:
+        """Return the map from the units of a sum to the rows of its weights."""
+        a = self._lists
+        return self._axes[a.row_map[node]] if a.row_map[node] != IDENTITY else ((a.width[node], 1),)
+
+    def matrix(self, node: int) -> Floats:
+        """Return the parameters of a node that has some."""
+        a, old = self._lists, self._lists.block[node]
+        return self.parameters[a.block_start[old] : a.block_start[old + 1]].reshape(-1, a.block_columns[old])
 
     def block(self, node: int) -> Block | None:
         """Return the copy of a node's block, if it has one."""
-        if (old := int(self.graph.arrays.block[node])) not in self._blocks:
-            self._blocks[old] = self.writer.block(self.graph.block_of(node, self.parameters))
-        return self._blocks[old]
+        if (old := self._lists.block[node]) != NONE and old not in self._blocks:
+            self._blocks[old] = self.writer.block(self.matrix(node))
+        return self._blocks.get(old)
 
     def copy(self, node: int, copies: Any) -> int:
-        """Add a copy of a node, given the copy of each of its children."""
-        a, block = self.graph.arrays, self.block(node)
-        if a.kind[node] != INPUT:
-            return copy_node(self.writer, self.graph, node, copies, block)
-        position, family = self.positions[a.variable[node]], self.graph.families[a.family[node]]
-        if isinstance(family, Indicator):
-            return self.writer.indicators(position, family.first, int(a.width[node]))
-        assert block is not None
-        return self.writer.input(position, family, block)
+        """Add a copy of a node, given for each of its children a new node of the same width."""
+        a, block, nodes = self._lists, self.block(node), self.writer._nodes
+        edges = range(a.edge_start[node], a.edge_start[node + 1])
+        if edges:
+            self.writer._edges += [
+                (copies[a.edge_child[e]], self._maps[a.edge_map[e]], a.edge_offset[e]) for e in edges
+            ]
+        if (family := a.family[node]) not in self._families:
+            known = self.writer._families
+            self._families[family] = known.setdefault(self.graph.families[family], len(known))
+        leaf = self.positions[a.variable[node]], self._families[family]
+        weights = NONE if block is None else block.id, self._maps[a.row_map[node]]
+        nodes.append((a.kind[node], a.width[node], *leaf, *weights, len(edges)))
+        return len(nodes) - 1
 
     def copy_all(self) -> int:
         """Add a copy of every node, and return the root's."""
@@ -88,6 +126,9 @@ class Source:
 def trimmed(graph: Graph, parameters: Floats, root: int) -> tuple[Graph, Floats]:
     """Return a graph without the nodes that are not below a root, and without their parameters."""
     a = graph.arrays
+    has_parent = np.bincount(a.edge_child, minlength=len(graph))[:-1]
+    if root == graph.root and has_parent.all() and np.isin(np.arange(len(a.block_columns)), a.block).all():
+        return graph, parameters
     starts, children, reached = a.edge_start.tolist(), a.edge_child.tolist(), {root}
     for node in range(root, -1, -1):
         if node in reached:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from sumprod.algebra.rewriting import Source, Writer, trimmed
-from sumprod.algebra.views import axes_of, views_of
 from sumprod.arrays import Flags, Floats, log
 from sumprod.circuit import Circuit
 from sumprod.data.evidence import Evidence, encode_evidence
@@ -85,7 +84,7 @@ class _Splitter:
         if a.kind[node] == INPUT and a.variable[node] != NONE:
             return self.source.copy(node, ()), NONE
         if a.kind[node] == PRODUCT:
-            return self._product(views_of(graph, node))
+            return self._product(self.source.views(node))
         weights = np.ones((1, len(graph.edges(node))))
         if a.block[node] != NONE:
             weights = graph.block_of(node, self.source.parameters)
@@ -105,12 +104,12 @@ class _Splitter:
         terms = [
             (view._replace(node=self.parts[view.node][sign]), matrix[:, column])
             for sign, matrix in enumerate(matrices)
-            for column, (view, largest) in enumerate(zip(views_of(graph, node), matrix.max(axis=0), strict=True))
+            for column, (view, largest) in enumerate(zip(self.source.views(node), matrix.max(axis=0), strict=True))
             if largest and self.parts[view.node][sign] != NONE
         ]
         if not terms:
             return NONE
-        rows = ((int(a.width[node]), 0),) if a.block[node] == NONE else axes_of(graph, a.row_map[node], a.width[node])
+        rows = ((int(a.width[node]), 0),) if a.block[node] == NONE else self.source.rows(node)
         return writer.sum([view for view, _ in terms], np.column_stack([column for _, column in terms]), rows)
 
     def _product(self, views: list[View]) -> tuple[int, int]:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Hashable
 import numpy as np
 
 from sumprod.algebra.rewriting import Source, Writer, log_value, require_circuits
-from sumprod.algebra.views import axes_of, views_of
 from sumprod.arrays import Floats, log
 from sumprod.circuit import Circuit
 from sumprod.errors import InputError
@@ -49,7 +48,7 @@ class _Simplifier:
 
     def add(self, node: int) -> None:
         graph, a = self.graph, self.graph.arrays
-        kind, numbers = a.kind[node], b"" if a.block[node] == NONE else graph.block_of(node, self.parameters).tobytes()
+        kind, numbers = a.kind[node], b"" if a.block[node] == NONE else self.source.matrix(node).tobytes()
         if not graph.scopes[node]:
             copy = self._constants(node)
         elif kind == INPUT:
@@ -72,7 +71,7 @@ class _Simplifier:
     def _constants(self, node: int) -> int:
         is_leaf = self.graph.arrays.kind[node] == INPUT
         if is_leaf:
-            logs = self.logs[node] = log(self.graph.block_of(node, self.parameters)[:, 0])
+            logs = self.logs[node] = log(self.source.matrix(node)[:, 0])
         else:
             logs = self.logs[node] = log_value(self.graph, node, self.parameters, self.logs)
         if (logs == -np.inf).all():
@@ -83,7 +82,7 @@ class _Simplifier:
 
     def _product(self, node: int) -> int:
         factors, is_single = list[View](), self.graph.arrays.width[node] == 1
-        for view in views_of(self.graph, node):
+        for view in self.source.views(node):
             logs = self.logs.get(view.node)
             if self.copies[view.node] == NONE or (is_single and logs is not None and logs[view.offset] == -np.inf):
                 return NONE
@@ -98,7 +97,7 @@ class _Simplifier:
     def _single_sum(self, node: int) -> int:
         terms: dict[View, float] = {}
         weights = self.graph.sum_weights(node, self.parameters)[0].tolist()
-        for view, weight in zip(views_of(self.graph, node), weights, strict=True):
+        for view, weight in zip(self.source.views(node), weights, strict=True):
             if not weight or self.copies[view.node] == NONE:
                 continue
             inner = {term: weight * own for term, own in self.terms.pop(view.node, {}).items()}
@@ -114,14 +113,14 @@ class _Simplifier:
         return self._once(frozenset(terms.items()), lambda: self.writer.sum(list(terms), values))
 
     def _vector_sum(self, node: int, numbers: bytes) -> int:
-        graph, a = self.graph, self.graph.arrays
-        views = [view._replace(node=self.copies[view.node]) for view in views_of(graph, node)]
+        a = self.graph.arrays
+        views = self.source.views(node, self.copies)
         kept = np.array([view.node != NONE for view in views])
-        weights = None if a.block[node] == NONE else graph.block_of(node, self.parameters)
+        weights = None if a.block[node] == NONE else self.source.matrix(node)
         kept &= True if weights is None else weights.any(axis=0)
         if not kept.any():
             return NONE
-        rows = axes_of(graph, a.row_map[node], a.width[node])
+        rows = self.source.rows(node)
         block = self.source.block(node) if weights is None or kept.all() else weights[:, kept]
         terms = [view for view, is_kept in zip(views, kept, strict=True) if is_kept]
         return self._once((*views, rows, numbers), lambda: self.writer.sum(terms, block, rows))

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 import numpy as np
 
 from sumprod.algebra.rewriting import Source, Writer
-from sumprod.algebra.views import axes_of, views_of
 from sumprod.arrays import Floats
 from sumprod.circuit import Circuit
 from sumprod.data.variables import Variable
@@ -62,6 +61,6 @@ def smooth_graph(graph: Graph, parameters: Floats, *, uniform: bool = False) -> 
         if kind != SUM:
             copies.append(source.copy(node, copies))
             continue
-        views = [v._replace(node=filled(copies[v.node], scopes[node] ^ scopes[v.node])) for v in views_of(graph, node)]
-        copies.append(writer.sum(views, source.block(node), axes_of(graph, a.row_map[node], a.width[node])))
+        views = [v._replace(node=filled(copies[v.node], scopes[node] ^ scopes[v.node])) for v in source.views(node)]
+        copies.append(writer.sum(views, source.block(node), source.rows(node)))
     return writer.below(filled(copies[-1], ((1 << len(graph.schema)) - 1) ^ scopes[-1]))

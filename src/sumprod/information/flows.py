@@ -84,7 +84,7 @@ def by_tables(p: Circuit, q: Circuit) -> float | None:
 
 
 def by_product(p: Circuit, q: Circuit) -> float:
-    """Return −E_p[ln q] for compatible discrete circuits, from the flows in p times the support of a deterministic q."""
+    """Return −E_p[ln q] for compatible discrete circuits, from the flows in p times the support of q."""
     if len(numeric := p.evaluator.layout.numeric):
         name = p.schema.names[numeric[0]]
         raise StructureError(f"The circuits have different graphs, which needs discrete variables, and {name} is not.")

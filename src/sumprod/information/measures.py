@@ -13,7 +13,8 @@ from sumprod.circuit import Circuit, Names
 from sumprod.errors import InputError, LimitError, StructureError
 from sumprod.information import flows
 from sumprod.information.enumeration import Grid
-from sumprod.information.estimates import ADVICE, Score, estimate
+from sumprod.information.estimates import ADVICE, Estimate, Score, estimate
+from sumprod.leaves import Histogram
 
 
 def entropy(circuit: Circuit, variables: Names | None = None, *, samples: int | None = None, seed: Seed = None) -> Any:
@@ -40,6 +41,8 @@ def cross_entropy(p: Circuit, q: Circuit, *, samples: int | None = None, seed: S
     """
     require_circuits(p, q)
     names = same_schema(p, q).names
+    if _has_a_mass_on_a_density(p, q):
+        return math.inf if samples is None else Estimate(math.inf, 0.0)
     if samples is not None:
         return estimate(p, lambda score: -score(q, names), samples, seed)
     with advising("cross-entropy"):
@@ -56,6 +59,8 @@ def kl_divergence(p: Circuit, q: Circuit, *, samples: int | None = None, seed: S
     """
     require_circuits(p, q)
     names = same_schema(p, q).names
+    if _has_a_mass_on_a_density(p, q):
+        return math.inf if samples is None else Estimate(math.inf, 0.0)
     if samples is not None:
         return estimate(p, lambda score: score(p, names) - score(q, names), samples, seed)
     if flows.have_one_graph(p, q) and (p.parameters == q.parameters).all():
@@ -113,6 +118,16 @@ def first_that_works(*ways: Callable[[], float]) -> float:
 
 def _names(circuit: Circuit, variables: Names) -> list[str]:
     return [circuit.schema.names[position] for position in circuit.schema.find_all(variables)]
+
+
+def _has_a_mass_on_a_density(p: Circuit, q: Circuit) -> bool:
+    """Return whether p has a point mass where q has only a density, which gives that point no probability."""
+
+    def points(circuit: Circuit) -> set[tuple[str, float]]:
+        names, channels = circuit.schema.names, circuit.evaluator.layout.channels
+        return {(names[c.variable], x) for c in channels if isinstance(c.family, Histogram) for x in c.family.points}
+
+    return any(p.log_prob_of({name: x}) > -math.inf for name, x in points(p) - points(q))
 
 
 def _entropy(circuit: Circuit, names: list[str]) -> float:
