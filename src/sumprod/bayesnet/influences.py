@@ -66,7 +66,6 @@ class _Table:
         self._levels = [
             [membership(own.levels(network.schema, name) or []) for name in own.names] for own in influences
         ]
-        self._margins = list(map(shapes.margins, influences, self._joints(table.ravel())))
 
     def findings(self, parameters: Floats) -> list[shapes.Finding]:
         """Return how each statement fares."""
@@ -75,7 +74,7 @@ class _Table:
     def penalty(self, parameters: Floats) -> tuple[float, Floats]:
         """Return ζ and ∂ζ/∂ln θ."""
         total, slopes = 0.0, np.zeros(self._shape)
-        penalties = map(shapes.penalty, self._influences, self._joints(parameters), self._margins)
+        penalties = map(shapes.penalty, self._influences, self._joints(parameters))
         for (value, gradient), axes, levels in zip(penalties, self._axes, self._levels, strict=True):
             total += value
             slopes += np.moveaxis(_mapped(gradient, [own.T for own in levels]), range(-len(axes), 0), axes)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Option
 
 import sumprod as sp
+from sumprod.cli.influences import Decreases, Increases, parse_influences
 from sumprod.cli.options import Json, ModelPath, Reading, Seed, TablePath, check_output, reads_table
 from sumprod.cli.output import counted, print_json, print_rows, printable, progress
 from sumprod.errors import CellError, InputError, suggestion
@@ -39,12 +40,14 @@ def fit(
         list[str] | None,
         Option(metavar="COLUMN=KIND", help="Set a column to discrete, count, integer, real, date or ignore."),
     ] = None,
-    method: Annotated[str, Option(metavar="NAME", help="The learner, such as learnspn.")] = "auto",
+    method: Annotated[str, Option(metavar="NAME", help="The learner, such as learnspn or cutset.")] = "auto",
     effort: Annotated[Literal["fast", "normal", "best"], Option(help="How long to look for a good model.")] = "normal",
     weights: Annotated[str | None, Option(metavar="COLUMN", help="The column that holds each row's weight.")] = None,
     validation: Annotated[
         str | None, Option(metavar="TABLE|FRACTION", help="The rows on which to choose settings, or a share of TABLE.")
     ] = None,
+    increases: Increases = None,
+    decreases: Decreases = None,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
@@ -65,6 +68,7 @@ def fit(
             kinds=kinds,
             weights=None if weights is None else _weights(file, weights),
             validation=held_out,
+            knowledge=parse_influences(increases, decreases, rows.columns),
             seed=seed,
             on_progress=on_progress,
         )
@@ -73,6 +77,8 @@ def fit(
         print_json({"model": output, "rows": len(rows), **_size(model), "columns": _columns(model)})
     else:
         _print_columns(model)
+        if findings := sp.knowledge.check(model):
+            print("", *map(printable, findings), sep="\n")
         print(f"\nLearned from {counted(len(rows), 'row')} and saved as {printable(output)}.")
 
 
@@ -104,17 +110,16 @@ def _validation(text: str | None, training: "TableFile", reading: Reading) -> An
 
 
 def info(model_path: ModelPath, as_json: Json = False) -> None:
-    """Show a model's variables, size and structural properties."""
-    from sumprod.graph.properties import structural_properties
-
+    """Show a model's variables, size and structural properties, and which questions are fast."""
     model = load_model(model_path)
-    verdicts = structural_properties(model.graph, model.parameters)
+    verdicts, questions = model.properties, sp.information.tractability(model)
     size, method, is_causal = _size(model), model.notes.get("method"), sp.bayesnet.is_causal(model)
     if as_json:
-        properties = {name: {"holds": verdict.holds, "reason": verdict.reason} for name, verdict in verdicts.items()}
-        print_json(
-            {**size, "method": method, "causal": is_causal, "properties": properties, "columns": _columns(model)}
-        )
+        reports = {
+            title: {name: {"holds": verdict.holds, "reason": verdict.reason} for name, verdict in own.items()}
+            for title, own in (("properties", verdicts), ("tractability", questions))
+        }
+        print_json({**size, "method": method, "causal": is_causal, **reports, "columns": _columns(model)})
         return
     summary = ", ".join(counted(count, noun.removesuffix("s")) for noun, count in size.items())
     print(
@@ -124,6 +129,9 @@ def info(model_path: ModelPath, as_json: Json = False) -> None:
     print()
     words = {True: "yes", False: "no", None: "not proved"}
     print_rows([(name, words[verdict.holds], verdict.reason) for name, verdict in verdicts.items()])
+    print()
+    rows = [(name, words[verdict.holds], verdict.reason) for name, verdict in questions.items()]
+    print_rows([("question", "tractable", "why"), *rows])
 
 
 def _size(model: "sp.Circuit") -> dict[str, int]:

@@ -61,9 +61,11 @@ def inputs_for(model: Circuit, count: int, tilts: dict[int, Floats]) -> Inputs:
 def weight_flows(evaluator: Evaluator, inputs: Inputs, row_weights: Floats) -> Floats:
     """Return Σ_rows weight × ∂ln p(row)/∂ln θ for each parameter θ."""
     machine = evaluator.machine(look_up=False)
-    counts = np.zeros(len(evaluator.weights), machine.weights.fast.dtype)
-    machine.flows(inputs, np.zeros(0, np.int64), row_weights, counts)
-    return counts[: -len(WEIGHTS_TAIL)].astype(float)
+    counts = np.zeros((2, len(evaluator.weights)), machine.weights.fast.dtype)
+    for own, signed in zip(counts, (row_weights, -row_weights), strict=True):  # the engine takes no negative weight
+        if len(rows := np.flatnonzero(signed > 0)):
+            machine.flows(Inputs(inputs.features[:, rows], *inputs[1:]), np.zeros(0, np.int64), signed[rows], own)
+    return np.subtract(*counts, dtype=float)[: -len(WEIGHTS_TAIL)]
 
 
 def own_flows(model: Circuit) -> Floats:
@@ -88,7 +90,6 @@ class Probe:
                 tilt = tilts.setdefault(position, np.zeros((len(table), self._starts[-1])))
                 tilt[:, start : start + len(levels)] = table[:, levels]
         self._inputs = inputs_for(model, int(self._starts[-1]), tilts)
-        self._margins = list(map(shapes.margins, influences, self._joints(self._bound(model.parameters))))
 
     def findings(self, parameters: Floats) -> list[shapes.Finding]:
         """Return how each statement fares under some parameters."""
@@ -97,7 +98,7 @@ class Probe:
     def penalty(self, parameters: Floats) -> tuple[float, Floats]:
         """Return ζ and ∂ζ/∂ln θ. The latter is the flow of the rows, each weighted by ∂ζ/∂ln p(row)."""
         joints = self._joints(evaluator := self._bound(parameters))
-        values, gradients = zip(*map(shapes.penalty, self._influences, joints, self._margins), strict=True)
+        values, gradients = zip(*map(shapes.penalty, self._influences, joints), strict=True)
         row_weights = np.concatenate([(joint * own).ravel() for joint, own in zip(joints, gradients, strict=True)])
         return sum(values), weight_flows(evaluator, self._inputs, row_weights)
 

@@ -18,7 +18,7 @@ from sumprod.knowledge.shapes import Finding
 from sumprod.queries.counts import expected_counts
 
 _ROUNDS, _STEPS = 10, 100  # of raising λ, and of L-BFGS in each
-_AIM = 1e-5  # the violation at which the rounds end
+_AIM = 5e-5  # the violation at which the rounds end
 _LEAST_SHARE = 1e-5  # of the rows, so that a context that none reaches still keeps near its probabilities
 _LONGEST_STEP = 20.0  # of a logit, so that a line search never makes a level impossible
 _EM_EPOCHS = 3
@@ -81,7 +81,7 @@ def warn_of_failures(findings: Iterable[Finding]) -> None:
 def constrained(
     parameters: Floats, shares: Floats, starts: Integers, lengths: Integers, constraints: Constraints | None
 ) -> Floats:
-    """Return the parameters whose rows maximise Σ share × ln θ − λζ, with λ = 10, 100, ... until the statements hold.
+    """Return the parameters whose rows maximise Σ share × ln θ − λζ, with λ = 1, 10, ... until the statements hold.
 
     Each row is a softmax, so that a zero stays zero.
     """
@@ -103,7 +103,7 @@ def constrained(
     is_free = targets > 0
 
     def move(steps: Floats) -> Floats:
-        moved = logits + np.clip(scales * steps, -_LONGEST_STEP, _LONGEST_STEP)
+        moved = logits + _LONGEST_STEP * np.tanh(scales * steps / _LONGEST_STEP)
         moved -= by_row(np.maximum, moved)
         moved -= np.log(by_row(np.add, np.exp(moved)))
         result[index] = np.exp(moved)
@@ -115,10 +115,11 @@ def constrained(
         value, slopes = constraints.penalty(result)
         slopes = weight * slopes[index] - targets
         divergence = (targets[is_free] * (logits[is_free] - logs[is_free])).sum()
-        return divergence + weight * value, scales * (slopes - result[index] * by_row(np.add, slopes))
+        stretch = scales * (1 - np.tanh(scales * steps / _LONGEST_STEP) ** 2)
+        return divergence + weight * value, stretch * (slopes - result[index] * by_row(np.add, slopes))
 
     steps, options = np.zeros(len(index)), {"maxiter": _STEPS, "ftol": 1e-9, "gtol": 1e-6}
-    for weight in 10.0 ** np.arange(1, _ROUNDS + 1):
+    for weight in 10.0 ** np.arange(_ROUNDS):
         if is_done():
             break
         steps = scipy.optimize.minimize(loss, steps, (weight,), "L-BFGS-B", jac=True, options=options).x

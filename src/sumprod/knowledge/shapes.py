@@ -12,7 +12,6 @@ from sumprod.arrays import Floats
 from sumprod.knowledge.influences import Influence
 
 TOLERANCE = 1e-3  # the violation up to which a statement holds
-_MARGIN = 1e-3  # by which F must fall from the lowest level to the highest, where it is one half
 
 
 class Finding(NamedTuple):
@@ -53,20 +52,16 @@ def finding(influence: Influence, joint: Floats) -> Finding:
     return Finding(influence, *(float(largest_rises(own).max(initial=0.0)) for own in (signed, -signed)))
 
 
-def margins(influence: Influence, joint: Floats) -> Floats:
-    """Return the margin of one step for each c. It shrinks in the tails, which it would otherwise fill."""
-    overall = at_most(joint.reshape(-1, joint.shape[-1]).sum(axis=0))
-    steps = np.prod(np.subtract(joint.shape[-1 - len(influence.causes) : -1], 1))
-    return _MARGIN * 4 * overall * (1 - overall) / max(steps, 1)
+def penalty(influence: Influence, joint: Floats) -> tuple[float, Floats]:
+    """Return ζ = Σ max(0, δ)² over the steps δ between neighbouring levels, and ∂ζ/∂joint.
 
-
-def penalty(influence: Influence, joint: Floats, margin: Floats) -> tuple[float, Floats]:
-    """Return ζ = Σ max(0, δ + margin)² over the steps δ between neighbouring levels, and ∂ζ/∂joint."""
+    The paper adds a margin to δ. Where a model can only be flat, a growing penalty would wreck it to reach that margin.
+    """
     steps = cumulative = at_most(joint)
     axes = range(-1 - len(influence.causes), -1)
     for axis in axes:
         steps = np.diff(steps, axis=axis)
-    excess = np.fmax(influence.sign * steps + margin, 0.0)
+    excess = np.fmax(influence.sign * steps, 0.0)
     slopes = 2 * influence.sign * excess
     for axis in axes:
         slopes = -np.diff(slopes, axis=axis, prepend=0, append=0)

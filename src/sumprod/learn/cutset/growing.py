@@ -16,6 +16,7 @@ from sumprod.parallel import in_order
 MOST_BRANCHES = 32  # of a split
 _LEAST_VARIABLES = 3  # to split; a tree over two is already their joint table
 _DRAWN = 8  # the variables that one random choice looks at
+_LEAST_GAIN = 1.5  # nats, so that chance seldom keeps a split that is all but flat
 _THREADED_CELLS = 50_000
 
 
@@ -110,8 +111,8 @@ def grow(root: Context, choose: Chooser, min_rows: float, max_leaves: int) -> Co
 def log_likelihoods(root: Context, data: Binned, pseudocounts: Floats, prunes: bool = False) -> Floats:
     """Return the log-probability of each row, as rows by pseudocounts.
 
-    If it `prunes`, a split is undone, from the bottom up, unless it gains more than half a standard error on these
-    rows. Each pseudocount is scored with its own pruning, and the tree is left as the best of them has it.
+    If it `prunes`, a split is undone, from the bottom up, unless it gains half a standard error and a little more on
+    these rows. Each pseudocount is scored with its own pruning, and the tree is left as the best of them has it.
     """
     contexts, reaching, logs = root.below(), {root: np.arange(len(data.codes))}, {}
     clear = {}
@@ -132,19 +133,23 @@ def log_likelihoods(root: Context, data: Binned, pseudocounts: Floats, prunes: b
                     mixed[own] = np.logaddexp(mixed[own], logs.pop(child) + np.log(shares))
             if prunes:
                 gains, weights = _finite(mixed) - _finite(logs[context]), data.sample.weights[rows]
-                clear[context] = weights @ gains > 0.5 * np.sqrt(weights @ gains**2)
+                clear[context] = weights @ gains > _LEAST_GAIN + 0.5 * np.sqrt(weights @ gains**2)
                 mixed = np.where(clear[context], mixed, logs[context])
             logs[context] = mixed
-    best = totals(logs[root], data).argmax()
+    best = merits(logs[root], data, pseudocounts).argmax()
     for context, is_clear in clear.items():
         if not is_clear[best]:
             context.split, context.children = None, ()
     return logs[root]
 
 
-def totals(logs: Floats, data: Binned) -> Floats:
-    """Return the log-likelihood of all rows for each pseudocount."""
-    return data.sample.weights @ _finite(logs)
+def merits(logs: Floats, data: Binned, pseudocounts: Floats) -> Floats:
+    """Return the log-likelihood of all rows for each pseudocount, plus a log-prior around the first.
+
+    A few held-out rows may happen to hold no surprise, and must not make that a reason to smooth too little.
+    """
+    distances = np.log(pseudocounts / pseudocounts[0]) if len(pseudocounts) > 1 else 0.0
+    return data.sample.weights @ _finite(logs) - distances**2 / 2
 
 
 def _finite(logs: Floats) -> Floats:

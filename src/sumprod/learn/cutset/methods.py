@@ -22,7 +22,7 @@ from sumprod.learn.update import updated_parameters
 from sumprod.parallel import in_order
 from sumprod.queries.counts import Counts, expected_counts
 
-_PSEUDOCOUNTS = (3.0, 0.1, 0.3, 1.0, 10.0, 30.0, 100.0)  # the first serves if no rows can be held out
+_PSEUDOCOUNTS = (10.0, 0.1, 0.3, 1.0, 3.0, 30.0, 100.0)  # the first serves unless held-out rows prefer another
 _OUTCOMES = {"fast": 3e4, "normal": 1e5, "best": 5e5}  # summed over the leaves of one network, before pruning
 _ENSEMBLE_OUTCOMES = {"fast": 3e5, "normal": 2e6, "best": 8e6}
 _MOST_LEAVES = {"fast": 128, "normal": 512, "best": 4096}
@@ -78,7 +78,7 @@ def ensemble(job: Job, **options: Any) -> Circuit:
         job.report(0.8 * done / len(sizes))
         mixed = reduce(np.logaddexp, in_order(partial(score, leaves), range(members)))
         if held_out is not None:
-            if (scores := growing.totals(mixed, held_out)).max() <= best:
+            if (scores := growing.merits(mixed, held_out, pseudocounts)).max() <= best:
                 break
             best, pseudocount, kept = scores.max(), pseudocounts[scores.argmax()], list(map(growing.copied, roots))
     return _finished(job, ranges, kept, pseudocount)
@@ -96,7 +96,7 @@ def _one_network(job: Job, options: dict[str, Any], is_random: bool) -> Circuit:
     job.report(0.6)
     if held_out is None:
         return _finished(job, ranges, [root], pseudocounts[0])
-    scores = growing.totals(growing.log_likelihoods(root, held_out, pseudocounts, prunes), held_out)
+    scores = growing.merits(growing.log_likelihoods(root, held_out, pseudocounts, prunes), held_out, pseudocounts)
     return _finished(job, ranges, [root], pseudocounts[scores.argmax()])
 
 
