@@ -183,6 +183,7 @@ def test_info(run, ask):
     answer = ask("info", "m.spc")
     assert answer["columns"][0] == {"name": "pay", "kind": "discrete", "states": ["<=50K", ">50K"]}
     assert answer["properties"]["deterministic"]["holds"] is True
+    assert answer["tractability"]["entropy"]["holds"] is True
     assert ODD in run("info", "m.spc")
 
 
