@@ -7,10 +7,11 @@ above; "sparse" is LearnSPN on binarised images. The error is the largest relati
 against float64. PyJuice runs with `force_use_fp32`, its most precise setting, and with its default of bfloat16; both
 with CUDA graphs, and with its CUTLASS kernels if `nvidia-cutlass` is installed, which take minutes to build.
 
-Every case is built and compiled in a process of its own, all at once. They are then timed one at a time.
+Every case is built and compiled in a process of its own, several at once. They are then timed one at a time.
 """
 
 import argparse
+import gc
 import multiprocessing
 import sys
 import time
@@ -29,6 +30,7 @@ from sumprod.nn.em import learner
 from sumprod.structures.regions import RegionGraph, poon_domingos
 
 BATCH, STEP, PSEUDOCOUNT = 512, 0.1, 0.01
+AT_ONCE = 6  # cases, so that they fit in 80 GB together
 CASES = [f"{kind}:{units}" for kind in ("hclt", "pd") for units in (32, 64, 128, 256, 512)] + ["sparse:1"]
 
 
@@ -165,11 +167,11 @@ def work(library, case, ready, turn):
     print(f"{library.__name__} {case} is ready", file=sys.stderr, flush=True)
     ready.wait()
     with turn:
-        results = measure()
+        found = measure()
         del measure
-        print(case, {name: own[1] for name, own in results.items() if isinstance(own, tuple)}, file=sys.stderr)
+        gc.collect()
         torch.cuda.empty_cache()
-    return results
+    return found
 
 
 def build_extension(name):
@@ -178,21 +180,27 @@ def build_extension(name):
     return getattr(c, name)()
 
 
+def results(cases, libraries):
+    """Yield the results of each of a few cases."""
+    context, count = multiprocessing.get_context("spawn"), len(libraries) * len(cases)
+    extensions = ["is_available", "ele_is_available", "par_is_available"] if peer in libraries else []
+    with context.Manager() as manager, ProcessPoolExecutor(count + len(extensions), context) as pool:
+        built, shared = pool.map(build_extension, extensions), (manager.Barrier(count), manager.Lock())
+        jobs = {case: [pool.submit(work, library, case, *shared) for library in libraries] for case in cases}
+        print("PyJuice's CUTLASS kernels:", list(built), file=sys.stderr)
+        for case, own in jobs.items():
+            yield case, {name: value for job in own for name, value in job.result().items()}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", default=CASES)
     parser.add_argument("--no-peer", action="store_true")
     options = parser.parse_args()
-    libraries, context = [ours] if options.no_peer else [ours, peer], multiprocessing.get_context("spawn")
-    extensions = [] if options.no_peer else ["is_available", "ele_is_available", "par_is_available"]
-    count = len(libraries) * len(options.cases)
-    with context.Manager() as manager, ProcessPoolExecutor(count + len(extensions), context) as pool:
-        built, shared = pool.map(build_extension, extensions), (manager.Barrier(count), manager.Lock())
-        jobs = {case: [pool.submit(work, library, case, *shared) for library in libraries] for case in options.cases}
-        print(f"{torch.cuda.get_device_name()}; PyJuice's CUTLASS kernels: {list(built)}. Seconds (error, ratio):\n")
-        print_row("Case", "Edges", "sumprod", "PyJuice, float32", "PyJuice, bfloat16", header=True)
-        for case, own in jobs.items():
-            found = {name: value for job in own for name, value in job.result().items()}
+    print(f"{torch.cuda.get_device_name()}. Seconds of an epoch (error, ratio):\n")
+    print_row("Case", "Edges", "sumprod", "PyJuice, float32", "PyJuice, bfloat16", header=True)
+    for first in range(0, len(options.cases), AT_ONCE):
+        for case, found in results(options.cases[first : first + AT_ONCE], [ours] if options.no_peer else [ours, peer]):
             cells = dict.fromkeys(["sumprod", "fp32", "bf16"], "not run")
             for name in cells.keys() & found if "exact" in found else ():
                 logs, seconds = found[name]

@@ -1,5 +1,6 @@
 """EM and batch queries on a device, with the CPU standing in for one, and training in two processes."""
 
+import copy
 import os
 import socket
 import subprocess
@@ -34,6 +35,26 @@ def test_mini_batch_em_in_chunks_matches_the_engine(name, monkeypatch):
         trainer.update(50 * weights[batch].sum() / weights.sum(), 0.3)
         assert run.step(batch, 0.3) == pytest.approx(logs @ weights[batch] / weights.sum(), TOLERANCE)
     np.testing.assert_allclose(run.model().parameters, trainer.circuit().parameters, TOLERANCE, TOLERANCE / 100)
+
+
+@pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
+@pytest.mark.parametrize("name", CASES)
+def test_a_module_gives_the_same_answers_on_a_gpu(name):
+    circuit = CASES[name]()
+    module = sp.nn.CircuitModule(circuit, input_dropout=0.1, sum_dropout=0.1, dtype=torch.float64).eval()
+    twin, rows = copy.deepcopy(module).cuda(), module.encode(some_rows(circuit, spliced=False))
+    raw = module.raw.detach() + torch.randn(40, len(module.raw), generator=torch.manual_seed(0)) / 3
+    torch.testing.assert_close(twin(rows, raw=raw.cuda()).cpu(), module(rows, raw=raw))
+    torch.testing.assert_close(twin.max_product(rows, raw=raw.cuda()).cpu(), module.max_product(rows, raw=raw))
+    drawn = twin.float().sample(rows, seed=0)
+    assert not drawn.isnan().any()
+    assert twin(drawn).isfinite().all()
+    twin.train()(rows.cuda()).sum().backward()
+    assert twin.raw.grad.isfinite().all()
+    if name != "constants":
+        for each in (module, twin):
+            each.em(rows, epochs=1)
+        torch.testing.assert_close(twin.eval()(rows).cpu().double(), module(rows), rtol=1e-3, atol=1e-3)
 
 
 def test_em_refuses_an_impossible_row():

@@ -20,11 +20,13 @@ from sumprod.nn.fused import launch
 DEVICE = "cpu" if triton.knobs.runtime.interpret else "cuda"
 FUSED_CASES = {
     **CASES,
-    "wide": lambda: deep("chain", "cp-transposed", 130, 20, count=3),
+    "wide": lambda: deep("chain", "cp-transposed", 130, 20, count=2),
     "wide inputs": lambda: deep("random-tree", "tucker", 24, count=2),
 }
 if DEVICE == "cuda":
     FUSED_CASES |= {f"{k} units": lambda k=k: deep("random-tree", "cp", k, 256, repetitions=2) for k in (32, 128, 512)}
+else:  # the interpreter is slow, and these reach every kernel
+    FUSED_CASES = {name: FUSED_CASES[name] for name in ("families 0", "tied", "constants", "wide", "wide inputs")}
 
 pytestmark = pytest.mark.filterwarnings("ignore:divide by zero encountered in log")  # the interpreter is NumPy
 

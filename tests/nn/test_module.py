@@ -216,7 +216,7 @@ def test_state_survives_copying_and_loading():
     circuit = deep("random-tree", "cp")
     module, rows = CircuitModule(circuit), some_rows(circuit)
     fitted = sp.learn.em(circuit, rows, epochs=2)
-    module.load_circuit(fitted)
+    module.em(module.encode(rows), epochs=2)
     fresh = CircuitModule(circuit)
     fresh.load_state_dict(module.state_dict())
     for twin in (fresh, copy.deepcopy(module), pickle.loads(pickle.dumps(module))):

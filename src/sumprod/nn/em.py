@@ -179,19 +179,24 @@ class _Recording:
     """A function of a few numbers, replayed as one CUDA graph: launching each layer would take longer than it runs."""
 
     def __init__(self, function: Callable[[Tensor], Any], harmless: Tensor) -> None:
-        self.function, self.argument, self.graph = function, harmless, None
-        if harmless.is_cuda:
-            function(harmless)  # compiles the kernels
-            self.graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(self.graph, capture_error_mode="thread_local"):
-                self.results = function(harmless)
+        self.argument = harmless
+        if not harmless.is_cuda:
+            self._run: Callable[[], Any] = partial(function, harmless)
+            return
+        function(harmless)  # compiles the kernels
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+            results = function(harmless)
+
+        def replay() -> Any:  # it must not hold `function`: a cycle would keep the GPU's memory until some collection
+            graph.replay()
+            return results
+
+        self._run = replay
 
     def __call__(self, values: np.ndarray) -> Any:
         self.argument.copy_(torch.from_numpy(values).to(self.argument.dtype), non_blocking=True)
-        if self.graph is None:
-            return self.function(self.argument)
-        self.graph.replay()
-        return self.results
+        return self._run()
 
 
 def _dtype_on(device: torch.device) -> torch.dtype:

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from sumprod.arrays import Seed
 from sumprod.circuit import Circuit, Names
 from sumprod.data.rows import Table
 from sumprod.errors import ImpossibleEvidenceWarning, InputError
+from sumprod.learn import em
 from sumprod.nn import queries
 from sumprod.nn.backends import chunk_rows, run_for
 from sumprod.nn.engine import Engine, Underflow
@@ -147,6 +149,12 @@ class CircuitModule(torch.nn.Module):
         query = partial(queries.max_product, self.folding)
         return self.codec.rows(self._answer(query, *self._bind(rows, raw), "nothing is filled in there"))
 
+    def em(self, rows: Table, **options: Any) -> None:
+        """Fit the parameters in place by `sp.learn.em`, with its options, on the module's device."""
+        if isinstance(rows, Tensor):
+            rows = self.schema.to_frame(self.codec.cells(rows, torch.device("cpu")).numpy(force=True))
+        self.load_circuit(em(self.to_circuit(), rows, device=str(self.raw.device), **options))
+
     @torch.no_grad()
     def to_circuit(self, raw: Tensor | None = None) -> Circuit:
         """Return the circuit with the current parameters, or with one set of raw numbers."""
@@ -157,7 +165,7 @@ class CircuitModule(torch.nn.Module):
 
     @torch.no_grad()
     def load_circuit(self, circuit: Circuit) -> None:
-        """Take the parameters of a circuit that has the same graph, such as `sp.learn.em` makes of `to_circuit()`."""
+        """Take the parameters of a circuit that has the same graph."""
         if circuit.graph is not self._circuit.graph:
             raise InputError("The circuit has another graph than the module; make a new module of it.")
         self._circuit, self._folding = circuit, Folding(circuit.evaluator)
