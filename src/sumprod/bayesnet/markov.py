@@ -1,6 +1,6 @@
 """Markov networks over discrete variables."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -10,6 +10,7 @@ from sumprod.bayesnet.compilation import Order, compile_factors
 from sumprod.bayesnet.tables import checked_factor, checked_scope, discrete_schema
 from sumprod.circuit import Circuit
 from sumprod.data.variables import Discrete
+from sumprod.errors import InputError
 from sumprod.files import PathLike
 
 
@@ -25,7 +26,10 @@ class MarkovNetwork:
     def __init__(self, variables: Iterable[Discrete], factors: Iterable[tuple[Sequence[str], ArrayLike]]) -> None:
         self.variables = tuple(variables)
         self.schema = discrete_schema(self.variables)
-        self.factors = tuple(self._checked(str(number), *factor) for number, factor in enumerate(factors))
+        pairs = list(factors.items() if isinstance(factors, Mapping) else factors)
+        if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+            raise InputError("Each factor is a pair: the names of its variables, and an array with an axis for each.")
+        self.factors = tuple(self._checked(str(number), *pair) for number, pair in enumerate(pairs))
 
     def _checked(self, number: str, names: Sequence[str], values: ArrayLike) -> tuple[tuple[str, ...], Floats]:
         scope = checked_scope(self.schema, names, f"variables of factor {number}", number)

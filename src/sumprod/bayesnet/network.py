@@ -14,7 +14,7 @@ from sumprod.arrays import Floats, Seed
 from sumprod.bayesnet import arcs, drawing
 from sumprod.bayesnet.compilation import Order, compile_network
 from sumprod.bayesnet.sampling import ancestral_sample
-from sumprod.bayesnet.tables import checked_parents, checked_table, discrete_schema
+from sumprod.bayesnet.tables import by_name, checked_parents, checked_table, discrete_schema, labelled
 from sumprod.circuit import Circuit, Names
 from sumprod.data.evidence import Conditions
 from sumprod.data.rows import Table
@@ -28,7 +28,8 @@ class BayesianNetwork:
     """The distribution P(x) = Π_i P(x_i | parents of i). It never changes.
 
     `parents` may leave out the variables that have none. A table has its parents' axes first, in their order, and the
-    variable's own last. `causal` says that the arrows are causes, so that the compiled circuit allows interventions.
+    variable's own last; one with labels, as `frame` gives, is read by them. `causal` says that the arrows are causes,
+    so that the compiled circuit allows interventions.
 
     >>> import sumprod as sp
     >>> rain, wet = sp.Binary("rain"), sp.Discrete("grass", ["dry", "wet"])
@@ -50,7 +51,7 @@ class BayesianNetwork:
         self.parents = MappingProxyType(checked_parents(self.schema, parents))
         self.order = arcs.topological_order(self.parents)
         self.causal = bool(causal)
-        given, checked = {self.variable(name).name: table for name, table in tables.items()}, {}
+        given, checked = by_name(self.schema, tables, "table"), {}
         for name, own in self.parents.items():
             if name not in given:
                 raise arcs.FamilyError(f"{name} has no table.", name)
@@ -93,9 +94,7 @@ class BayesianNetwork:
     def frame(self, name: Name) -> pd.DataFrame:
         """Return a table with labels: a row for each joint state of the parents, and a column for each state."""
         variable = self.variable(name)
-        levels = [self.variable(parent).labels for parent in self.parents[variable.name]]
-        index = pd.MultiIndex.from_product(levels) if len(levels) > 1 else next(iter(levels), None)
-        return pd.DataFrame(self.table(name).reshape(-1, len(variable.states)), index, variable.labels, copy=True)
+        return labelled(self.table(name), list(map(self.variable, self.parents[variable.name])), variable)
 
     def compile(self, order: Order = "smallest", **options: Any) -> Circuit:
         """Return the circuit. `order` is "smallest", "topological" or the variables in the order of elimination."""

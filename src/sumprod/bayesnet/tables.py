@@ -2,9 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from sumprod.arrays import Flags, Floats, Integers
@@ -33,17 +35,25 @@ def discrete_schema(variables: Iterable[Variable]) -> Schema:
 
 def checked_scope(schema: Schema, names: Name | Iterable[Name], what: str, owner: str = "") -> tuple[str, ...]:
     """Return the names along a table's axes. `what` they are, such as "parents of x", is for the error."""
-    if isinstance(names, set | frozenset):
-        raise FamilyError(f"The {what} must be a list, in the order of the table's axes, not a set.", owner)
+    if isinstance(names, set | frozenset) or not isinstance(names, Name | Iterable):
+        kind = type(names).__name__
+        raise FamilyError(f"The {what} must be a list, in the order of the table's axes, not a {kind}.", owner)
     scope = tuple(schema.names[schema.find(name)] for name in ([names] if isinstance(names, Name) else names))
     if len(set(scope)) < len(scope):
         raise FamilyError(f"The {what} list {Counter(scope).most_common(1)[0][0]} twice.", owner)
     return scope
 
 
+def by_name(schema: Schema, mapping: Mapping[Any, Any], what: str) -> dict[str, Any]:
+    """Return a mapping from variables or their names with names alone as its keys. `what` it holds is for the error."""
+    if not isinstance(mapping, Mapping):
+        raise InputError(f"Give a dictionary from each variable to its {what}, not a {type(mapping).__name__}.")
+    return {schema.names[schema.find(name)]: value for name, value in mapping.items()}
+
+
 def checked_parents(schema: Schema, parents: Parents) -> dict[str, tuple[str, ...]]:
     """Return the parents of every variable, given those of the variables that have some."""
-    listed = {schema.names[schema.find(name)]: own for name, own in parents.items()}
+    listed = by_name(schema, parents, "parents")
     return {name: checked_scope(schema, listed.get(name, ()), f"parents of {name}", name) for name in schema.names}
 
 
@@ -85,12 +95,46 @@ def describe_row(parents: Sequence[Discrete], row: int) -> str:
     return context and f" given {context}"
 
 
+def labelled(values: Floats, parents: Sequence[Discrete], child: Discrete) -> pd.DataFrame:
+    """Return a table as a frame, with a row for each joint state of the parents and a column for each state."""
+    levels = [parent.labels for parent in parents]
+    index = pd.MultiIndex.from_product(levels) if len(levels) > 1 else next(iter(levels), None)
+    return pd.DataFrame(values.reshape(-1, len(child.states)), index, child.labels, copy=True)
+
+
+def _by_labels(table: pd.Series | pd.DataFrame, values: Floats, scope: Sequence[Discrete]) -> Floats:
+    """Return the values of a labelled table with its axes and states in the order of some variables."""
+    axes = table.axes[1:] if values.shape[:-1] == (1,) and len(scope) == 1 else table.axes
+    levels = [axis.get_level_values(level) for axis in axes for level in range(axis.nlevels)]
+    if len(levels) != len(scope):
+        raise InputError(f"It has {len(levels)} levels of labels for {len(scope)} variables.")
+    names = [variable.name for variable in scope]
+    unnamed = iter([name for name in names if name not in [level.name for level in levels]])
+    owners = [level.name if level.name in names else next(unnamed) for level in levels]
+    cells = {}
+    for place, (owner, level) in enumerate(zip(owners, levels, strict=True)):
+        own = scope[names.index(owner)].encode(level.to_numpy())
+        cells[owner] = own[:, None] if len(axes) == 2 and place < axes[0].nlevels else own
+    shape = [len(variable.states) for variable in scope]
+    entries = np.ravel(sum(own * math.prod(shape[names.index(owner) + 1 :]) for owner, own in cells.items()))
+    if not np.array_equal(np.sort(entries), np.arange(math.prod(shape))):
+        raise InputError(f"Its labels do not list each joint state of {', '.join(names)} once.")
+    return values.ravel()[np.argsort(entries)].reshape(shape)
+
+
 def checked_factor(values: ArrayLike, scope: Sequence[Discrete], what: str, name: str = "") -> Floats:
-    """Return a read-only copy of an array with one axis per variable and no negative entry."""
+    """Return a read-only copy of an array with one axis per variable and no negative entry. Labels count, if any."""
+    table = pd.Series(values) if isinstance(values, Mapping) else values
     try:
-        array = np.array(values, np.float64, order="C")
+        array = np.array(table, np.float64, order="C")
     except (TypeError, ValueError):
         raise FamilyError(f"The {what} must be a rectangular array of numbers.", name) from None
+    if isinstance(table, pd.Series | pd.DataFrame):
+        try:
+            array = _by_labels(table, array, scope)
+        except InputError as error:
+            problem = f"The {what} is read by its labels; to go by position, pass an array. {error}"
+            raise FamilyError(problem, name) from None
     shape = tuple(len(variable.states) for variable in scope)
     if array.shape != shape:
         axes = ", ".join(variable.name for variable in scope)
