@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
-from bayesnet.random_networks import joint, random_network
+from bayesnet.random_networks import joint, product_of, random_network
 from oracles import shared
 
 import sumprod as sp
 from sumprod.bayesnet import BayesianNetwork
+from sumprod.bayesnet.decompile_tables import find_tables
+from sumprod.data.rows import Rows
 from sumprod.engine.elimination import eliminate
 from sumprod.engine.factors import factors_of
 from sumprod.queries import routing
@@ -75,10 +77,7 @@ def test_routed_queries_equal_the_plan(name, monkeypatch):
         np.testing.assert_allclose(found, expected, atol=1e-10)
 
 
-def test_impossible_and_underflowing_rows_in_a_routed_batch(monkeypatch):
-    monkeypatch.setattr(routing, "_LEAST_SIZE", 0)
-    monkeypatch.setattr(routing, "_PER_VARIABLE", 0)
-    monkeypatch.setattr(routing, "_PER_PARAMETER", 0)
+def test_impossible_and_underflowing_rows_in_a_routed_batch(always_eliminating):
     names = ["cause", "copy", "a", "b"]
     tables = {"cause": [0.25, 0.75], "copy": np.eye(2), "a": [[1, 1e-200], [0, 1]], "b": [[0, 1], [1, 1e-200]]}
     circuit = BayesianNetwork(map(sp.Binary, names), {name: ["cause"] for name in names[1:]}, tables).compile()
@@ -86,3 +85,47 @@ def test_impossible_and_underflowing_rows_in_a_routed_batch(monkeypatch):
     with pytest.warns(sp.ImpossibleEvidenceWarning, match="Row 0 has"):
         np.testing.assert_allclose(circuit.posteriors(rows)["cause"][1], [np.nan, 0.75, 1])
     np.testing.assert_allclose(circuit.log_prob(rows), [-np.inf, np.log(1e-200), np.log(0.75)])
+
+
+@pytest.fixture
+def always_eliminating(monkeypatch):
+    for name in ("_LEAST_SIZE", "_PER_VARIABLE", "_PER_PARAMETER"):
+        monkeypatch.setattr(routing, name, 0)
+    monkeypatch.setattr(routing, "_PER_ENTRY", 1e-9)
+
+
+@pytest.mark.parametrize("order", ["smallest", "topological"])
+@pytest.mark.parametrize("seed", range(10))
+def test_expected_counts_against_enumeration(seed, order, always_eliminating):
+    network, rng = random_network(seed, count=8), np.random.default_rng(seed)
+    circuit, table, names = network.compile(order), joint(network), network.schema.names
+    states = Rows(network.sample(12, seed=0), network.schema).cells()
+    cells, weights = np.where(rng.random(states.shape) < np.linspace(0, 1, 12), states, np.nan), rng.random(12)
+    logs, counts = routing.table_counts(circuit.evaluator, cells, weights)
+    expected = np.zeros_like(table)
+    for row, weight, log in zip(cells.T, weights, logs, strict=True):
+        agreeing = table
+        for grid, cell in zip(np.indices(table.shape, sparse=True), row, strict=True):
+            agreeing = agreeing * ((grid == cell) | np.isnan(cell))
+        assert np.exp(log) == pytest.approx(agreeing.sum())
+        expected += weight * agreeing / agreeing.sum()
+    for name, site in find_tables(circuit).items():
+        family = np.einsum(expected, range(len(names)), [names.index(own) for own in (*site.parents, name)])
+        np.testing.assert_allclose(counts[site.index], family, atol=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_sets_soft_evidence_and_interventions_against_enumeration(seed, always_eliminating):
+    network, rng = random_network(seed, count=8), np.random.default_rng(seed)
+    done, soft, among, *_ = sorted(network.variables, key=lambda variable: -len(variable.states))
+    likelihoods = rng.random(len(soft.states)) * 10.0 ** rng.integers(-200, 200)
+    factors = [factor for factor in network.factors if factor[0][-1] != done.name]
+    factors += [((done.name,), np.eye(len(done.states))[-1]), ((soft.name,), likelihoods)]
+    table = product_of(network.schema.names, factors)
+    axis = network.variables.index(among)
+    dropped = np.moveaxis(table, axis, 0).reshape(len(among.states), -1).sum(1).argmin()
+    np.moveaxis(table, axis, 0)[dropped] = 0
+    given = {soft: sp.Soft(dict(zip(soft.states, likelihoods, strict=True))), among: sp.Not(among.states[dropped])}
+    found = sp.bayesnet.intervene(network.compile(), {done: done.states[-1]}).marginals(given)
+    for axis, name in enumerate(network.schema.names):
+        np.testing.assert_allclose(found[name], np.einsum(table, range(8), [axis]) / table.sum(), rtol=1e-10)

@@ -234,3 +234,38 @@ def test_a_networkx_graph_must_agree_with_its_tables():
     graph.remove_edge("a", "b")
     with pytest.raises(sp.InputError, match="its arcs come from"):
         bayesnet.from_networkx(graph)
+
+
+def test_labelled_tables_are_read_by_their_labels():
+    variables = [sp.Discrete("a", ["x", "y", "z"]), sp.Binary("b"), sp.Discrete("c", ["no", "yes"])]
+    parents, table = {"c": ["a", "b"]}, np.random.default_rng(0).dirichlet([1, 1], (3, 2))
+    network = BayesianNetwork(variables, parents, {"a": [0.1, 0.2, 0.7], "b": [0.4, 0.6], "c": table})
+    frame, roots = network.frame("c"), {"a": {"z": 0.7, "x": 0.1, "y": 0.2}, "b": network.frame("b")}
+    for own in (frame.iloc[::-1, ::-1], frame.swaplevel(), frame.T, frame.stack(), frame.rename_axis([None, None])):
+        rebuilt = BayesianNetwork(variables, parents, roots | {"c": own})
+        assert all(np.array_equal(rebuilt.table(name), network.table(name)) for name in "abc")
+    for own, cause in [(frame[1:], "each joint state"), (frame.reset_index(drop=True), "2 levels of labels")]:
+        with pytest.raises(sp.InputError, match=f"table of c is read by its labels.*{cause}"):
+            BayesianNetwork(variables, parents, roots | {"c": own})
+
+
+def test_arguments_of_the_wrong_kind_are_named():
+    variables, tables = [sp.Binary("a"), sp.Binary("b")], {"a": [0.5, 0.5], "b": np.eye(2)}
+    for parents, own, cause in [
+        ([("a", "b")], tables, "to its parents, not a list"),
+        ({"a": None, "b": ["a"]}, tables, "parents of a must be a list"),
+        ({"b": ["a"]}, list(tables.values()), "to its table, not a list"),
+    ]:
+        with pytest.raises(sp.InputError, match=cause):
+            BayesianNetwork(variables, parents, own)
+    with pytest.raises(sp.InputError, match="Each factor is a pair"):
+        sp.bayesnet.MarkovNetwork(variables, [np.eye(2)])
+
+
+def test_fitting_finds_states_as_learning_does():
+    rows = pd.DataFrame({"age": pd.cut([1, 2, 3, 4], [0, 2, 4]), "smokes": ["no", "yes ", "yes", " yes"]})
+    network = sp.bayesnet.fit(rows, {"smokes": ["age"]}, pseudocount=0)
+    assert [variable.states for variable in network.variables] == [("(0, 2]", "(2, 4]"), ("no", "yes")]
+    assert network.table("smokes").tolist() == [[0.5, 0.5], [0, 1]]
+    with pytest.raises(sp.InputError, match="smokes is empty"):
+        sp.bayesnet.fit(rows.assign(smokes=None), {"smokes": ["age"]})

@@ -14,8 +14,9 @@ from sumprod.bayesnet.tables import checked_parents, discrete_schema, entry_numb
 from sumprod.data.rows import Table, as_pandas
 from sumprod.data.variables import Discrete, Unknown
 from sumprod.errors import InputError, suggestion
+from sumprod.learn.column_kinds import infer_schema
 from sumprod.learn.training import Sample
-from sumprod.queries.counts import expected_counts
+from sumprod.queries.routing import table_counts
 from sumprod.queries.sampling import Seeds
 
 Tables = dict[str, Floats]
@@ -65,9 +66,9 @@ def fit(
     full, partial = (sample.take(np.flatnonzero(own & (sample.weights > 0))) for own in (is_full, ~is_full))
     known, last_score = _counts(network, full), -np.inf
     for epoch in range(1, epochs + 1):
-        logs, flows = expected_counts(with_tables(circuit, {n: tables[n] for n in places}).evaluator, *partial)
+        logs, flows = table_counts(with_tables(circuit, {n: tables[n] for n in places}).evaluator, *partial)
         score = (logs @ partial.weights + _log_likelihood(known, tables)) / sample.weights.sum()
-        expected = {name: known[name] + flows.weights[at].reshape(known[name].shape) for name, at in places.items()}
+        expected = {name: known[name] + flows[at].reshape(known[name].shape) for name, at in places.items()}
         tables |= _estimates(expected, pseudocount)
         if on_epoch is not None:
             on_epoch(epoch, score)
@@ -81,28 +82,27 @@ def _with(network: BayesianNetwork, tables: Tables) -> BayesianNetwork:
     return BayesianNetwork(network.variables, network.parents, tables, network.causal)
 
 
-def _columns(rows: Table, parents: Parents) -> list[Discrete]:
+def _columns(rows: Table, parents: Parents) -> Iterable[Any]:
     """Return a variable for each column that the arcs name."""
     frame = as_pandas(rows)
     if frame is None or not isinstance(parents, Mapping):
         raise InputError("Give a data frame and a mapping from each variable to its parents, or give `variables` too.")
     named = {str(n) for name, own in parents.items() for n in (name, *([own] if isinstance(own, str) else own))}
-    columns = {str(name): column for name, column in frame.items()}
+    columns = list(map(str, frame.columns))
     if absent := sorted(named - set(columns)):
         raise InputError(
             f"The table has no column {absent[0]!r}; list a hidden variable in `variables`. "
             f"{suggestion(absent[0], columns)}"
         )
-    return [Discrete(name, _states(name, column)) for name, column in columns.items() if name in named]
-
-
-def _states(name: str, column: pd.Series) -> list[Any]:
-    states = pd.Categorical(column).categories.tolist()
-    if column.dtype.kind != "f":
-        return states
-    if not all(state.is_integer() for state in states):
-        raise InputError(f"{name} holds fractions, but a network is discrete. Cut it into bins, or give `variables`.")
-    return list(map(int, states))  # a missing cell turns whole numbers into floats
+    used = frame.loc[:, [str(name) in named for name in frame.columns]]
+    for name, column in used.items():
+        if column.isna().all() and not isinstance(column.dtype, pd.CategoricalDtype):
+            raise InputError(f"The column {name} is empty, so its states are unknown. List it in `variables`.")
+        if column.dtype.kind == "f" and not all(value.is_integer() for value in column.dropna().unique()):
+            raise InputError(
+                f"{name} holds fractions, but a network is discrete. Cut it into bins, or give `variables`."
+            )
+    return infer_schema(used, dict.fromkeys(named, "discrete"), np.ones(len(used)))[0].variables
 
 
 def _random_network(variables: Iterable[Discrete], parents: Parents, seed: Seed) -> BayesianNetwork:

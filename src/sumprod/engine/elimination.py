@@ -15,26 +15,36 @@ from sumprod.arrays import Floats, Integers
 from sumprod.engine.buffers import buffer
 from sumprod.engine.factors import Factors
 from sumprod.engine.inputs import Inputs
-from sumprod.engine.narrowing import BLOCK, SAFE, Work, drop_states, gather, new_work, read_evidence, repeat
+from sumprod.engine.narrowing import BLOCK, SAFE, Work, drop_states, gather, new_work, read_evidence, repeat, scatter
 from sumprod.graph.graph import NONE
 from sumprod.jit import helper, kernel
 
 _KEPT_VALUES = 1 << 24  # kept between calls, since fresh memory takes as long to map as to fill
 _LONG_RUN = 12  # entries that lie side by side, or are one and the same; fewer are faster one by one
+_NOTHING = np.empty(0)
 
 
 def eliminate(
-    f: Factors, weights: Floats, inputs: Inputs, budget: float, posteriors: Floats, is_max: bool = False
+    f: Factors,
+    weights: Floats,
+    inputs: Inputs,
+    budget: float,
+    posteriors: Floats,
+    is_max: bool = False,
+    row_weights: Floats = _NOTHING,
+    counts: Floats = _NOTHING,
 ) -> tuple[Floats, Floats]:
     """Return the log of the root for each row, and the entries that it needs. Fill `posteriors`, as rows by atoms.
 
     A row is declined, with NaN, if it needs more than `budget` entries. One that could underflow needs infinitely many.
     With `is_max`, maxima take the place of sums, and the posteriors mark the most probable states with 1.
+    Given `counts`, by parameter, each row adds the flow through each table entry, times its weight.
     """
     rows = inputs.features.shape[1]
     logs, entries = np.full(rows, np.nan), np.zeros(rows)
     values = buffer("factors", np.dtype(float), _KEPT_VALUES)
-    _eliminate(f, weights, inputs, new_work(f), values, float(budget), is_max, logs, entries, posteriors)
+    results = logs, entries, posteriors, counts
+    _eliminate(f, weights, inputs, row_weights, new_work(f), values, float(budget), is_max, *results)
     return logs, entries
 
 
@@ -43,6 +53,7 @@ def _eliminate(
     f: Factors,
     weights: Floats,
     inputs: Inputs,
+    row_weights: Floats,
     w: Work,
     values: Floats,
     budget: float,
@@ -50,6 +61,7 @@ def _eliminate(
     logs: Floats,
     entries: Floats,
     out: Floats,
+    counts: Floats,
 ) -> None:
     offsets = np.empty(0, np.uint32)
     for row in range(len(logs)):
@@ -70,7 +82,9 @@ def _eliminate(
             elif is_max and logs[row] > -np.inf:
                 _mark_best(f, w, values, out[row])
             elif len(out) and logs[row] > -np.inf:
-                _down(f, w, values, values[stored:], offsets, out[row])
+                _down(f, w, values, values[stored:], offsets, len(counts) > 0, out[row])
+                for table in range(len(f.size), len(f.start) if len(counts) else 0):
+                    scatter(f, table, values[stored + w.start[table] :], row_weights[row], w, counts)
 
 
 @helper
@@ -122,7 +136,7 @@ def _up(f: Factors, weights: Floats, w: Work, values: Floats, offsets: Integers,
             gather(f, factor, weights, w, own)
         elif w.left[variable] == 1:
             continue
-        elif not _sweep(f, w, variable, values, values[:0], offsets, is_max):
+        elif not _sweep(f, w, variable, values, values[:0], offsets, is_max, np.bool_(False)):
             return np.nan
         peak, least = 0.0, np.inf
         for value in own:
@@ -136,7 +150,9 @@ def _up(f: Factors, weights: Floats, w: Work, values: Floats, offsets: Integers,
 
 
 @helper
-def _down(f: Factors, w: Work, values: Floats, flows: Floats, offsets: Integers, posteriors: Floats) -> None:
+def _down(
+    f: Factors, w: Work, values: Floats, flows: Floats, offsets: Integers, to_tables: bool, posteriors: Floats
+) -> None:
     for factor in range(len(w.peak)):
         flows[w.start[factor] : w.start[factor + 1]] = w.width[factor] == 0
     for variable in range(len(f.size) - 1, -1, -1):
@@ -145,7 +161,7 @@ def _down(f: Factors, w: Work, values: Floats, flows: Floats, offsets: Integers,
             own, value = flows[w.start[message] : w.start[message + 1]], values[w.start[message] :]
             for entry in range(len(own)):
                 own[entry] = own[entry] / (value[entry] * w.peak[message]) if value[entry] > 0 else 0.0
-            _sweep(f, w, variable, values, flows, offsets, np.bool_(False))
+            _sweep(f, w, variable, values, flows, offsets, np.bool_(False), to_tables)
         for place in range(w.left[variable]):
             posteriors[first + w.states[first + place]] = flows[w.start[variable] + place]
 
@@ -169,7 +185,9 @@ def _mark_best(f: Factors, w: Work, values: Floats, marks: Floats) -> None:
 
 
 @kernel(_nrt=False, fastmath={"reassoc", "contract", "nsz"})
-def _sweep(f: Factors, w: Work, variable: int, values: Floats, flows: Floats, offsets: Integers, is_max: Any) -> bool:
+def _sweep(
+    f: Factors, w: Work, variable: int, values: Floats, flows: Floats, offsets: Integers, is_max: Any, to_tables: Any
+) -> bool:
     """Multiply a bucket's factors block by block, and sum into its message or, given `flows`, send those back down."""
     message = len(f.start) + variable
     scope, outer, block, size = w.scope[message], w.width[message], 1, w.start[message + 1] - w.start[message]
@@ -190,7 +208,7 @@ def _sweep(f: Factors, w: Work, variable: int, values: Floats, flows: Floats, of
                     products[entry] = common * own[entry] if is_down else common
                 _multiply(w, variable, values, offsets, products)
                 if is_down:
-                    _send(f, w, variable, flows, offsets, products)
+                    _send(w, variable, 0 if to_tables else len(f.start), flows, offsets, products)
                 else:
                     for entry in range(block):
                         own[entry] = max(own[entry], products[entry]) if is_max else own[entry] + products[entry]
@@ -266,14 +284,14 @@ def _multiply(w: Work, variable: int, values: Floats, offsets: Integers, product
 
 
 @helper
-def _send(f: Factors, w: Work, variable: int, flows: Floats, offsets: Integers, products: Floats) -> None:
+def _send(w: Work, variable: int, first_wanted: int, flows: Floats, offsets: Integers, products: Floats) -> None:
     member, total = w.bucket[variable], _total(products, len(products))
     while member != NONE:
         own, run = flows[w.base[member] :], w.run[member]
         if not run:
             own[0] += total
-        elif member < len(f.start):
-            pass  # the flows of tables are not wanted
+        elif member < first_wanted:
+            pass
         elif not offsets[1] and run > 4:
             for first in range(0, len(products), run):
                 own[offsets[first]] += _total(products[first:], run)

@@ -117,6 +117,25 @@ def _any_positive(entries: Floats, first: int, run: int, step: int, stop: int) -
 @helper
 def gather(f: Factors, factor: int, source: Floats, w: Work, target: Floats) -> int:
     """Copy the entries of a table for the states that are left, and return how many they are."""
+    first, count = _find_entries(f, factor, w)
+    entries = source[first:]
+    for entry in range(count):
+        target[entry] = entries[w.places[entry]]
+    return count
+
+
+@helper
+def scatter(f: Factors, factor: int, source: Floats, weight: float, w: Work, target: Floats) -> None:
+    """Add numbers in the order that `gather` gives, times a weight, at the places of their entries."""
+    first, count = _find_entries(f, factor, w)
+    entries = target[first:]
+    for entry in range(count):
+        entries[w.places[entry]] += weight * source[entry]
+
+
+@helper
+def _find_entries(f: Factors, factor: int, w: Work) -> tuple[int, int]:
+    """Return the first of a table's entries that are left, and their number. `places` gets their offsets from it."""
     first, count, w.places[0] = f.start[factor], 1, 0
     for axis in range(f.axis_start[factor + 1] - 1, f.axis_start[factor] - 1, -1):
         variable, stride = f.axis_variable[axis], f.axis_stride[axis]
@@ -124,10 +143,7 @@ def gather(f: Factors, factor: int, source: Floats, w: Work, target: Floats) -> 
         for place in range(1, w.left[variable]):
             repeat(w.places, count, place, (states[place] - states[0]) * stride)
         first, count = first + states[0] * stride, count * w.left[variable]
-    entries = source[first:]
-    for entry in range(count):
-        target[entry] = entries[w.places[entry]]
-    return count
+    return first, count
 
 
 @helper

@@ -18,6 +18,7 @@ from sumprod.engine.machine import Flows
 from sumprod.errors import StructureError
 from sumprod.graph.graph import Graph
 from sumprod.parallel import in_order
+from sumprod.queries.counts import expected_counts
 from sumprod.queries.evaluator import Evaluator
 
 _LEAST_SIZE = 100_000  # of a graph; below this the plan is always fast
@@ -28,6 +29,8 @@ _PROBE_ROWS = 32
 _PER_ENTRY, _PER_VARIABLE, _PER_PARAMETER = 3.0, 300.0, 0.7  # of elimination
 _PER_OPERATION, _PER_OPERATION_IN_TILE = 2.2, 0.9  # of the plan
 _PER_CHUNK = 1e9
+
+_Part = tuple[Floats, Floats, Floats | float]  # for some rows: their logs, the entries that they need, and their counts
 
 _factors: WeakKeyDictionary[Graph, Factors | None] = WeakKeyDictionary()
 _densities: WeakKeyDictionary[Evaluator, float] = WeakKeyDictionary()
@@ -92,6 +95,26 @@ def best_atoms(
     return logs, chosen.T
 
 
+def table_counts(evaluator: Evaluator, cells: Floats, row_weights: Floats) -> tuple[Floats, Floats]:
+    """Return the log-probability of each row in a compiled Bayesian network, and each entry's expected count."""
+    logs, counts = np.full(len(row_weights), np.nan), np.zeros(len(evaluator.parameters))
+    if len(logs) and (factors := _factors_of(evaluator.graph)) is not None:
+
+        def eliminated(rows: Integers, budget: float) -> _Part:
+            inputs = evaluator.prepare(Evidence(cells.take(rows, axis=1), {})).inputs
+            posteriors, own = np.zeros((len(rows), factors.size.sum())), np.zeros_like(counts)
+            return *eliminate(
+                factors, evaluator.weights, inputs, budget, posteriors, False, row_weights[rows], own
+            ), own
+
+        logs, found = _where_faster(evaluator, factors, len(logs), eliminated)
+        counts += found
+    if len(rest := np.flatnonzero(np.isnan(logs))):
+        logs[rest], planned = expected_counts(evaluator, cells.take(rest, axis=1), row_weights[rest])
+        counts += planned.weights
+    return logs, counts
+
+
 def in_batches(
     evaluator: Evaluator, count: int, function: Callable[[int, int], None], *, look_up: bool, numbers_per_row: int = 0
 ) -> None:
@@ -125,41 +148,54 @@ def _routed(
     is_max: bool = False,
 ) -> Flows:
     features, copies = _distinct(inputs.features)
-    count, atom_count = features.shape[1], int(factors.size.sum())
-    logs, entries, flows = np.full(count, np.nan), np.full(count, np.inf), np.empty((len(atoms), count))
+    flows, atom_count = np.empty((len(atoms), features.shape[1])), int(factors.size.sum())
 
     def taking(rows: Integers) -> Inputs:
         return inputs._replace(features=features.take(rows, axis=1))
 
-    def by_elimination(rows: Integers, budget: float, time_of_row: float) -> None:
-        def chunk(own: Integers) -> None:
-            posteriors = np.zeros((len(own) if len(atoms) else 0, atom_count))
-            logs[own], entries[own] = eliminate(factors, evaluator.weights, taking(own), budget, posteriors, is_max)
-            if len(atoms):
-                flows[:, own] = posteriors.T[atoms]
-
-        size = int(max(min(len(rows) / 8, _PER_CHUNK / time_of_row), 1))
-        list(in_order(chunk, [rows[start : start + size] for start in range(0, len(rows), size)]))
+    def eliminated(rows: Integers, budget: float) -> _Part:
+        posteriors = np.zeros((len(rows) if len(atoms) else 0, atom_count))
+        own = eliminate(factors, evaluator.weights, taking(rows), budget, posteriors, is_max)
+        if len(atoms):
+            flows[:, rows] = posteriors.T[atoms]
+        return *own, 0.0
 
     def planned(start: int, stop: int) -> None:
-        own = rest[start:stop]
-        logs[own], flows[:, own] = by_plan(taking(own))
+        rows = rest[start:stop]
+        logs[rows], flows[:, rows] = by_plan(taking(rows))
+
+    logs, _ = _where_faster(evaluator, factors, features.shape[1], eliminated)
+    if len(rest := np.flatnonzero(np.isnan(logs))):
+        list(evaluator.in_chunks(len(rest), planned, evaluator.machine(look_up=False), len(atoms)))
+    return Flows(logs[copies], flows[:, copies])
+
+
+def _where_faster(
+    evaluator: Evaluator, factors: Factors, count: int, eliminated: Callable[[Integers, float], _Part]
+) -> tuple[Floats, Floats | float]:
+    """Call `eliminated(rows, budget)` where it beats the plan. Return the logs, NaN elsewhere, and the total counts."""
+    logs, entries = np.full(count, np.nan), np.full(count, np.inf)
+    counts: Floats | float = 0.0
+
+    def attempt(rows: Integers, budget: float, time_of_row: float) -> None:
+        nonlocal counts
+        size = int(max(min(len(rows) / 8, _PER_CHUNK / time_of_row), 1))
+        chunks = [rows[start : start + size] for start in range(0, len(rows), size)]
+        for own, part in zip(chunks, in_order(lambda own: eliminated(own, budget), chunks), strict=True):
+            logs[own], entries[own], counts = part[0], part[1], counts + part[2]
 
     time_of_row = _plan_time(evaluator, count, count) / count
     setup = _PER_VARIABLE * len(factors.size) + _PER_PARAMETER * len(evaluator.parameters)
     if (budget := (time_of_row - setup) / _PER_ENTRY) > 0:
         # Finding that a row is too large takes time too, so a sample decides whether to try them all.
         probed = np.arange(count) % -(-count // _PROBE_ROWS) == 0
-        by_elimination(np.flatnonzero(probed), budget, time_of_row)
+        attempt(np.flatnonzero(probed), budget, time_of_row)
         if not np.isnan(logs[probed]).all():
-            by_elimination(np.flatnonzero(~probed), budget, time_of_row)
+            attempt(np.flatnonzero(~probed), budget, time_of_row)
     rest = np.flatnonzero(np.isnan(logs))
     if len(rest) and _PER_ENTRY * entries[rest].sum() + setup * len(rest) < _plan_time(evaluator, count, len(rest)):
-        by_elimination(rest, np.inf, _PER_ENTRY * entries[rest].max() + setup)  # too few are left to fill a tile
-        rest = np.flatnonzero(np.isnan(logs))
-    if len(rest):
-        list(evaluator.in_chunks(len(rest), planned, evaluator.machine(look_up=False), len(atoms)))
-    return Flows(logs[copies], flows[:, copies])
+        attempt(rest, np.inf, _PER_ENTRY * entries[rest].max() + setup)  # too few are left to fill a tile
+    return logs, counts
 
 
 def _distinct(features: Floats) -> tuple[Floats, Integers | slice]:
