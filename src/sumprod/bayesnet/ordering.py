@@ -89,13 +89,34 @@ def _greedy(
     around = [set(own) for own in neighbours]
     waiting = [len(own) for own in earlier]
 
+    def states(variables: set[int]) -> int:
+        return sum(map(sizes.__getitem__, variables))
+
+    # Kept up to date: the states of each variable's neighbours, and the pairs of those that no link joins.
+    near = list(map(states, around))
+    fill = [
+        sum(sizes[u] * (total - sizes[u] - states(own & around[u])) for u in own) // 2
+        for own, total in zip(around, near, strict=True)
+    ]
+
     def score(variable: int) -> tuple[float, float, int]:
         own = around[variable]
         if len(own) > _WIDEST:
             return math.inf, len(own), variable
-        fill = sum(sizes[u] * sum(map(sizes.__getitem__, own - around[u])) - sizes[u] ** 2 for u in own)
         entries = sizes[variable] * math.prod(map(sizes.__getitem__, own))
-        return (fill, entries, variable) if by_fill else (entries, fill, variable)
+        return (fill[variable], entries, variable) if by_fill else (entries, fill[variable], variable)
+
+    def link(first: int, second: int) -> set[int]:
+        """Join two variables, and return those next to both."""
+        common, pairs = around[first] & around[second], sizes[first] * sizes[second]
+        for other in common:
+            fill[other] -= pairs
+        shared = states(common)
+        for one, other in ((first, second), (second, first)):
+            fill[one] += sizes[other] * (near[one] - shared)
+            near[one] += sizes[other]
+            around[one].add(other)
+        return common
 
     scores = {variable: score(variable) for variable in range(len(sizes)) if not waiting[variable]}
     queue, contexts = sorted(scores.values()), {}
@@ -108,11 +129,14 @@ def _greedy(
         if len(own) > _WIDEST:
             return None
         changed = set(own)  # and all that lie next to both ends of a new link
-        for other in own if by_fill else ():
-            changed.update(*(around[other] & around[end] for end in own - around[other] if end > other))
         for other in own:
-            around[other] |= own
-            around[other] -= {other, variable}
+            for end in own - around[other] - {other}:
+                common = link(other, end)
+                changed.update(common if by_fill else ())
+        for other in own:
+            around[other].remove(variable)
+            near[other] -= sizes[variable]
+            fill[other] -= sizes[variable] * (near[other] + sizes[other] - near[variable])
             waiting[other] -= variable in earlier[other]
         for other in changed - {variable}:
             if not waiting[other]:
