@@ -101,3 +101,19 @@ def test_the_graph_is_there_when_the_tables_are_not():
     np.testing.assert_allclose(found.table("Z1"), [0.3, 0.7])
     with pytest.raises(sp.StructureError, match="x is not discrete"):
         found.table("x")
+
+
+@pytest.mark.parametrize("layer", ["cp", "tucker"])
+def test_dense_sums(layer):
+    variables = [sp.Binary("a"), sp.Discrete("b", 3), sp.Binary("c")]
+    circuit = sp.structures.einsum(variables, regions="random-tree", layer=layer, units=2, seed=0)
+    for method in METHODS:
+        np.testing.assert_allclose(observed_joint(decompile(circuit, method), circuit), joint_of(circuit), rtol=1e-5)
+
+
+def test_a_wide_dense_circuit_has_a_graph():
+    variables = [sp.Binary(f"x{i}") for i in range(16)]
+    circuit = sp.structures.einsum(variables, regions="random-tree", layer="cp", units=450, seed=0)
+    assert circuit.graph.size > 5e6
+    found = decompile(circuit, "zhao")
+    assert all(len(found.parents[variable.name]) > 3 * 450 for variable in variables)

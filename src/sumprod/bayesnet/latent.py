@@ -114,7 +114,7 @@ class LatentNetwork:
         if self.method == "butz":
             numbers = {latent for latent, _ in self._diagram(name)[1]}
         else:
-            numbers = set(map(self._latent_of.__getitem__, self._choices.routes(self._units[name])[1]))
+            numbers = {self._latent_of[unit] for sums, _ in self._choices.routes(self._units[name])[1] for unit in sums}
         return tuple(self.latents[number] for number in sorted(numbers))
 
     def _diagram(self, name: str) -> tuple[int, dict[tuple[int, tuple[int, ...]], int]]:
@@ -126,11 +126,11 @@ class LatentNetwork:
         top, routes = self._choices.routes(units)
         node_of: dict[int | None, int] = dict(zip([*units, None], itertools.count()))
         tests: dict[tuple[int, tuple[int, ...]], int] = {}
-        for unit in sorted(routes):
-            latent = self._latent_of[unit]
-            outcomes = [node_of[routes[unit].get(branch)] for branch in range(len(self._choices.rows[unit]))]
-            outcomes += outcomes[:1] * (self.schema.state_counts[latent] - len(outcomes))  # states of no probability
-            is_idle = len(set(outcomes)) == 1
-            fresh = len(units) + 1 + len(tests)
-            node_of[unit] = outcomes[0] if is_idle else tests.setdefault((latent, tuple(outcomes)), fresh)
+        for sums, route in routes:
+            outcomes = [node_of[route.get(branch)] for branch in range(len(self._choices.rows[sums[0]]))]
+            nodes = dict.fromkeys(map(self._latent_of.__getitem__, sums), outcomes[0])
+            for latent in nodes if len(set(outcomes)) > 1 else ():
+                spare = outcomes[:1] * (self.schema.state_counts[latent] - len(outcomes))  # states of no probability
+                nodes[latent] = tests.setdefault((latent, (*outcomes, *spare)), len(units) + 1 + len(tests))
+            node_of |= {unit: nodes[self._latent_of[unit]] for unit in sums}
         return node_of[top], tests
