@@ -158,3 +158,9 @@ def test_each_arc_has_a_witness(network):
         for context, distribution in zip((one, other), distributions, strict=True):
             row = tuple(network.variable(name).states.index(context[name]) for name in recovered.parents[child])
             np.testing.assert_array_equal(distribution, recovered.table(child)[row])
+
+
+def test_a_witness_shows_enough_digits_to_differ():
+    tables = {"a": [0.5, 0.5], "b": [[0.5, 0.5], [0.500001, 0.499999]]}
+    network = sp.bayesnet.BayesianNetwork(map(sp.Binary, "ab"), {"b": ["a"]}, tables)
+    assert str(witnesses(network)["a", "b"]).endswith("(0.500001, 0.499999)")

@@ -18,10 +18,12 @@ class Witness(NamedTuple):
     distributions: tuple[pd.Series, pd.Series]
 
     def __str__(self) -> str:
+        pairs = list(zip(*self.distributions, strict=True))
+        digits = next((n for n in range(4, 17) if any(f"{p:.{n}g}" != f"{q:.{n}g}" for p, q in pairs)), 17)
         sides = []
         for context, distribution in zip(self.contexts, self.distributions, strict=True):
             given = ", ".join(f"{name}={state}" for name, state in context.items())
-            sides.append(f"P({distribution.name} | {given}) = ({', '.join(f'{p:.4g}' for p in distribution)})")
+            sides.append(f"P({distribution.name} | {given}) = ({', '.join(f'{p:.{digits}g}' for p in distribution)})")
         return ", but ".join(sides)
 
 
