@@ -218,6 +218,8 @@ DAMAGE = [
     ("xdsl", "</nodes>", "</nodes><dynamic/>", "<dynamic> is not supported", 7),
     ("xdsl", '<cpt id="B"', '<cpt id="B" dynamic="plate"', "'dynamic' node", 4),
     ("xdsl", "<genie>", '<genie app="aGrUM 3.3.1">', "from pyAgrum, which .* in reverse", 5),
+    ("bif", "C | A, B", "C, A | B", "several variables before", 8),
+    ("bif", "probability ( C", "/* probability ( C", "but found '/", 8),
     ("xdsl", "UTF-8", "klingon", "encoding cannot be read", 1),
     ("uai", "0.3 0.7", "0.5 0.4", "must sum to 1.*read_markov", 10),
     ("uai", "1 2\n1 1\n1 0", "1 2   # C\n1 1   # B\n1 0   # A", "pyAgrum's, which writes .* in reverse", 5),
@@ -387,3 +389,21 @@ def test_pgmpy_reads_what_is_written(file, tmp_path, ending):
     (network := read(file("bif", FILES["bif"]))).save(path := tmp_path / f"out.{ending}")
     model = getattr(readers, f"{ending.upper()}Reader")(str(path)).get_model()
     assert_same(network, sp.bayesnet.from_pgmpy(model))
+
+
+@pytest.mark.parametrize("ending", ["bif", "net"])
+def test_bytes_of_no_known_encoding_are_refused(file, ending):
+    for mark, stray in [(b"", b"\x81"), (b"\xef\xbb\xbf", b"\xe9")]:
+        with pytest.raises(sp.FileFormatError, match=r"not text in UTF-8, UTF-16 or Latin-1.*line [45]\)"):
+            read(file(ending, mark + FILES[ending].encode().replace(b"c0", b"c" + stray)))
+
+
+@pytest.mark.parametrize(
+    ("declared", "encoding"),
+    [("", "latin-1"), ("US-ASCII", "utf-8"), ("UTF-8", "utf-8-sig"), ("UTF-16", "utf-16"), ("ISO-8859-2", "latin2")],
+)
+def test_xml_as_programs_save_it(file, declared, encoding):
+    state = "čá" if encoding == "latin2" else "é"
+    text = FILES["xmlbif"].replace("c0", state).replace("<BIF ", '<BIF xmlns="urn:example" ')
+    text = text.replace("?>", f' encoding="{declared}"?>' if declared else "?>")
+    assert read(file("xmlbif", text.encode(encoding))).variable("C").states == (state, "c1")

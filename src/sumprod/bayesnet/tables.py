@@ -20,6 +20,7 @@ MAX_AXES = 32
 
 _TOLERANCE = 1e-4  # published networks miss 1 by up to 4e-5
 _EXACT = 1e-13  # a row this near to 1 is kept bit for bit
+_FOR_ZEROS = " If that case never arises, any distribution will do."
 
 
 def discrete_schema(variables: Iterable[Variable]) -> Schema:
@@ -164,7 +165,7 @@ def checked_table(values: ArrayLike, parents: Sequence[Discrete], child: Discret
         row = int(wrong[0])
         raise FamilyError(
             f"The probabilities of {child.name}{describe_row(parents, row)} must sum to 1, "
-            f"but {rows[row, :12].tolist()} sum to {totals[row]:.6g}.",
+            f"but {rows[row, :12].tolist()} sum to {totals[row]:.6g}.{'' if totals[row] else _FOR_ZEROS}",
             child.name,
             row,
         )

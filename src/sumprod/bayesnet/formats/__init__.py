@@ -1,5 +1,6 @@
 """Reading and writing network files. Each format is a module with `parse` and `lines`."""
 
+import codecs
 import gzip
 from pathlib import Path
 from types import ModuleType
@@ -35,7 +36,7 @@ def is_network_file(path: PathLike) -> bool:
 def read(path: PathLike, format: str | None = None) -> BayesianNetwork:
     """Return the network in a BIF, XMLBIF, Hugin, XDSL or UAI file, gzipped or not. The ending tells the format."""
     module, data = _module(path, format), _contents(path)
-    if module is bif and data.lstrip().startswith(b"<"):  # Weka gives XMLBIF this ending
+    if module is bif and data.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"<"):  # Weka gives XMLBIF this ending
         module = xmlbif
     return notes.restored(module.parse(data, str(path)).network(), data, str(path))
 

@@ -19,8 +19,9 @@ COMMENT = "// {}"
 LEGAL_NAME = LEGAL_STATE = re.compile(r'[^"\x00-\x1f]+')
 
 _BARE = re.compile(r"(?:[\w.<>=+%-]|/(?![/*]))+")
-_COMMENTS = re.compile(r'("[^"]*")|/(?:(?<!:/)/[^\n]*|\*.*?(?:\*/|\Z))', re.DOTALL)
+_COMMENTS = re.compile(r'("[^"]*"|/\*(?!.*?\*/).*)|/(?:(?<!:/)/[^\n]*|\*.*?\*/)', re.DOTALL)  # an open one stays
 _NAME = re.compile(r'"([^"]*)"|([^\s,|"]+)')
+_JOINT = re.compile(r'\s*+(?:"[^"]*"|[^\s,|"]++)[\s,]*+(?:"[^"]*"|[^\s,|"]++)(?:"[^"]*"|[^|"])*+\|')
 _NETWORK = re.compile(r'network\b(?:"[^"]*"|[^{};"]++)*+\{')
 _VARIABLE = re.compile(r'variable\b\s*+(?:"([^"]*)"\s*|([^{};"]++))\{')
 _TYPE = re.compile(r'type\s+discrete\s*\[\s*(\d{1,18})\s*\]\s*\{((?:"[^"]*"|[^{};"]++)*+)\}\s*;?\s*')
@@ -82,6 +83,8 @@ def _define(draft: Draft, header: re.Match[str], entries: Sequence[re.Match[str]
     names = _names(header[1])
     if not names:
         draft.fail("The probability block names no variable.", header.start())
+    if _JOINT.match(header[1]):
+        draft.fail("A joint table, with several variables before '|', is not supported.", header.start())
     *parents, child = scope = draft.scope([*names[1:], names[0]], header.start())
     height, width = math.prod(shape_of(parents)), len(child.states)
     rows: dict[int | str, re.Match[str]] = {}

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import re
 from collections.abc import Collection, Sequence
 from typing import Any
 from xml.etree import ElementTree
@@ -10,7 +11,11 @@ from xml.etree.ElementTree import Element
 from xml.parsers import expat
 
 from sumprod.bayesnet.formats.draft import Draft, shape_of, word_start
+from sumprod.bayesnet.formats.scanner import decode
 from sumprod.data.variables import Discrete
+
+# Programs declare ASCII or UTF-8, or nothing, whatever they write. Any other declaration is meant.
+_OTHER_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["'](?!(us-)?ascii|utf-?8)""", re.IGNORECASE)
 
 
 class _Stop(Exception):
@@ -21,8 +26,9 @@ class Document:
     """A parsed file and the network found in it so far. A place is a line, an element, or an element and a word."""
 
     def __init__(self, data: bytes, source: str, root: str) -> None:
-        self._body = data.lstrip()  # XML forbids space before the declaration, but real files have it
-        skipped = data.count(b"\n", 0, len(data) - len(self._body))
+        whole: Any = data if _OTHER_ENCODING.match(data) else decode(data, source)
+        self._body = whole.lstrip()  # XML forbids space before the declaration, but real files have it
+        skipped = len(whole[: len(whole) - len(self._body) + 1].splitlines()[1:])
         self.draft = Draft(source, lambda place: skipped + self._line(place))
         try:
             line, entity = self._scan(0)
@@ -35,6 +41,8 @@ class Document:
             self.draft.fail(f"The declared encoding cannot be read: {error}. Save the file as UTF-8.", 1)
         if entity is not None:
             self.draft.fail(f"XML entities such as {entity!r} are not supported.", line)
+        for element in self.root.iter() if "}" in self.root.tag else ():
+            element.tag = element.tag.rpartition("}")[2]  # a namespace says nothing that the root's name does not
         if self.root.tag != root:
             self.draft.fail(f"Expected the root element <{root}>, but found <{self.root.tag}>.", self.root)
 

@@ -1,5 +1,6 @@
 """Reading the text of a file from left to right, a statement at a time."""
 
+import codecs
 import io
 import re
 from typing import NoReturn
@@ -14,8 +15,13 @@ _SPACE = re.compile(r"\s*")
 def decode(data: bytes, source: str) -> str:
     """Return the text of a file in UTF-8, UTF-16 or Latin-1, with every line ending in a line feed."""
     text, encoding = decoding.decode(data)
-    if not encoding.startswith(("utf", "cp1252")):
-        raise FileFormatError(f"{source} is not text in UTF-8, UTF-16 or Latin-1.")
+    if data.startswith(codecs.BOM_UTF8) or not encoding.startswith(("utf", "cp1252")):
+        encoding = "utf-8"
+    try:
+        data.decode(encoding)  # the library replaces or guesses where it cannot decode, which would garble names
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding).count("\n") + 1
+        raise FileFormatError(f"The file is not text in UTF-8, UTF-16 or Latin-1. ({source}, line {line})") from None
     return io.StringIO(text, newline=None).read() if "\r" in text else text
 
 
