@@ -146,3 +146,24 @@ def test_sensitivity_of_an_impossible_event_and_its_labels():
     circuit = BayesianNetwork([sp.Discrete("a", ["no", "yes"]), sp.Binary("b")], {"b": ["a"]}, tables).compile()
     assert sensitivity(circuit, {"b": 1})["b"].loc["yes", 1] == pytest.approx(0.75)
     assert sensitivity(confounded().compile(), {"Y": 1})["Y"].loc[(1, 0), 1] == pytest.approx(0.6 * 0.2)
+
+
+def test_arrows_that_follow_the_order_of_elimination_are_not_causal():
+    network = confounded()
+    turned = decompile(network.compile(["U", "T", "Y", "W"]), "weights")
+    assert ("W", "Y") in turned.arcs
+    assert not turned.causal
+    assert decompile(network.compile("topological"), "weights").causal
+
+
+def test_a_network_in_the_place_of_a_circuit_is_named():
+    for function in (assume_causal, is_causal, lambda model: sensitivity(model, {"Y": 1})):
+        with pytest.raises(sp.InputError, match="Compile a network first"):
+            function(confounded())
+
+
+def test_the_claim_survives_reading_numbers_as_ranges():
+    rows = confounded().sample(300, seed=0).assign(x=np.random.default_rng(0).normal(size=300))
+    model = assume_causal(sp.fit(rows, method="decompilable", seed=0))
+    assert decompile(model).causal
+    assert is_causal(intervene(model, {"T": 1}))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from sumprod.arrays import Floats
 from sumprod.bayesnet import arcs
-from sumprod.bayesnet.causal_claim import is_causal
+from sumprod.bayesnet.causal_claim import is_causal, require_circuit
 from sumprod.bayesnet.decompilation import decompile, network_of
 from sumprod.bayesnet.decompile_tables import find_tables, has_tables, with_tables
 from sumprod.bayesnet.network import BayesianNetwork
@@ -104,15 +104,14 @@ def _named(model: Circuit | BayesianNetwork, names: Name | Iterable[Name]) -> se
 def _require_causal(holds: bool) -> None:
     if not holds:
         raise StructureError(
-            "The arrows of this model are not known to be causal: it was learned, built by hand, or changed after it "
-            "was compiled. If you know that they are, say so with sumprod.bayesnet.assume_causal(circuit)."
+            "The arrows of this model are not known to be causal: it was not compiled from a causal Bayesian network, "
+            "or has changed since. If you know that they are, say so with sumprod.bayesnet.assume_causal(circuit)."
         )
 
 
 def _compiled(circuit: Circuit) -> Circuit:
     """Return a causal circuit in the form that has one block for each table."""
-    if not isinstance(circuit, Circuit):
-        raise InputError(f"An intervention needs a Circuit, not a {type(circuit).__name__}. Compile a network first.")
+    require_circuit(circuit, "An intervention")
     _require_causal(is_causal(circuit))
     return circuit if has_tables(circuit) else decompile(circuit).compile()
 

@@ -1,12 +1,15 @@
 """The derivative of a query by every table entry, in two passes."""
 
 import math
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sumprod.arrays import Floats
+from sumprod.bayesnet.causal_claim import require_circuit
 from sumprod.bayesnet.decompile_tables import find_tables
+from sumprod.bayesnet.tables import labelled
 from sumprod.circuit import Circuit
 from sumprod.data.evidence import Conditions, Evidence, encode_evidence
 from sumprod.errors import LimitError
@@ -32,6 +35,7 @@ def sensitivity(
     >>> sensitivity(network.compile(), {"wet": 1})["wet"][1].round(6).tolist()
     [0.8, 0.2]
     """
+    require_circuit(circuit, "sensitivity")
     sites, schema = find_tables(circuit), circuit.schema
     probability = circuit.prob(event, given)
     evidence = encode_evidence(schema, given)
@@ -42,15 +46,13 @@ def sensitivity(
         raise LimitError("The evidence is so unlikely that the derivatives by entries of zero exceed 1e140.")
     log_both, by_both = (-math.inf, 0.0) if contradicts[0] else _log_derivatives(lifted, both)
     partials = math.exp(log_both - log_given) * by_both - probability * by_given
-    variables = {name: circuit.variables[schema.find(name)] for name in sites}
+    variables: dict[str, Any] = {name: circuit.variables[schema.find(name)] for name in sites}
 
     def frame(place: int) -> pd.DataFrame:
         parents, index = sites[names[place]]
         index = index.reshape(-1, index.shape[-1])
         slopes = _covaried(partials[index], circuit.parameters[index]) if covary else partials[index]
-        *contexts, states = (variables[name].labels for name in (*parents, names[place]))  # type: ignore[attr-defined]
-        rows = pd.MultiIndex.from_product(contexts) if len(contexts) > 1 else next(iter(contexts), None)
-        return pd.DataFrame(slopes, rows, states)
+        return labelled(slopes, [variables[parent] for parent in parents], variables[names[place]])
 
     names = list(sites)
     return Answers(list(variables.values()), frame)

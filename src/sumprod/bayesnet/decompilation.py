@@ -47,16 +47,19 @@ def decompile(
         raise InputError(f"Only a Circuit can be decompiled, not a {type(circuit).__name__}.")
     if method not in METHODS:
         raise InputError(f"There is no decompilation method {method!r}. {suggestion(method, METHODS)}")
-    if not 0 <= tolerance < np.inf:
+    if not (isinstance(tolerance, int | float | np.number) and 0 <= tolerance < np.inf):
         raise InputError(f"The tolerance must be a number from 0 up, not {tolerance!r}.")
     if method in LATENT_METHODS:
         return LatentNetwork(circuit, method)
-    circuit = ranges_as_states(circuit)
+    causal, circuit = is_causal(circuit), ranges_as_states(circuit)
     by_tables = method == "tables" or (method == "auto" and has_tables(circuit))
     parents, tables = {}, {}
     for name, own, table in _read_tables(circuit) if by_tables else read_weights(circuit, tolerance):
         parents[name], tables[name] = without_idle_parents(own, table, tolerance)
-    return BayesianNetwork(circuit.variables, parents, tables, is_causal(circuit))  # type: ignore[arg-type]
+    if causal and not by_tables and has_tables(circuit):  # then the weights' arrows follow the order of elimination
+        sites = find_tables(circuit)
+        causal = all(set(own) <= set(sites[name].parents) for name, own in parents.items() if own)
+    return BayesianNetwork(circuit.variables, parents, tables, causal)  # type: ignore[arg-type]
 
 
 def network_of(model: Circuit | BayesianNetwork) -> BayesianNetwork:
