@@ -19,7 +19,7 @@ from timing import DATA, best_time, print_row
 
 import sumprod as sp
 from sumprod.bayesnet import BayesianNetwork, decompile
-from sumprod.bayesnet.decompile_weights import MAX_EDGES
+from sumprod.bayesnet.decompilation.weights import MAX_EDGES
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from bayesnet.printed_algorithm import printed_arcs

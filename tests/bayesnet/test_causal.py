@@ -8,8 +8,8 @@ from bayesnet.random_networks import arcs_of, built_by_hand, confounded, joint, 
 
 import sumprod as sp
 from sumprod.bayesnet import BayesianNetwork, assume_causal, is_causal
-from sumprod.bayesnet.causal import causal_effect, do_calculus, intervene
-from sumprod.bayesnet.causal_sensitivity import sensitivity
+from sumprod.bayesnet.causal.interventions import causal_effect, do_calculus, intervene
+from sumprod.bayesnet.causal.sensitivity import sensitivity
 from sumprod.bayesnet.decompilation import decompile
 
 

@@ -18,7 +18,7 @@ from oracles import random_discrete_case, shared
 import sumprod as sp
 from sumprod.bayesnet import BayesianNetwork, MarkovNetwork
 from sumprod.bayesnet.decompilation import decompile
-from sumprod.bayesnet.decompile_witnesses import witnesses
+from sumprod.bayesnet.decompilation.witnesses import witnesses
 from sumprod.graph.assembler import Assembler, View
 from sumprod.graph.graph import SUM
 

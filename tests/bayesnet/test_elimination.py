@@ -7,7 +7,7 @@ from oracles import shared
 
 import sumprod as sp
 from sumprod.bayesnet import BayesianNetwork
-from sumprod.bayesnet.decompile_tables import find_tables
+from sumprod.bayesnet.decompilation.tables import find_tables
 from sumprod.data.rows import Rows
 from sumprod.engine.elimination import eliminate
 from sumprod.engine.factors import factors_of

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sumprod.arrays import Floats
-from sumprod.bayesnet.causal_claim import assume_causal
+from sumprod.bayesnet.causal.claim import assume_causal
 from sumprod.bayesnet.ordering import Scope, search_order
 from sumprod.circuit import Circuit
 from sumprod.data.schema import Name, Schema

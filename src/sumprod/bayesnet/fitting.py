@@ -8,7 +8,7 @@ import pandas as pd
 
 from sumprod.arrays import Floats, Seed
 from sumprod.bayesnet.arcs import Parents
-from sumprod.bayesnet.decompile_tables import find_tables, with_tables
+from sumprod.bayesnet.decompilation.tables import find_tables, with_tables
 from sumprod.bayesnet.network import BayesianNetwork
 from sumprod.bayesnet.tables import checked_parents, discrete_schema, entry_numbers, require_room
 from sumprod.data.rows import Table, as_pandas

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sumprod.arrays import Floats
-from sumprod.bayesnet.decompile_units import Units
+from sumprod.bayesnet.decompilation.units import Units
 from sumprod.circuit import Circuit
 from sumprod.errors import LimitError
 from sumprod.graph.graph import DENSE, INPUT, PRODUCT

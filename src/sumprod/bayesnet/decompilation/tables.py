@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sumprod.arrays import Integers
-from sumprod.bayesnet.causal_claim import assume_causal, is_causal
-from sumprod.bayesnet.decompile_units import ROUNDING
+from sumprod.bayesnet.causal.claim import assume_causal, is_causal
+from sumprod.bayesnet.decompilation.units import ROUNDING
 from sumprod.circuit import Circuit
 from sumprod.engine.factors import read_tables
 from sumprod.errors import StructureError

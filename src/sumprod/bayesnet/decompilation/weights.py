@@ -16,8 +16,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sumprod.arrays import Floats, Integers, starts_of
-from sumprod.bayesnet.decompile_classes import check_table_size, close_rows, equal_rows
-from sumprod.bayesnet.decompile_units import Units
+from sumprod.bayesnet.decompilation.classes import check_table_size, close_rows, equal_rows
+from sumprod.bayesnet.decompilation.units import Units
 from sumprod.circuit import Circuit
 from sumprod.errors import LimitError, StructureError
 from sumprod.graph.graph import INPUT, NONE, PRODUCT

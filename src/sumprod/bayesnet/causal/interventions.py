@@ -8,9 +8,9 @@ import pandas as pd
 
 from sumprod.arrays import Floats
 from sumprod.bayesnet import arcs
-from sumprod.bayesnet.causal_claim import is_causal, require_circuit
+from sumprod.bayesnet.causal.claim import is_causal, require_circuit
 from sumprod.bayesnet.decompilation import decompile, network_of
-from sumprod.bayesnet.decompile_tables import find_tables, has_tables, with_tables
+from sumprod.bayesnet.decompilation.tables import find_tables, has_tables, with_tables
 from sumprod.bayesnet.network import BayesianNetwork
 from sumprod.circuit import Circuit, Names
 from sumprod.data.conditions import is_value

@@ -17,8 +17,8 @@ import numpy as np
 
 from sumprod.arrays import Floats
 from sumprod.bayesnet import drawing
-from sumprod.bayesnet.decompile_classes import check_table_size
-from sumprod.bayesnet.latent_units import Choices
+from sumprod.bayesnet.decompilation.choices import Choices
+from sumprod.bayesnet.decompilation.classes import check_table_size
 from sumprod.bayesnet.network import BayesianNetwork
 from sumprod.circuit import Circuit
 from sumprod.data.schema import Name, Schema
