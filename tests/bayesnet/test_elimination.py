@@ -129,3 +129,19 @@ def test_sets_soft_evidence_and_interventions_against_enumeration(seed, always_e
     found = sp.bayesnet.intervene(network.compile(), {done: done.states[-1]}).marginals(given)
     for axis, name in enumerate(network.schema.names):
         np.testing.assert_allclose(found[name], np.einsum(table, range(8), [axis]) / table.sum(), rtol=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_drawn_and_best_states_against_enumeration(seed, always_eliminating):
+    network, draws = random_network(seed, count=6), 20_000
+    circuit, table = network.compile(), joint(network)
+    evaluator, seen = circuit.evaluator, np.unravel_index(table.argmax(), table.shape)[0]
+    cells = np.full((6, 2), np.nan)
+    cells[0, 1] = seen
+    _, atoms = routing.drawn_atoms(evaluator, evaluator.features.of_states(cells), draws, np.random.default_rng(0))
+    states = atoms - evaluator.layout.atom_start[:-1, None, None]
+    for row, own in enumerate([table, table * (np.indices(table.shape)[0] == seen)]):
+        expected = draws * own.ravel() / own.sum()
+        found = np.bincount(np.ravel_multi_index(tuple(states[:, :, row]), table.shape), minlength=table.size)
+        assert (np.abs(found - expected) <= 5 * np.sqrt(expected) + 3 * (expected > 0)).all()
+    assert circuit.prob(circuit.most_probable().assignment) == pytest.approx(table.max())

@@ -19,6 +19,8 @@ from sumprod.engine.narrowing import BLOCK, SAFE, Work, drop_states, gather, new
 from sumprod.graph.graph import NONE
 from sumprod.jit import helper, kernel
 
+POSTERIORS, BEST, DRAWS = range(3)
+
 _KEPT_VALUES = 1 << 24  # kept between calls, since fresh memory takes as long to map as to fill
 _LONG_RUN = 12  # entries that lie side by side, or are one and the same; fewer are faster one by one
 _NOTHING = np.empty(0)
@@ -29,22 +31,23 @@ def eliminate(
     weights: Floats,
     inputs: Inputs,
     budget: float,
-    posteriors: Floats,
-    is_max: bool = False,
+    out: Floats,
+    goal: int = POSTERIORS,
     row_weights: Floats = _NOTHING,
     counts: Floats = _NOTHING,
 ) -> tuple[Floats, Floats]:
-    """Return the log of the root for each row, and the entries that it needs. Fill `posteriors`, as rows by atoms.
+    """Return the log of the root for each row and the entries that it needs, and fill each row of `out`, if it has any.
+
+    - POSTERIORS are by atom. Given `counts`, by parameter, each row adds its flow through each entry, times its weight.
+    - BEST is the most probable state of each variable. Maxima then take the place of sums.
+    - DRAWS are such lists of states end to end. Each state replaces a random number from 0 to below 1.
 
     A row is declined, with NaN, if it needs more than `budget` entries. One that could underflow needs infinitely many.
-    With `is_max`, maxima take the place of sums, and the posteriors mark the most probable states with 1.
-    Given `counts`, by parameter, each row adds the flow through each table entry, times its weight.
     """
     rows = inputs.features.shape[1]
     logs, entries = np.full(rows, np.nan), np.zeros(rows)
     values = buffer("factors", np.dtype(float), _KEPT_VALUES)
-    results = logs, entries, posteriors, counts
-    _eliminate(f, weights, inputs, row_weights, new_work(f), values, float(budget), is_max, *results)
+    _eliminate(f, weights, inputs, row_weights, new_work(f), values, float(budget), goal, logs, entries, out, counts)
     return logs, entries
 
 
@@ -57,7 +60,7 @@ def _eliminate(
     w: Work,
     values: Floats,
     budget: float,
-    is_max: bool,
+    goal: int,
     logs: Floats,
     entries: Floats,
     out: Floats,
@@ -76,11 +79,12 @@ def _eliminate(
             stored = w.start[-1]
             values = values if len(values) >= 2 * stored else np.empty(2 * stored)
             offsets = offsets if len(offsets) >= offset_count else np.empty(offset_count, np.uint32)
-            logs[row] = _up(f, weights, w, values, offsets, is_max)
+            logs[row] = _up(f, weights, w, values, offsets, goal == BEST)
             if np.isnan(logs[row]):
                 entries[row] = np.inf
-            elif is_max and logs[row] > -np.inf:
-                _mark_best(f, w, values, out[row])
+            elif goal != POSTERIORS and logs[row] > -np.inf:
+                for first in range(0, out.shape[1], len(f.size)):
+                    _select(f, w, values, goal == BEST, out[row, first:])
             elif len(out) and logs[row] > -np.inf:
                 _down(f, w, values, values[stored:], offsets, len(counts) > 0, out[row])
                 for table in range(len(f.size), len(f.start) if len(counts) else 0):
@@ -167,21 +171,25 @@ def _down(
 
 
 @helper
-def _mark_best(f: Factors, w: Work, values: Floats, marks: Floats) -> None:
-    places = w.base  # by variable: that of its best state among those that are left
+def _select(f: Factors, w: Work, values: Floats, is_max: bool, states: Floats) -> None:
+    """Choose each variable's state given those after it: the best, or the one that its chance in `states` falls on."""
+    places = w.base  # by variable: that of its chosen state among those that are left
     for variable in range(len(f.size) - 1, -1, -1):
-        best, greatest = 0, 0.0
-        for place in range(w.left[variable] if w.left[variable] > 1 else 0):
-            places[variable], member, product = place, w.bucket[variable], 1.0
-            while member != NONE:
-                entry = 0
-                for own in w.scope[member, : w.width[member]]:
-                    entry = entry * w.left[own] + places[own]
-                product, member = product * values[w.start[member] + entry], w.beside[member]
-            if product > greatest:
-                best, greatest = place, product
-        places[variable] = best
-        marks[f.start[variable] + w.states[f.start[variable] + best]] = 1.0
+        member, products = w.bucket[variable], w.buffer[: w.left[variable]]
+        products[:] = 1.0
+        while member != NONE:
+            entry, stride = 0, 1
+            for axis in range(1, w.width[member]):
+                own = w.scope[member, axis]
+                entry, stride = entry * w.left[own] + places[own], stride * w.left[own]
+            for place in range(len(products)):
+                products[place] *= values[w.start[member] + place * stride + entry]
+            member = w.beside[member]
+        chosen, rest = 0, states[f.position[variable]] * _total(products, len(products))
+        for place in range(len(products)):
+            if products[place] > products[chosen] if is_max else rest >= 0 and products[place] > 0:
+                chosen, rest = place, rest - products[place]
+        places[variable], states[f.position[variable]] = chosen, w.states[f.start[variable] + chosen]
 
 
 @kernel(_nrt=False, fastmath={"reassoc", "contract", "nsz"})

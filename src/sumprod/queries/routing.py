@@ -3,6 +3,7 @@
 The choice depends on the circuit and the rows alone, never on what was asked before.
 """
 
+import math
 from collections.abc import Callable
 from weakref import WeakKeyDictionary
 
@@ -11,7 +12,7 @@ import numpy as np
 from sumprod.arrays import Floats, Integers
 from sumprod.data.evidence import Evidence, encode_evidence
 from sumprod.engine.buffers import FULL_TILE
-from sumprod.engine.elimination import eliminate
+from sumprod.engine.elimination import BEST, DRAWS, POSTERIORS, eliminate
 from sumprod.engine.factors import Factors, factors_of
 from sumprod.engine.inputs import Inputs
 from sumprod.engine.machine import Flows
@@ -81,30 +82,35 @@ def best_atoms(
     """Return the log of the best joint state of all variables in each row, and its atoms, as `select` does."""
     if (factors := _factors_of(evaluator.graph)) is None:
         return select(inputs)
-    atoms, starts = np.arange(evaluator.layout.atom_start[-1]), evaluator.layout.atom_start[:-1]
+    inputs, copies = _distinct(inputs)
+    states = np.zeros((inputs.features.shape[1], 1, len(factors.size)))
+    logs, chosen = _selected(evaluator, factors, inputs, BEST, states, lambda own, _: select(own))
+    return logs[copies], chosen[:, 0, copies]
 
-    def by_plan(rows: Inputs) -> Flows:
-        logs, chosen = select(rows)
-        marks = np.zeros((len(atoms), len(logs)))
-        np.put_along_axis(marks, chosen, 1.0, axis=0)
-        return Flows(logs, marks)
 
-    logs, marks = _routed(evaluator, factors, inputs, atoms, by_plan, is_max=True)
-    chosen = np.tile(starts, (len(logs), 1))
-    chosen[logs > -np.inf] = np.nonzero(marks.T[logs > -np.inf])[1].reshape(-1, len(starts))
-    return logs, chosen.T
+def drawn_atoms(evaluator: Evaluator, inputs: Inputs, draws: int, rng: np.random.Generator) -> tuple[Floats, Integers]:
+    """Return the log of the root by row, and atoms drawn from the posterior, as variables by draws by rows."""
+    rows = inputs.features.shape[1]
+    seeds = rng.integers(2**64, size=(draws, rows), dtype=np.uint64)
+
+    def select(own: Inputs, places: Integers | slice) -> tuple[Floats, Integers]:
+        return evaluator.machine(look_up=False).select(own, seeds[:, places], evaluator.layout.channel_variable)
+
+    if (factors := _factors_of(evaluator.graph)) is None:
+        return select(inputs, slice(None))
+    return _selected(evaluator, factors, inputs, DRAWS, rng.random((rows, draws, len(factors.size))), select)
 
 
 def table_counts(evaluator: Evaluator, cells: Floats, row_weights: Floats) -> tuple[Floats, Floats]:
     """Return the log-probability of each row in a compiled Bayesian network, and each entry's expected count."""
     logs, counts = np.full(len(row_weights), np.nan), np.zeros(len(evaluator.parameters))
-    if len(logs) and (factors := _factors_of(evaluator.graph)) is not None:
+    if (factors := _factors_of(evaluator.graph)) is not None:
 
         def eliminated(rows: Integers, budget: float) -> _Part:
             inputs = evaluator.prepare(Evidence(cells.take(rows, axis=1), {})).inputs
             posteriors, own = np.zeros((len(rows), factors.size.sum())), np.zeros_like(counts)
             return *eliminate(
-                factors, evaluator.weights, inputs, budget, posteriors, False, row_weights[rows], own
+                factors, evaluator.weights, inputs, budget, posteriors, POSTERIORS, row_weights[rows], own
             ), own
 
         logs, found = _where_faster(evaluator, factors, len(logs), eliminated)
@@ -140,34 +146,57 @@ def _factors_of(graph: Graph) -> Factors | None:
 
 
 def _routed(
-    evaluator: Evaluator,
-    factors: Factors,
-    inputs: Inputs,
-    atoms: Integers,
-    by_plan: Callable[[Inputs], Flows],
-    is_max: bool = False,
+    evaluator: Evaluator, factors: Factors, inputs: Inputs, atoms: Integers, by_plan: Callable[[Inputs], Flows]
 ) -> Flows:
-    features, copies = _distinct(inputs.features)
-    flows, atom_count = np.empty((len(atoms), features.shape[1])), int(factors.size.sum())
-
-    def taking(rows: Integers) -> Inputs:
-        return inputs._replace(features=features.take(rows, axis=1))
+    inputs, copies = _distinct(inputs)
+    count, atom_count = inputs.features.shape[1], int(factors.size.sum())
+    flows = np.empty((len(atoms), count))
 
     def eliminated(rows: Integers, budget: float) -> _Part:
         posteriors = np.zeros((len(rows) if len(atoms) else 0, atom_count))
-        own = eliminate(factors, evaluator.weights, taking(rows), budget, posteriors, is_max)
+        own = eliminate(factors, evaluator.weights, _taking(inputs, rows), budget, posteriors)
         if len(atoms):
             flows[:, rows] = posteriors.T[atoms]
         return *own, 0.0
 
-    def planned(start: int, stop: int) -> None:
-        rows = rest[start:stop]
-        logs[rows], flows[:, rows] = by_plan(taking(rows))
+    def planned(rows: Integers) -> None:
+        logs[rows], flows[:, rows] = by_plan(_taking(inputs, rows))
 
-    logs, _ = _where_faster(evaluator, factors, features.shape[1], eliminated)
-    if len(rest := np.flatnonzero(np.isnan(logs))):
-        list(evaluator.in_chunks(len(rest), planned, evaluator.machine(look_up=False), len(atoms)))
+    logs, _ = _where_faster(evaluator, factors, count, eliminated)
+    _plan_the_rest(evaluator, logs, planned, len(atoms))
     return Flows(logs[copies], flows[:, copies])
+
+
+def _selected(
+    evaluator: Evaluator,
+    factors: Factors,
+    inputs: Inputs,
+    goal: int,
+    states: Floats,
+    select: Callable[[Inputs, Integers], tuple[Floats, Integers]],
+) -> tuple[Floats, Integers]:
+    """Return the logs and the chosen atoms. `states` is what `eliminate` fills, as rows by draws by variables."""
+    flat, starts = states.reshape(len(states), math.prod(states.shape[1:])), evaluator.layout.atom_start[:-1]
+
+    def eliminated(rows: Integers, budget: float) -> _Part:
+        logs, entries = eliminate(factors, evaluator.weights, _taking(inputs, rows), budget, own := flat[rows], goal)
+        flat[rows] = own
+        return logs, entries, 0.0
+
+    def planned(rows: Integers) -> None:
+        logs[rows], chosen = select(_taking(inputs, rows), rows)
+        states[rows] = np.maximum(chosen.T.reshape(len(rows), -1, len(starts)) - starts, 0)
+
+    logs, _ = _where_faster(evaluator, factors, len(states), eliminated)
+    _plan_the_rest(evaluator, logs, planned, flat.shape[1])
+    return logs, (states.astype(np.int64) + starts).T
+
+
+def _plan_the_rest(evaluator: Evaluator, logs: Floats, planned: Callable[[Integers], None], numbers: int) -> None:
+    """Call `planned(rows)` for the rows that elimination left as NaN, each of which needs so many numbers."""
+    if len(rest := np.flatnonzero(np.isnan(logs))):
+        machine = evaluator.machine(look_up=False)
+        list(evaluator.in_chunks(len(rest), lambda start, stop: planned(rest[start:stop]), machine, numbers))
 
 
 def _where_faster(
@@ -176,6 +205,8 @@ def _where_faster(
     """Call `eliminated(rows, budget)` where it beats the plan. Return the logs, NaN elsewhere, and the total counts."""
     logs, entries = np.full(count, np.nan), np.full(count, np.inf)
     counts: Floats | float = 0.0
+    if not count:
+        return logs, counts
 
     def attempt(rows: Integers, budget: float, time_of_row: float) -> None:
         nonlocal counts
@@ -198,14 +229,18 @@ def _where_faster(
     return logs, counts
 
 
-def _distinct(features: Floats) -> tuple[Floats, Integers | slice]:
-    """Return the distinct rows of some features, and the place of each row among them."""
-    if features.shape[1] > 1:
+def _taking(inputs: Inputs, rows: Integers) -> Inputs:
+    return inputs._replace(features=inputs.features.take(rows, axis=1))
+
+
+def _distinct(inputs: Inputs) -> tuple[Inputs, Integers | slice]:
+    """Return the distinct rows of some inputs, and the place of each row among them."""
+    if (features := inputs.features).shape[1] > 1:
         keys = np.ascontiguousarray(features.T).view((np.void, features.itemsize * len(features)))
         _, first, places = np.unique(keys.ravel(), return_index=True, return_inverse=True)
         if len(first) < len(places):
-            return features.take(first, axis=1), places
-    return features, slice(None)
+            return _taking(inputs, first), places
+    return inputs, slice(None)
 
 
 def _plan_time(evaluator: Evaluator, asked: int, rows: int) -> float:
