@@ -42,22 +42,20 @@ def trees(name):
 
 
 def networks(name):
-    """Both grow to the same smallest slice, unpruned. The peer is timed once."""
+    """Both grow to the same smallest slice, unpruned. The peer is timed once, and only learns."""
     import torch
     from spflow.learn.cnet import learn_cnet
 
-    train, _, test = splits(name)
+    train = splits(name)[0]
 
     def ours():
         return sp.fit(train, method="cutset", min_rows=MIN_ROWS, max_leaves=10**6, prune=False, pseudocount=1)
 
     learn_cnet(torch.from_numpy(train[:50]), cardinalities=2, min_instances_slice=MIN_ROWS)  # to warm up
     start = time.perf_counter()
-    peer = learn_cnet(torch.from_numpy(train), cardinalities=2, min_instances_slice=MIN_ROWS, alpha=0.1)
+    learn_cnet(torch.from_numpy(train), cardinalities=2, min_instances_slice=MIN_ROWS, alpha=0.1)
     peer_seconds = time.perf_counter() - start
-    with torch.no_grad():
-        peer_score = peer.log_likelihood(torch.from_numpy(test)).sum() / len(test)
-    print_race(name, best_time(ours), peer_seconds, ours().log_prob(test).mean(), peer_score)
+    print_race(name, best_time(ours), peer_seconds)
 
 
 def accuracy(name):
@@ -74,9 +72,10 @@ if __name__ == "__main__":
     mode, *names = sys.argv[1:] or ["trees"]
     if mode == "accuracy":
         print_row("Data", "Better of CNet and XCNet", "cutset", "Gain", "XCNet40", "Ensemble", "Gain", header=True)
+    elif mode == "trees":
+        print_row("Data", "sumprod, s", "DeeProb-kit, s", "Ratio", "sumprod test LL", "Its test LL", header=True)
     else:
-        peer = "DeeProb-kit" if mode == "trees" else "SPFlow"
-        print_row("Data", "sumprod, s", f"{peer}, s", "Ratio", "sumprod test LL", f"{peer} test LL", header=True)
+        print_row("Data", "sumprod, s", "SPFlow, s", "Ratio", header=True)
     defaults = {"trees": ["ad", "bbc", "c20ng", "cr52"], "networks": ["nltcs"], "accuracy": PUBLISHED.index}
     for name in names or defaults[mode]:
         {"trees": trees, "networks": networks, "accuracy": accuracy}[mode](name)

@@ -114,6 +114,7 @@ def test_the_text_shows_splits_ranges_and_tables_after_loading(tmp_path):
     model.save(tmp_path / "model.spc")
     text = describe(sp.load(tmp_path / "model.spc"), None)
     assert text == describe(model, None)
+    assert str(sp.load(tmp_path / "model.spc")) == describe(model)
     assert text.startswith("if ") and " given " in text and "< 2024-" in text
     assert describe(model, 3).splitlines() == [*text.splitlines()[:3], "..."]
 
@@ -216,3 +217,14 @@ def test_a_tree_network_as_a_leaf_built_by_hand():
         sp.TreeNetwork([a, c], {"a": "c", "c": "a"}, {})
     with pytest.raises(sp.InputError, match=r"c needs a table of shape \(2, 2\)"):
         sp.TreeNetwork([a, c], {"c": "a"}, {"a": [0.5, 0.5], "c": [0.5, 0.5]})
+
+
+def test_trees_as_the_leaves_of_learnspn():
+    train, test = mixed(1500), mixed(500, 1)
+    products, trees = (sp.learn.learnspn(train, min_rows=600, leaves=leaves) for leaves in ("product", "tree"))
+    assert trees.log_partition == pytest.approx(0)
+    assert trees.log_prob(test).mean() > products.log_prob(test).mean() + 0.5
+    one_tree = sp.learn.learnspn(switched(300), min_rows=1e9, leaves="tree", pseudocount=1)
+    same = sp.fit(switched(300), method="chow-liu", pseudocount=1)
+    np.testing.assert_allclose(one_tree.log_prob(switched(50, 1)), same.log_prob(switched(50, 1)))
+    assert np.isfinite(sp.fit(mixed(200), leaves="tree").log_prob(test)).all()

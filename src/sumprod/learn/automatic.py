@@ -57,6 +57,8 @@ def _tuned(job: Job, budget: _Budget, options: dict[str, Any]) -> Circuit:
     settings = Settings(
         **{**defaults, "split_rows": varied_clusters if budget.runs > 1 else mixture_clusters, **options}
     )
+    if settings.leaves == "tree":  # polishing smooths the leaves of products only
+        budget = budget._replace(em_work=0)
     train, held_out = job.split(0.25)
     trials = None if held_out is None else _Trials(job, budget, train, held_out)
     if trials is not None:

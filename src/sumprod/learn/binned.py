@@ -15,6 +15,7 @@ from sumprod.learn.training import Sample
 from sumprod.leaves import Categorical, Histogram, Table
 from sumprod.parallel import in_order
 
+_TURNED_ROWS = 1024  # that one thread transposes at a time
 _UNSEEN_ROWS = 0.25  # the weight that a marginal gives to an outcome that never occurs
 
 
@@ -42,8 +43,14 @@ class Binned:
 
         list(in_order(bin_column, np.flatnonzero(sizes == 0).tolist()))
         for position in np.flatnonzero(schema.state_counts):
-            codes[position] = np.fmin(sample.cells[position], sizes[position])
-        return Binned(schema, sample, tuple(families), sizes, np.ascontiguousarray(codes.T))
+            np.fmin(sample.cells[position], sizes[position], out=codes[position], casting="unsafe")
+        by_row = np.empty(codes.shape[::-1], np.int32)
+
+        def turn(rows: slice) -> None:
+            by_row[rows] = codes[:, rows].T
+
+        list(in_order(turn, [slice(start, start + _TURNED_ROWS) for start in range(0, len(by_row), _TURNED_ROWS)]))
+        return Binned(schema, sample, tuple(families), sizes, by_row)
 
     def take(self, rows: Integers) -> "Binned":
         """Return some of the rows, with the same bins."""

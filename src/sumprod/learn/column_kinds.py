@@ -41,7 +41,8 @@ def infer_schema(frame: pd.DataFrame, kinds: Kinds, weights: Floats) -> tuple[Sc
         if name in chosen:
             choice = _Choice(_variable_of_kind(name, chosen[name], values), "set by kinds")
         elif observed.any():
-            choice = _infer(name, values[observed], weights[observed])
+            kept = slice(None) if observed.all() else observed
+            choice = _infer(name, values[kept], weights[kept])
         else:
             choice = _Choice(None, "it is empty")
         choices[name] = choice

@@ -16,6 +16,9 @@ from sumprod.errors import InputError, suggestion
 from sumprod.graph.assembler import Assembler
 from sumprod.learn.binned import Binned
 from sumprod.learn.column_kinds import Kinds
+from sumprod.learn.cutset.assembly import TreeAssembler
+from sumprod.learn.cutset.states import Ranges
+from sumprod.learn.cutset.trees import Tree, chow_liu
 from sumprod.learn.job import read_training
 from sumprod.learn.splitters import Slice, Splitter, g_test, mixture_clusters, rdc
 from sumprod.learn.splitting.tallies import estimate, tally
@@ -34,6 +37,7 @@ class Settings:
     smoothing: float = 0.5
     split_columns: str | Splitter = "g-test"
     split_rows: Splitter = mixture_clusters
+    leaves: str = "product"
 
     def __post_init__(self) -> None:
         for name in ("min_rows", "significance", "pseudocount", "smoothing"):
@@ -41,6 +45,8 @@ class Settings:
                 raise InputError(f"{name} must be a number from 0 up, not {value!r}.")
         if not callable(self.split_columns) and self.split_columns not in (names := ("g-test", "rdc")):
             raise InputError(f"{self.split_columns!r} does not split columns. {suggestion(self.split_columns, names)}")
+        if self.leaves not in (kinds := ("product", "tree")):
+            raise InputError(f"There are no leaves {self.leaves!r}. {suggestion(self.leaves, kinds)}")
 
     def column_splitter(self) -> Splitter:
         """Return the function that `split_columns` is or names."""
@@ -63,6 +69,7 @@ class Branch(NamedTuple):
     variables: Integers  # of the leaves
     masses: Floats  # of the leaves, laid out as a tally
     sums: list[Floats]  # the weights of each
+    tree: tuple[Tree, Floats] | None = None  # with its tables; it stands in place of the leaves
 
 
 def learnspn(
@@ -74,6 +81,7 @@ def learnspn(
     smoothing: float = 0.5,
     split_columns: str | Splitter = "g-test",
     split_rows: Splitter = mixture_clusters,
+    leaves: str = "product",
     bins: int | None = None,
     kinds: Kinds = None,
     weights: Any = None,
@@ -84,7 +92,8 @@ def learnspn(
     The variables of a slice are split into independent groups by `split_columns`: "g-test" at the level `significance`,
     "rdc" or a function. The rows of each group are clustered by `split_rows`, and each cluster is a new slice. One with
     fewer than `min_rows` rows is a product of leaves. Each leaf is smoothed across neighbouring bins, the more the
-    greater `smoothing` is, and gains `pseudocount` rows that are spread like those of the slice above it.
+    greater `smoothing` is, and gains `pseudocount` rows that are spread like those of the slice above it. With
+    `leaves="tree"`, such a small slice is a Chow-Liu tree instead.
 
     >>> rows = [[0, 0], [1, 1]] * 50
     >>> round(learnspn(rows, pseudocount=0).prob({"0": 1}, given={"1": 1}), 6)
@@ -92,7 +101,7 @@ def learnspn(
     """
     data, notes = read_training(table, kinds, weights, bins)
     least = default_min_rows(data) if min_rows is None else min_rows
-    settings = Settings(least, significance, pseudocount, smoothing, split_columns, split_rows)
+    settings = Settings(least, significance, pseudocount, smoothing, split_columns, split_rows, leaves)
     return assemble(data, [grow(data, settings, seed)], notes)
 
 
@@ -107,7 +116,8 @@ def grow(data: Binned, settings: Settings, seed: Seed) -> list[Branch]:
     rng = generator(seed)
     rows, variables = map(np.arange, data.codes.shape)
     queue = [_Task(Slice(data, rows, variables, 0), data.marginals, data.starts)]
-    split = partial(_split, settings, settings.column_splitter())
+    coarse = Ranges.of(data).coarse(data) if settings.leaves == "tree" else None
+    split = partial(_split, settings, settings.column_splitter(), coarse)
     branches = []
     while queue:
         seeds = rng.integers(2**31, size=len(queue)).tolist()
@@ -121,13 +131,16 @@ def grow(data: Binned, settings: Settings, seed: Seed) -> list[Branch]:
     return branches
 
 
-def _split(settings: Settings, split_columns: Splitter, task: _Task, seed: int) -> tuple[Branch, list[_Task]]:
+def _split(
+    settings: Settings, split_columns: Splitter, coarse: Binned | None, task: _Task, seed: int
+) -> tuple[Branch, list[_Task]]:
     data, rows, variables, _ = task.part
     counts, starts = tally(data.codes, data.sample.weights, rows, variables, data.sizes)
     priors = data.marginals, data.starts[variables], task.parent, task.parent_starts
     masses = estimate(counts, starts, data.lengths, *priors, float(settings.pseudocount), float(settings.smoothing))
     if _weight(data, rows) < settings.min_rows or len(variables) == 1:
-        return Branch(variables, masses, []), []
+        tree = None if coarse is None or len(variables) == 1 else chow_liu(coarse, rows, variables)[0]
+        return Branch(variables, masses, [], tree and (tree, tree.tables(settings.pseudocount))), []
 
     groups = _labels(split_columns(Slice(data, rows, variables, seed)), len(variables))
     is_leaf, sums, tasks = np.ones(len(variables), bool), [], []
@@ -157,7 +170,8 @@ def _labels(given: Any, count: int) -> Integers:
 
 def assemble(data: Binned, runs: Sequence[list[Branch]], notes: dict[str, Any] | None = None) -> Circuit:
     """Return the even mixture of some runs. Its parameters are those of each run in turn, and then its weights."""
-    assembler = Assembler(data.schema)
+    has_trees = any(branch.tree for run in runs for branch in run)
+    assembler = TreeAssembler(Ranges.of(data)) if has_trees else Assembler(data.schema)
     roots = [_add_run(assembler, data, run) for run in runs]
     if len(roots) > 1:
         assembler.sum(roots, np.full(len(roots), 1 / len(roots)))
@@ -165,6 +179,7 @@ def assemble(data: Binned, runs: Sequence[list[Branch]], notes: dict[str, Any] |
 
 
 def _add_run(assembler: Assembler, data: Binned, run: list[Branch]) -> int:
+    run = [own._replace(variables=own.variables[:0], masses=own.masses[:0]) if own.tree else own for own in run]
     variables = np.concatenate([branch.variables for branch in run])
     masses, starts = np.concatenate([branch.masses for branch in run]), starts_of(data.sizes[variables] + 1)
     order, nodes = np.argsort(variables, kind="stable"), np.empty(len(variables), np.int64)
@@ -177,6 +192,8 @@ def _add_run(assembler: Assembler, data: Binned, run: list[Branch]) -> int:
     leaves, built = iter(nodes[::-1].tolist()), deque[int]()
     for branch in reversed(run):
         factors = list(islice(leaves, len(branch.variables)))
+        if branch.tree and isinstance(assembler, TreeAssembler):
+            factors.append(assembler.tree(*branch.tree))
         for weights in reversed(branch.sums):
             factors.append(assembler.sum([built.popleft() for _ in weights][::-1], weights))
         built.append(assembler.product(factors[::-1]) if len(factors) > 1 else factors[0])

@@ -1,4 +1,4 @@
-"""The compiled steps of a tree network: choosing its arcs, counting its tables and scoring rows.
+"""The compiled steps of a tree network: counting its tables and scoring rows.
 
 A *place* is an index into `variables`. Tables lie one after another, each as the parent's states by the variable's own.
 """
@@ -6,94 +6,9 @@ A *place* is an index into `variables`. Tables lie one after another, each as th
 import numpy as np
 
 from sumprod.arrays import Floats, Integers
-from sumprod.jit import helper, kernel
-from sumprod.learn.splitting.g_test import MOST_GROUPS, _binary_statistic, _merge, _statistic, _weight_in_both
+from sumprod.jit import kernel
 
-_STATED_BONUS = 6.0  # of G: prior odds of 20 to 1 for the arc between a stated cause and its effect
 _PRIOR_ROWS = 2.0  # that draw a slice's marginal toward the whole table's
-
-
-@kernel
-def strongest_arcs(
-    codes: Integers,
-    weights: Floats,
-    rows: Integers,
-    variables: Integers,
-    counts: Floats,
-    starts: Integers,
-    is_weighted: bool,
-    favoured: Integers,
-    wants_sums: bool,
-) -> tuple[Integers, Integers, Floats]:
-    """Return the places with parents first, the parent of each place or -1, and the sum of each one's dependences.
-
-    The dependence of a pair is G less its degrees of freedom: 2n times its mutual information, beyond what chance
-    gives. Prim's algorithm computes each when it needs it, so no matrix is kept. `favoured` pairs of places count
-    double, and gain a bonus. The sums are right only if `wants_sums`.
-    """
-    count = len(variables)
-    group, first = np.empty(len(counts), np.int64), np.zeros(count + 1, np.int64)
-    totals, freedom, is_plain = np.zeros(len(counts)), np.zeros(count), np.zeros(count, np.int64)
-    for place in range(count):
-        own = counts[starts[place] : starts[place + 1] - 1]
-        first[place + 1] = _merge(own, False, first[place], group[starts[place] :], totals)
-        group[starts[place + 1] - 1] = -1
-        for seen in own:
-            freedom[place] += seen > 0
-        freedom[place] -= 1
-        is_plain[place] = first[place + 1] - first[place] == 2 and counts[starts[place + 1] - 1] == 0
-
-    bits, column = np.zeros((first[-1] + 1, (len(rows) + 63) // 64), np.int64), np.zeros(first[-1] + 1, np.int64)
-    own_weights = np.empty(len(rows) if is_weighted else 0)
-    for index in range(len(rows)):
-        cells = codes[rows[index]]
-        for place in range(count):
-            column[group[np.uint64(starts[place] + cells[np.uint64(variables[place])])]] |= 1 << (index & 63)
-        if is_weighted:
-            own_weights[index] = weights[rows[index]]
-        if index & 63 == 63 or index == len(rows) - 1:
-            for outcome in range(len(column)):
-                bits[outcome, index >> 6], column[outcome] = column[outcome], 0
-
-    order, parents, varying, last = np.empty(count, np.int64), np.empty(count, np.int64), 0, count - 1
-    for place in range(count):  # a constant has no arcs, and goes to the end
-        parents[place] = -1
-        if freedom[place] > 0:
-            order[varying], varying = place, varying + 1
-        else:
-            order[last], last = place, last - 1
-    best, sums, is_favoured, margins = np.zeros(count), np.zeros(count), np.zeros(count), np.empty(MOST_GROUPS)
-    for step in range(varying - 1):
-        one, winner = order[step], step + 1
-        for pair in range(len(favoured)):
-            if favoured[pair, 0] == one:
-                is_favoured[favoured[pair, 1]] = 1
-        for candidate in range(step + 1, varying):
-            other, strength = order[candidate], 0.0
-            a, b = first[one], first[other]
-            if not (is_plain[one] and is_plain[other]):
-                strength = _statistic(bits, own_weights, a, first[one + 1], b, first[other + 1], margins)
-            elif wants_sums or is_favoured[other] or _may_exceed(bits, own_weights, totals, a, b, best[other] + 1):
-                strength = _binary_statistic(bits, own_weights, totals, a, b)
-            if is_favoured[other]:
-                strength, is_favoured[other] = 2 * strength + _STATED_BONUS, 0
-            strength -= freedom[one] * freedom[other]
-            sums[one] += max(strength, 0.0)
-            sums[other] += max(strength, 0.0)
-            if strength > best[other]:
-                best[other], parents[other] = strength, one
-            if best[other] > best[order[winner]]:
-                winner = candidate
-        order[step + 1], order[winner] = order[winner], order[step + 1]
-    return order, parents, sums
-
-
-@helper
-def _may_exceed(bits: Integers, weights: Floats, totals: Floats, a: int, b: int, least: float) -> bool:
-    """Return whether G of two binary variables can exceed some value, by G <= 2χ², which takes no logarithm."""
-    rows = totals[a] + totals[a + 1]
-    excess = _weight_in_both(bits, weights, a, b) * rows - totals[a] * totals[b]
-    return 2 * rows * excess * excess > least * totals[a] * totals[a + 1] * totals[b] * totals[b + 1]
 
 
 @kernel

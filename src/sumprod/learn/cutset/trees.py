@@ -7,8 +7,8 @@ import numpy as np
 
 from sumprod.arrays import Floats, Integers, log, starts_of
 from sumprod.learn.binned import Binned
-from sumprod.learn.cutset.kernels import count_tables, score_rows, strongest_arcs
-from sumprod.learn.splitting.tallies import tally
+from sumprod.learn.cutset.kernels import count_tables, score_rows
+from sumprod.learn.splitting.arcs import strongest_arcs
 
 Pairs = Sequence[tuple[int, int]]
 
@@ -52,7 +52,7 @@ def chow_liu(
     """
     places = {variable: place for place, variable in enumerate(variables.tolist() if stated else ())}
     pairs = [(places[a], places[b]) for pair in stated for a, b in (pair, pair[::-1]) if a in places and b in places]
-    own = data.codes, data.sample.weights, rows, variables
+    own = data.codes, data.sample.weights, rows, variables, data.sizes, np.zeros(len(data.sizes), bool)
     favoured = np.array(pairs, np.int64).reshape(-1, 2)
-    order, parents, sums = strongest_arcs(*own, *tally(*own, data.sizes), data.is_weighted, favoured, ranks)
+    order, parents, sums = strongest_arcs(*own, data.is_weighted, favoured, ranks)
     return Tree.counted(data, rows, variables[order], np.append(variables, -1)[parents[order]]), sums

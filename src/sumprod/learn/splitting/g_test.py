@@ -27,28 +27,10 @@ def dependent_groups(
     A pair is dependent if G = 2 Σ n_ab ln(n_ab n / (n_a n_b)), over the rows that have both, exceeds the threshold for
     its degrees of freedom. Pairs that are already linked are never tested.
     """
-    counts, starts = tally(codes, weights, rows, variables, sizes)
-    count = len(variables)
-    group, first_group = np.empty(len(counts), np.int64), np.zeros(count + 1, np.int64)
-    totals, is_complete = np.zeros(len(counts)), np.zeros(count, np.int64)
-    for place in range(count):
-        first, missing = starts[place], starts[place + 1] - 1
-        ordered = is_ordered[variables[place]]
-        first_group[place + 1] = _merge(counts[first:missing], ordered, first_group[place], group[first:], totals)
-        group[missing], is_complete[place] = -1, counts[missing] == 0
-
-    bits = np.zeros((first_group[-1] + 1, (len(rows) + 63) // 64), np.int64)  # the last row takes missing cells
-    word_bits, row_weights = np.zeros(len(bits), np.int64), np.empty(len(rows) if is_weighted else 0)
-    for word in range(bits.shape[1]):
-        for index in range(64 * word, min(64 * word + 64, len(rows))):
-            cells, bit = codes[rows[index]], 1 << (index & 63)
-            for place in range(count):
-                word_bits[group[np.uint64(starts[place] + cells[np.uint64(variables[place])])]] |= bit
-            if is_weighted:
-                row_weights[index] = weights[rows[index]]
-        for row in range(len(bits)):
-            bits[row, word], word_bits[row] = word_bits[row], 0
-
+    bits, row_weights, first_group, totals, kinds = packed(
+        codes, weights, rows, variables, sizes, is_ordered, is_weighted
+    )
+    count, is_complete = len(variables), kinds[0]
     labels, order = np.empty(count, np.int64), np.empty(count, np.int64)
     linked, margins = 0, np.empty(MOST_GROUPS)
     for place in range(count):
@@ -64,13 +46,54 @@ def dependent_groups(
             if b_stop - b < 2:
                 continue
             if a_stop - a + b_stop - b == 4 and is_complete[one] and is_complete[other]:
-                statistic = _binary_statistic(bits, row_weights, totals, a, b)
+                statistic = binary_statistic(bits, row_weights, totals, a, b)
             else:
-                statistic = _statistic(bits, row_weights, a, a_stop, b, b_stop, margins)
+                statistic = statistic_of(bits, row_weights, a, a_stop, b, b_stop, margins)
             if statistic > thresholds[(a_stop - a - 1) * (b_stop - b - 1)]:
                 labels[other], order[candidate], order[linked] = labels[one], order[linked], other
                 linked += 1
     return labels
+
+
+@kernel
+def packed(
+    codes: Integers,
+    weights: Floats,
+    rows: Integers,
+    variables: Integers,
+    sizes: Integers,
+    is_ordered: Flags,
+    is_weighted: bool,
+) -> tuple[Integers, Floats, Integers, Floats, Integers]:
+    """Return a slice as a row of bits for each group of outcomes, with the weights of its rows if they have any.
+
+    Then follow the first group of each variable, the weight of each group, and two rows by variable: whether it has no
+    gaps, and how many of its outcomes occur.
+    """
+    counts, starts = tally(codes, weights, rows, variables, sizes)
+    count = len(variables)
+    group, first_group = np.empty(len(counts), np.int64), np.zeros(count + 1, np.int64)
+    totals, kinds = np.zeros(len(counts)), np.zeros((2, count), np.int64)
+    for place in range(count):
+        first, missing = starts[place], starts[place + 1] - 1
+        ordered = is_ordered[variables[place]]
+        first_group[place + 1] = _merge(counts[first:missing], ordered, first_group[place], group[first:], totals)
+        group[missing], kinds[0, place] = -1, counts[missing] == 0
+        for outcome in range(first, missing):
+            kinds[1, place] += counts[outcome] > 0
+
+    bits = np.zeros((first_group[-1] + 1, (len(rows) + 63) // 64), np.int64)  # the last row takes missing cells
+    word_bits, row_weights = np.zeros(len(bits), np.int64), np.empty(len(rows) if is_weighted else 0)
+    for word in range(bits.shape[1]):
+        for index in range(64 * word, min(64 * word + 64, len(rows))):
+            cells, bit = codes[rows[index]], 1 << (index & 63)
+            for place in range(count):
+                word_bits[group[np.uint64(starts[place] + cells[np.uint64(variables[place])])]] |= bit
+            if is_weighted:
+                row_weights[index] = weights[rows[index]]
+        for row in range(len(bits)):
+            bits[row, word], word_bits[row] = word_bits[row], 0
+    return bits, row_weights, first_group, totals, kinds
 
 
 @helper
@@ -92,9 +115,9 @@ def _merge(counts: Floats, is_ordered: bool, first: int, group: Integers, totals
 
 
 @helper
-def _binary_statistic(bits: Integers, weights: Floats, totals: Floats, a: int, b: int) -> float:
+def binary_statistic(bits: Integers, weights: Floats, totals: Floats, a: int, b: int) -> float:
     """Return G for two variables with two groups each and no gaps, where one count gives the whole table."""
-    both, rows = _weight_in_both(bits, weights, a, b), totals[a] + totals[a + 1]
+    both, rows = weight_in_both(bits, weights, a, b), totals[a] + totals[a + 1]
     cells = _x_log_x(both) + _x_log_x(totals[a] - both) + _x_log_x(totals[b] - both)
     cells += _x_log_x(totals[a + 1] - totals[b] + both)
     margins = _x_log_x(totals[a]) + _x_log_x(totals[a + 1]) + _x_log_x(totals[b]) + _x_log_x(totals[b + 1])
@@ -102,14 +125,14 @@ def _binary_statistic(bits: Integers, weights: Floats, totals: Floats, a: int, b
 
 
 @helper
-def _statistic(bits: Integers, weights: Floats, a: int, a_stop: int, b: int, b_stop: int, margins: Floats) -> float:
+def statistic_of(bits: Integers, weights: Floats, a: int, a_stop: int, b: int, b_stop: int, margins: Floats) -> float:
     half, rows = 0.0, 0.0
     for column in range(b_stop - b):
         margins[column] = 0.0
     for row in range(a, a_stop):
         margin = 0.0
         for column in range(b_stop - b):
-            both = _weight_in_both(bits, weights, row, b + column)
+            both = weight_in_both(bits, weights, row, b + column)
             half, margin = half + _x_log_x(both), margin + both
             margins[column] += both
         half, rows = half - _x_log_x(margin), rows + margin
@@ -119,7 +142,7 @@ def _statistic(bits: Integers, weights: Floats, a: int, a_stop: int, b: int, b_s
 
 
 @helper
-def _weight_in_both(bits: Integers, weights: Floats, a: int, b: int) -> float:
+def weight_in_both(bits: Integers, weights: Floats, a: int, b: int) -> float:
     count, weight = 0, 0.0
     if not len(weights):
         for word in range(bits.shape[1]):
