@@ -63,6 +63,15 @@ def test_numeric_columns_decompile_to_their_ranges():
     assert network.table("ill")[1, 1] == pytest.approx(model.prob({"ill": True}, given={"dose": 2.0}))
 
 
+def test_a_mixture_has_a_network_for_each_component():
+    parts = [learned(order=list(order)) for order in ("abcde", "edcba")]
+    found = sp.explain.component_networks(sp.algebra.mixture(parts, [0.3, 0.7]))
+    assert [own.probability for own in found] == pytest.approx([0.3, 0.7])
+    assert [own.network.arcs for own in found] == [bayesnet.decompile(part).arcs for part in parts]
+    with pytest.raises(sp.StructureError, match="not a sum"):
+        sp.explain.component_networks(parts[0])
+
+
 def test_one_row_and_one_column():
     assert bayesnet.decompile(learned(TABLE[:1])).arcs == []
     assert learned(TABLE[["a"]]).prob({"a": 1}) == pytest.approx(TABLE["a"].mean(), abs=1e-3)

@@ -1,9 +1,19 @@
 """What a model says, in sentences and pictures, and why it gives an answer."""
 
+from sumprod.explain.components import component_networks
 from sumprod.explain.contexts import context_tree
 from sumprod.explain.distributions import plot_distributions
 from sumprod.explain.reasons import surprises, why
 from sumprod.explain.reporting import report
 from sumprod.explain.statements import ContextTree, Statement
 
-__all__ = ["ContextTree", "Statement", "context_tree", "plot_distributions", "report", "surprises", "why"]
+__all__ = [
+    "ContextTree",
+    "Statement",
+    "component_networks",
+    "context_tree",
+    "plot_distributions",
+    "report",
+    "surprises",
+    "why",
+]

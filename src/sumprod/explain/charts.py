@@ -67,7 +67,7 @@ def _ticks(variable: Variable, low: float, high: float) -> Floats:
     least = max((high - low) / 4, float(variable.whole))
     power = 10.0 ** math.floor(math.log10(least))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
-    return np.arange(math.ceil(low / step), math.floor(high / step) + 1) * step
+    return np.arange(math.ceil(low / step), math.floor(high / step) + 1, dtype=float) * step
 
 
 def _text(x: float, y: float, label: str, anchor: str) -> str:

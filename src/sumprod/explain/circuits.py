@@ -27,7 +27,7 @@ def circuit_svg(circuit: Circuit, max_boxes: int = 24) -> str:
 
 
 class _Sketch:
-    """Boxes for the nodes, breadth first. An inner node is one box however often it is used; a leaf is one each time."""
+    """Boxes for the nodes, breadth first. An inner node is drawn once, and a leaf each time it is used."""
 
     def __init__(self, circuit: Circuit, max_boxes: int) -> None:
         if not (isinstance(max_boxes, int | np.integer) and 1 <= max_boxes <= _MOST_BOXES):

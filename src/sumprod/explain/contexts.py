@@ -4,7 +4,10 @@ Each product says that its children's variables are independent among the rows t
 from a table, tells those rows from the others that reach its parent; the rules from the root down are its context.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence, Sized
+from functools import partial
+from itertools import takewhile
 from numbers import Integral, Real
 from typing import NamedTuple
 
@@ -16,7 +19,7 @@ from sumprod.data.rows import Rows, Table
 from sumprod.data.variables import Unknown
 from sumprod.errors import InputError, LimitError
 from sumprod.explain.routes import winning_branches
-from sumprod.explain.rules import RuleLearner
+from sumprod.explain.rules import Rule, RuleLearner
 from sumprod.explain.statements import ContextTree, Statement
 from sumprod.formats.units import normalized_units
 from sumprod.graph.graph import INPUT, PRODUCT, SUM
@@ -27,6 +30,8 @@ from sumprod.learn.training import Sample
 MAX_STATEMENTS = 20_000
 
 _MOST_ROWS, _LEAST_ROWS, _MOST_WORK = 100_000, 1000, 5e8  # work is edges times rows
+_USUAL = 0.7  # the published bound on precision and recall
+_PER_RULE = 0.95
 _SUPPORT_SHARE, _LEAST_SUPPORT = 0.05, 10
 _SIGNIFICANCE = 0.01  # for a whole statement, shared among its pairs of columns
 
@@ -41,8 +46,8 @@ def context_tree(
     model: Circuit,
     table: Table,
     *,
-    min_precision: float = 0.7,
-    min_recall: float = 0.7,
+    min_precision: float = _USUAL,
+    min_recall: float = _USUAL,
     min_support: float | None = None,
     component: int | None = None,
     unknown: Unknown = "error",
@@ -50,15 +55,16 @@ def context_tree(
     """Return which columns a model holds to be independent, and where, with rules that are learned from a table.
 
     A branch is cut where its rule falls short of `min_precision` or `min_recall`, or fewer than `min_support` rows
-    reach it: by default 5% of them, and at least 10. With all three at 0, nothing is cut. A default `fit` averages
+    support it: by default 5% of them, and at least 10. With all three at 0, nothing is cut. A default `fit` averages
     several runs that each describe the whole table; `component` picks one, by default the one that explains most.
 
     >>> import sumprod as sp
     >>> ill, cough, fever = map(sp.Binary, ["ill", "cough", "fever"])
-    >>> well, sick = (sp.Indicator(ill, s) * sp.Bernoulli(cough, p) * sp.Bernoulli(fever, p) for s, p in [(0, .1), (1, .8)])
+    >>> well = sp.Indicator(ill, 0) * sp.Bernoulli(cough, 0.2) * sp.Bernoulli(fever, 0.1)
+    >>> sick = sp.Indicator(ill, 1) * sp.Bernoulli(cough, 0.7) * sp.Bernoulli(fever, 0.8)
     >>> model = sp.Circuit(0.7 * well + 0.3 * sick)
     >>> context_tree(model, model.sample(500, seed=0)).sentences()[0]
-    'Where ill is 0, cough and fever are independent.'
+    'Where ill is 0: cough and fever are independent.'
     """
     if not isinstance(model, Circuit):
         raise InputError(f"Only a Circuit has a context tree, not a {type(model).__name__}.")
@@ -77,7 +83,7 @@ def context_tree(
     roots = list(explainer.units[root].children) if is_average else [root]
     if component is not None and not (isinstance(component, Integral) and 0 <= component < len(roots)):
         raise InputError(f"component must be a whole number from 0 to {len(roots) - 1}, not {component!r}.")
-    usual = _Limits(0.7, 0.7, max(_SUPPORT_SHARE * count, _LEAST_SUPPORT))
+    usual = _Limits(_USUAL, _USUAL, max(_SUPPORT_SHARE * count, _LEAST_SUPPORT))
     if component is None:
         component = int(np.argmax([_coverage(explainer.statements(own, usual)) for own in roots])) if is_average else 0
     support = usual.support if min_support is None else min_support * count / explainer.total
@@ -86,10 +92,17 @@ def context_tree(
 
 
 def _coverage(statements: list[Statement]) -> float:
-    """Return how many rows are told apart by some rule and given a statement that stands, weighted by the rules' fit."""
-    parents = {own.parent for own in statements}
-    told = (own for own in statements if own.context and own.says_something and not own.refuted and own not in parents)
-    return sum(own.support * own.precision * own.recall for own in told)
+    """Return the pairs of columns that are rightly set apart, times their rows. Loose or many rules count for less."""
+    return sum(
+        own.support * _pairs(own.free_blocks) * math.prod(_PER_RULE * step.precision for step in own.path)
+        for own in statements
+        if not own.refuted
+    )
+
+
+def _pairs(blocks: Sequence[Sized]) -> int:
+    """Count the pairs of columns that lie in different blocks."""
+    return math.comb(sum(map(len, blocks)), 2) - sum(math.comb(len(block), 2) for block in blocks)
 
 
 class _Explainer:
@@ -131,22 +144,40 @@ class _Explainer:
         self, parent: Statement | None, heads: list[int], rows: Integers, in_context: Integers, limits: _Limits
     ) -> list[tuple[Statement, list[int], Integers, Integers]]:
         """Return the next statements, each with its factors, the rows that reach it and those that meet its rules."""
-        found = []
+        found, least = [], max(limits.support, 1)
         for head in heads:
-            for product, own in self._products(head, rows, max(limits.support, 1)):
-                is_member = np.isin(rows, own, kind="table")
-                rule = self.learner.learn(rows, is_member, self._variables(head))
-                meets = rule.holds(self.cells)
-                hits = int(meets[own].sum())
-                precision, recall = hits / max(int(meets[rows].sum()), 1), hits / len(own)
-                if precision >= limits.precision and recall >= limits.recall:
-                    factors, inside = self._factors(product), in_context[meets[in_context]]
-                    blocks = sorted(map(self._variables, factors))
-                    names = tuple(tuple(self.schema.names[position] for position in block) for block in blocks)
-                    refuted = self._is_refuted(blocks, inside)
-                    statement = Statement(parent, rule, names, precision, recall, len(own), refuted)
+            for product, own in self._products(head, rows, least):
+                factors = self._factors(product)
+                blocks, cut = sorted(map(self._variables, factors)), (rows, np.isin(rows, own), self._variables(head))
+                judged = partial(self._judged, parent, blocks, rows, own, in_context)
+                statement, inside = judged(self.learner.learn(*cut))
+                if statement.refuted:  # often by the few rows that the rule lets in wrongly
+                    tries = takewhile(lambda one: one[0].recall >= _USUAL, map(judged, self.learner.narrower(*cut)))
+                    statement, inside = next((one for one in tries if not one[0].refuted), (statement, inside))
+                if statement.meets(*limits):
                     found.append((statement, factors, own, inside))
         return found
+
+    def _judged(
+        self,
+        parent: Statement | None,
+        blocks: list[list[int]],
+        rows: Integers,
+        own: Integers,
+        in_context: Integers,
+        rule: Rule,
+    ) -> tuple[Statement, Integers]:
+        """Return the statement that has a rule for `own` among `rows`, and the rows that meet its whole context."""
+        meets = rule.holds(self.cells)
+        hits, inside = int(meets[own].sum()), in_context[meets[in_context]]
+        figures = hits / max(int(meets[rows].sum()), 1), hits / len(own), int(np.isin(own, inside).sum())
+        names = tuple(tuple(self.schema.names[position] for position in block) for block in blocks)
+        variables = np.concatenate(blocks)
+        seen = self.cells[np.ix_(variables, inside)]
+        is_fixed = np.fmin.reduce(seen, axis=1, initial=np.inf) == np.fmax.reduce(seen, axis=1, initial=-np.inf)
+        fixed = frozenset(self.schema.names[position] for position in variables[is_fixed])
+        refuted = not len(inside) or self._is_refuted(blocks, inside)
+        return Statement(parent, rule, names, *figures, refuted, fixed), inside
 
     def _products(self, head: int, rows: Integers, least: float) -> Iterator[tuple[int, Integers]]:
         """Yield the first products below a unit with the rows that reach each, if those are enough."""
@@ -175,8 +206,8 @@ class _Explainer:
 
     def _is_refuted(self, blocks: list[list[int]], rows: Integers) -> bool:
         """Return whether G-tests on some rows link two columns of different blocks."""
-        variables, sizes = np.concatenate(blocks), np.array(list(map(len, blocks)))
-        test = g_test(_SIGNIFICANCE / ((len(variables) ** 2 - sizes @ sizes) / 2))
-        groups = test(Slice(self.binned, rows, variables, 0)) if len(rows) else np.arange(len(variables))
+        variables, sizes = np.concatenate(blocks), list(map(len, blocks))
+        test = g_test(_SIGNIFICANCE / _pairs(blocks))
+        groups = test(Slice(self.binned, rows, variables, 0))
         pairs = set(zip(groups.tolist(), np.repeat(np.arange(len(blocks)), sizes).tolist(), strict=True))
         return len(pairs) > len(set(groups.tolist()))

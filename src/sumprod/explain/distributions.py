@@ -103,7 +103,7 @@ def _draw_states(axes: "Axes", model: Circuit, variable: Discrete, observed: Flo
 
 
 def bin_shares(model: Circuit, variable: Variable, observed: Floats) -> tuple[Floats, Floats, Floats]:
-    """Return the edges of equal bins that span the central 99% of both the model and the data, and the shares of both."""
+    """Return the edges of equal bins that span the central 99% of the model and the data, and their shares."""
     ends = list(map(variable.position, model.quantile(variable, [0.005, 0.995])))
     if len(observed):
         ends += np.quantile(observed, [0.005, 0.995], method="nearest").tolist()

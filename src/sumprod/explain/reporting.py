@@ -44,7 +44,7 @@ th, td { text-align: left; vertical-align: top; padding: 3px 18px 3px 0; border-
 def report(
     model: Circuit, table: Table, path: PathLike, *, title: str = "Model report", unknown: Unknown = "error"
 ) -> None:
-    """Write a page with the columns, model against data, the dependencies, the context tree and the knowledge checks."""
+    """Write a page of the columns, model against data, dependencies, the context tree and knowledge checks."""
     if Path(path).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"Cannot write {path}: a report's name ends in .html.")
     rows = Rows(table, model.schema, unknown)
@@ -132,7 +132,7 @@ def _dependencies(model: Circuit, rows: int) -> str:
         count = int(np.clip(rows, *_SUMMARY_ROWS))
         with warnings.catch_warnings(action="ignore", category=SumprodWarning):  # they would be about the drawn rows
             kinds = {variable.name: variable for variable in model.variables}
-            network = decompile(fit(model.sample(count, seed=0), method="decompilable", kinds=kinds))
+            network = decompile(fit(model.sample(count, seed=0), method="decompilable", effort="fast", kinds=kinds))
         words = f"A summary of the strongest direct dependencies, learned from {count:,} rows drawn from the model."
     words += " Its arrows are causal." if network.causal else " An arrow does not mean a cause."
     picture = drawing.thumbnail(network.parents)

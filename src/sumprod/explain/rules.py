@@ -1,8 +1,9 @@
 """Short rules in the columns' own terms, and learning one that picks out a set of rows."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +12,9 @@ from sumprod.data.schema import Schema
 from sumprod.data.variables import Date, Discrete, Variable
 
 _DEPTH, _LEAST_GAIN = 2, 0.1  # as Karanam and others set them
+_NARROW_DEPTH = 4
 _MOST_STATES = 30  # of one column that a rule may name: the commonest
-_MOST_ROWS = 5000  # that one rule is learned from
+_MOST_ROWS = 5000  # of each class, that one rule is learned from
 
 
 @dataclass(frozen=True)
@@ -103,29 +105,50 @@ class RuleLearner:
 
     def learn(self, rows: Integers, is_member: Flags, variables: Sequence[int]) -> Rule:
         """Return a rule on some variables that tells the members among some rows from the rest."""
-        from sklearn.tree import DecisionTreeClassifier
-
-        usable, step = np.flatnonzero(np.isin(self._positions, variables)), -(-len(rows) // _MOST_ROWS)
-        picked = np.concatenate([np.flatnonzero(is_member)[::step], np.flatnonzero(~is_member)[::step]])
-        if is_member.all() or not len(usable):
+        if (fitted := self._fitted(rows, is_member, variables, _DEPTH, _LEAST_GAIN)) is None:
             return Rule()
-        labels = is_member[picked]
-        balanced = 1 / np.where(labels, labels.sum(), (~labels).sum())
-        learner = DecisionTreeClassifier(max_depth=_DEPTH, min_impurity_decrease=_LEAST_GAIN, random_state=0)
-        tree = learner.fit(self._features[np.ix_(rows[picked], usable)], labels, balanced, check_input=False).tree_
+        tree, sides_of = fitted
 
         def clauses(node: int) -> list[Clause]:
             if tree.children_left[node] < 0:
                 return [()] if tree.value[node, 0, 1] > 0.5 else []
-            sides = self._sides(usable[tree.feature[node]], tree.threshold[node])
             below = clauses(tree.children_left[node]), clauses(tree.children_right[node])
             if below[0] == below[1] == [()]:
                 return [()]
             # "a, or not a and b" is "a, or b".
-            needed = [() if other == [()] else (side,) for side, other in zip(sides, below[::-1], strict=True)]
+            needed = [() if other == [()] else (side,) for side, other in zip(sides_of(node), below[::-1], strict=True)]
             return [joined((*side, *clause)) for side, own in zip(needed, below, strict=True) for clause in own]
 
         return Rule(tuple(clauses(0)) or ((),))
+
+    def narrower(self, rows: Integers, is_member: Flags, variables: Sequence[int]) -> Iterator[Rule]:
+        """Yield ever longer conjunctions, each of which keeps most members of the last and sheds other rows."""
+        if (fitted := self._fitted(rows, is_member, variables, _NARROW_DEPTH, 0.0)) is None:
+            return
+        (tree, sides_of), node, clause = fitted, 0, Clause()
+        members = tree.value[:, 0, 1] * tree.weighted_n_node_samples
+        while tree.children_left[node] >= 0:
+            children = [tree.children_left[node], tree.children_right[node]]
+            side = int(members[children].argmax())
+            clause, node = joined((*clause, sides_of(node)[side])), children[side]
+            yield Rule((clause,))
+
+    def _fitted(
+        self, rows: Integers, is_member: Flags, variables: Sequence[int], depth: int, least_gain: float
+    ) -> tuple[Any, Callable[[int], tuple[Condition, Condition]]] | None:
+        """Return a tree on balanced classes, with the conditions at each node; or None if there is nothing to split."""
+        from sklearn.tree import DecisionTreeClassifier
+
+        usable = np.flatnonzero(np.isin(self._positions, variables))
+        if is_member.all() or not len(usable):
+            return None
+        classes = rows[is_member], rows[~is_member]
+        picked = [own[:: -(-len(own) // _MOST_ROWS)] for own in classes]
+        sizes = np.array(list(map(len, picked)))
+        features = self._features[np.ix_(np.concatenate(picked), usable)]
+        learner = DecisionTreeClassifier(max_depth=depth, min_impurity_decrease=least_gain, random_state=0)
+        tree = learner.fit(features, np.repeat([1, 0], sizes), np.repeat(1 / sizes, sizes), check_input=False).tree_
+        return tree, lambda node: self._sides(usable[tree.feature[node]], tree.threshold[node])
 
     def _sides(self, feature: int, threshold: float) -> tuple[Condition, Condition]:
         position, values = self._sources[feature]

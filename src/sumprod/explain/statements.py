@@ -24,8 +24,13 @@ class Statement:
     blocks: tuple[tuple[str, ...], ...]
     precision: float  # among the parent's rows: of those that meet the rule, the share that the model sends here
     recall: float  # of those that the model sends here, the share that meet the rule
-    support: int  # the number of rows that the model sends here
+    support: int  # the number of rows that the model sends here, and that meet all the rules down to here
     refuted: bool  # whether the rows that meet the context show a dependence between the blocks
+    fixed: frozenset[str]  # the columns that have one value in those rows
+
+    def meets(self, min_precision: float, min_recall: float, min_support: float) -> bool:
+        """Return whether the figures reach some bounds."""
+        return self.precision >= min_precision and self.recall >= min_recall and self.support >= min_support
 
     @cached_property
     def path(self) -> list["Statement"]:
@@ -44,10 +49,8 @@ class Statement:
 
     @cached_property
     def free_blocks(self) -> list[list[str]]:
-        """The blocks without the columns that the context fixes to one state."""
-        conditions = (c for rule in self.context if len(rule.clauses) == 1 for c in rule.clauses[0])
-        fixed = {condition.variable.name for condition in conditions if len(condition.states) == 1}
-        return [free for block in self.blocks if (free := [name for name in block if name not in fixed])]
+        """The blocks without the fixed columns, whose independence goes without saying."""
+        return [free for block in self.blocks if (free := [name for name in block if name not in self.fixed])]
 
     @property
     def says_something(self) -> bool:
@@ -63,12 +66,12 @@ class Statement:
     def __str__(self) -> str:
         opening = f"Where {self.where}" if self.context else "In all rows"
         if not self.says_something:
-            return f"{opening}, no columns come apart."
+            return f"{opening}: no columns come apart."
         blocks = [own[0] if len(own) == 1 else f"the group ({listed(own, 8, ', ')})" for own in self.free_blocks]
         subject = listed(blocks, 12)
         if self.refuted:
-            return f"{opening}, this part of the model treats {subject} as independent, but the table disagrees."
-        return f"{opening}, {subject} are independent."
+            return f"{opening}: this part of the model treats {subject} as independent, but the table disagrees."
+        return f"{opening}: {subject} are independent."
 
 
 @dataclass(frozen=True, repr=False)
@@ -84,8 +87,7 @@ class ContextTree:
         """Return the tree without the statements that fall short, and without all those below them."""
         kept: dict[Statement | None, None] = {None: None}
         for own in self.statements:
-            is_good = own.precision >= min_precision and own.recall >= min_recall and own.support >= min_support
-            if is_good and own.parent in kept:
+            if own.meets(min_precision, min_recall, min_support) and own.parent in kept:
                 kept[own] = None
         return replace(self, statements=tuple(own for own in kept if own is not None))
 
@@ -118,20 +120,26 @@ class ContextTree:
         lines = [
             f"{'  ' * (len(own.path) - 1)}{own} [{own.support:,} rows, precision {own.precision:.2f}, "
             f"recall {own.recall:.2f}]"
-            for own in self.statements
+            for own in self._telling()
         ]
         return "\n".join([repr(self), *lines])
 
+    def _telling(self) -> list[Statement]:
+        """Return the statements that say something, or that lead to one that does."""
+        needed = {step for own in self.statements if own.says_something for step in own.path}
+        return [own for own in self.statements if own in needed]
+
     def _picture(self) -> drawing.Picture:
         """Return an outline: on each line a rule, dashed, and then the blocks that are independent where it holds."""
-        largest = set(sorted(self.statements, key=lambda own: -own.support)[:_MOST_LINES])
+        telling = self._telling()
+        largest = set(sorted(telling, key=lambda own: -own.support)[:_MOST_LINES])
         boxes = _line([f"all {self.rows:,} rows"], 0, 0)
         rules: dict[Statement | None, drawing.Box] = {None: boxes[0]}
         curves, heads = [], []
-        for own in filter(largest.__contains__, self.statements):
+        for own in filter(largest.__contains__, telling):
             labels = [f"{clipped(own.rule, 70)} · {own.support:,} rows"]
             if own.says_something and not own.refuted:
-                blocks = [clipped(listed(block, 3, ", "), 44) for block in own.free_blocks]
+                blocks = [listed([clipped(name, 24) for name in block], 1, ", ") for block in own.free_blocks]
                 hidden = len(blocks) - _MOST_BLOCKS
                 labels += blocks if hidden < 2 else [*blocks[:_MOST_BLOCKS], f"{hidden:,} more"]
             line, above = _line(labels, len(own.path), len(rules)), rules[own.parent]
@@ -140,8 +148,8 @@ class ContextTree:
             heads.append([(left - 7, y - 3), (left - 7, y + 3), (left, y)])
             rules[own] = line[0]
             boxes += line
-        if len(largest) < len(self.statements):
-            boxes += _line([f"{len(self.statements) - len(largest):,} smaller contexts are not drawn"], 0, len(rules))
+        if len(largest) < len(telling):
+            boxes += _line([f"{len(telling) - len(largest):,} smaller contexts are not drawn"], 0, len(rules))
         return drawing.Picture(max(b.x + b.width / 2 for b in boxes) + 12, boxes[-1].y + 25, boxes, curves, heads)
 
 

@@ -12,7 +12,7 @@ from sumprod.leaves import Histogram, Indicator
 
 
 def ranges_as_states(circuit: Circuit) -> Circuit:
-    """Return a circuit with indicators for each numeric variable whose only leaves are histograms on separate ranges."""
+    """Return a circuit with indicators for each numeric variable whose leaves are histograms on separate ranges."""
     graph, a = circuit.graph, circuit.graph.arrays
     variables, families, blocks = list(circuit.variables), a.family.copy(), a.block.copy()
     for position, family, nodes in graph.leaf_groups:

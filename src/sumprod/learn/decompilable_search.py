@@ -6,10 +6,11 @@ counted on the rows that have the whole family, so families with different gaps 
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from sumprod.arrays import Floats, Integers
+from sumprod.arrays import Floats, Integers, starts_of
 from sumprod.jit import helper, kernel
 from sumprod.learn.binned import Binned
 from sumprod.parallel import in_order
@@ -27,8 +28,14 @@ class Families:
     """The scores of sets of parents. Each set is counted once, together with every way to add one more."""
 
     def __init__(self, data: Binned) -> None:
-        self.columns, self.weights = np.ascontiguousarray(data.codes.T), data.sample.weights
+        codes = np.ascontiguousarray(data.codes)
+        _, firsts, copies = np.unique(codes.view(f"V{codes[0].nbytes}").ravel(), return_index=True, return_inverse=True)
+        self.columns, self.weights = codes[firsts].T.copy(), np.bincount(copies, data.sample.weights)  # equal rows once
         self.sizes, self.work = data.sizes.astype(np.int64), 0.0
+        usual = np.array([np.bincount(column).argmax() for column in self.columns])
+        rows = [np.flatnonzero(own != code).astype(np.uint32) for own, code in zip(self.columns, usual, strict=True)]
+        unusual = np.concatenate(rows), starts_of(list(map(len, rows)))
+        self._count = partial(_scores, self.columns, self.weights, self.sizes, usual, *unusual)
         self._price = math.log(len(self.sizes))
         self._scores: dict[tuple[int, Family], list[float]] = {}
         self.candidates = list(in_order(self._screened, range(len(self.sizes))))
@@ -57,20 +64,20 @@ class Families:
         """Return the table of the rows that have a whole family, with the child's axis last."""
         family = np.array([*parents, child])
         cells, sizes = _joint_states(self.columns, self.sizes, family), self.sizes[family]
-        return np.bincount(cells + 1, self.weights, sizes.prod() + 1)[1:].reshape(sizes)
+        return np.bincount(cells + 1, self.weights, sizes.prod() + 1)[1:].reshape(sizes).astype(float)
 
     def _screened(self, child: int) -> list[int]:
         """Return the child itself, which stands for adding nothing, and the variables that tell most about it."""
         others = np.delete(np.arange(len(self.sizes)), child)
         if len(others) > _MOST_CANDIDATES:
-            scores = _scores(self.columns, self.weights, self.sizes, child, others[:0], others)
+            scores = self._count(np.array([child]), others)
             others = np.sort(others[np.argsort(-scores, kind="stable")[:_MOST_CANDIDATES]])
         return [child, *others.tolist()]
 
     def _extended(self, child: int, base: Family) -> list[float]:
         if (child, base) not in self._scores:
-            added, parents = np.array(self.candidates[child]), np.array(sorted(base), np.int64)
-            scores = _scores(self.columns, self.weights, self.sizes, child, parents, added)
+            added = np.array(self.candidates[child])
+            scores = self._count(np.array([*sorted(base), child]), added)
             self._scores[child, base] = (scores - self._price * (len(base) + (added != child))).tolist()
             self.work += len(added) * len(self.weights)
         return self._scores[child, base]
@@ -125,29 +132,42 @@ def _joint_states(columns: Integers, sizes: Integers, variables: Integers) -> In
 
 @kernel
 def _scores(
-    columns: Integers, weights: Floats, sizes: Integers, child: int, parents: Integers, added: Integers
+    columns: Integers,
+    weights: Floats,
+    sizes: Integers,
+    usual: Integers,
+    unusual_rows: Integers,
+    starts: Integers,
+    family: Integers,
+    added: Integers,
 ) -> Floats:
-    """Return the log Bayes factor with each of `added` as one more parent; adding the child means adding nothing."""
-    contexts, own, size = _joint_states(columns, sizes, parents), columns[child], sizes[child]
-    entries, scores = size, np.zeros(len(added))
-    for parent in parents:
-        entries *= sizes[parent]
-    for place in range(len(added)):
-        column, step = columns[added[place]], int(added[place] != child)
-        gap = sizes[added[place]]
-        states = gap if step else 1
-        if entries * states > _MOST_ENTRIES or (parents == added[place]).any():
-            scores[place] = -np.inf if step else 0.0
+    """Return the log Bayes factor of a family, whose child is last, with each of `added` as one more parent.
+
+    Adding the child adds nothing. Only the rows where an added variable lacks its usual outcome are counted again.
+    """
+    cells, size, entries = _joint_states(columns, sizes, family) + 1, sizes[family[-1]], 1  # cell 0 takes the gaps
+    for variable in family:
+        entries *= sizes[variable]
+    whole, scores = np.zeros(entries + 1), np.full(len(added), -np.inf)
+    for row in range(len(cells)):
+        whole[np.uint64(cells[row])] += weights[row]
+    for place, variable in enumerate(added):
+        states, column = 1 if variable == family[-1] else sizes[variable], columns[variable]
+        if variable != family[-1] and (entries * states > _MOST_ENTRIES or (family == variable).any()):
             continue
-        counts, totals = np.zeros(entries * states), np.zeros(size)
-        for row in range(len(contexts)):
-            if contexts[row] >= 0 and own[row] < size and column[row] < gap:
-                counts[np.uint64((contexts[row] * states + step * column[row]) * size + own[row])] += weights[row]
-        for start in range(0, len(counts), size):
-            scores[place] += _log_evidence(counts[start : start + size])
-            for state in range(size):
-                totals[state] += counts[start + state]
-        scores[place] -= _log_evidence(totals)
+        counts, totals, score = np.zeros((states + 1, entries + 1)), np.zeros(size), 0.0
+        rest = counts[0 if variable == family[-1] else usual[variable]]
+        if variable != family[-1]:
+            for row in unusual_rows[starts[variable] : starts[variable + 1]]:
+                counts[np.uint64(column[row]), np.uint64(cells[row])] += weights[row]
+        for cell in range(entries + 1):
+            rest[cell] = whole[cell] - counts[:, cell].sum()
+        for table in counts[:states]:
+            for start in range(1, entries + 1, size):
+                score += _log_evidence(table[start : start + size])
+                for state in range(size):
+                    totals[state] += table[start + state]
+        scores[place] = score - _log_evidence(totals)
     return scores
 
 

@@ -1,0 +1,22 @@
+"""A mixture of decompilable circuits as one Bayesian network for each component."""
+
+import numpy as np
+
+from sumprod.algebra.rewriting import trimmed
+from sumprod.arrays import log, log_sum
+from sumprod.bayesnet import decompile
+from sumprod.bayesnet.contexts import ContextNetwork
+from sumprod.circuit import Circuit
+from sumprod.errors import StructureError
+from sumprod.graph.graph import SUM
+
+
+def component_networks(mixture: Circuit) -> list[ContextNetwork]:
+    """Return the probability and the network of each child of the root, which is a sum of decompilable circuits."""
+    graph, children = mixture.graph, mixture.graph.children(mixture.graph.root)
+    if graph.arrays.kind[graph.root] != SUM or (graph.arrays.width[children] > 1).any():
+        raise StructureError("The root is not a sum of whole circuits, as sumprod.algebra.mixture makes.")
+    parts = [Circuit.from_graph(*trimmed(graph, mixture.parameters, child)) for child in children]
+    logs = log(graph.sum_weights(graph.root, mixture.parameters)[0]) + [part.log_partition for part in parts]
+    shares = np.exp(logs - log_sum(logs)).tolist()
+    return [ContextNetwork(number, {}, shares[number], decompile(part)) for number, part in enumerate(parts)]

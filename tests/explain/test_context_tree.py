@@ -1,0 +1,117 @@
+"""Context trees of circuits whose independences are planted."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from oracles import all_rows, random_discrete_case
+
+import sumprod as sp
+from sumprod.engine.reference import log_values
+from sumprod.explain import context_tree
+from sumprod.explain.routes import winning_branches
+from sumprod.formats.units import normalized_units
+
+WARD, AGE = sp.Discrete("ward", ["east", "north", "west"]), sp.Real("age")
+A, B, C = map(sp.Binary, "abc")
+EVERYTHING = {"min_precision": 0, "min_recall": 0, "min_support": 0}
+
+
+def tied(first, second):
+    same = [sp.Indicator(first, s) * sp.Bernoulli(second, p) for s, p in [(0, 0.1), (1, 0.9)]]
+    return 0.5 * same[0] + 0.5 * same[1]
+
+
+PLANTED = sp.Circuit(
+    0.6 * sp.Categorical(WARD, [0.5, 0.5, 0]) * sp.Normal(AGE, 30, 3) * tied(A, B) * sp.Bernoulli(C, 0.2)
+    + 0.4 * sp.Indicator(WARD, "west") * sp.Normal(AGE, 32, 3) * sp.Bernoulli(A, 0.7) * tied(B, C)
+)
+TABLE = PLANTED.sample(4000, seed=0)
+
+
+def test_planted_independences_become_sentences():
+    assert context_tree(PLANTED, TABLE).sentences() == [
+        "Where ward is not west: ward, age, the group (a, b) and c are independent.",
+        "Where ward is west: age, a and the group (b, c) are independent.",
+    ]
+
+
+def test_a_learned_model_has_the_planted_independences_too():
+    rng = np.random.default_rng(0)
+    old = rng.random(3000) < 0.5
+    a, b, c = rng.random((3, 3000)) < np.where(old, 0.8, 0.2)
+    table = pd.DataFrame({"age": rng.normal(np.where(old, 70, 30), 4), "a": a, "b": b, "c": c})
+    tree = context_tree(sp.fit(table, method="learnspn"), table)
+    assert [own.blocks for own in tree.statements] == [(("age",), ("a",), ("b",), ("c",))] * 2
+    assert {str(own.rule).rpartition(" ")[0] for own in tree.statements} == {"age is above", "age is at most"}
+
+
+def test_an_average_of_runs_is_explained_one_run_at_a_time():
+    model = sp.fit(TABLE, effort="fast")
+    trees = [context_tree(model, TABLE, component=component) for component in range(4)]
+    chosen = context_tree(model, TABLE)
+    assert (chosen.components, chosen.rows) == (4, len(TABLE))
+    assert chosen.sentences() == trees[chosen.component].sentences() != []
+
+
+def test_the_whole_tree_has_a_statement_for_each_product():
+    frame = context_tree(PLANTED, TABLE, **EVERYTHING).to_frame()
+    assert frame["parent"].fillna(-1).tolist() == [-1, 0, 0, -1, 3, 3]
+    assert frame["support"][4] == ((TABLE["ward"] == "west") & (TABLE["b"] == 0)).sum()
+    assert (frame[["precision", "recall"]] == 1).all(axis=None)
+
+
+def test_precision_and_recall_count_the_rows_that_the_rule_gets_wrong():
+    x, y = sp.Real("x"), sp.Real("y")
+    model = sp.Circuit(sp.Sum([sp.Normal(x, m, 1) * sp.Normal(y, m, 1) for m in (-1, 1)], [0.5, 0.5]))
+    table = model.sample(300, seed=0)
+    whole = context_tree(model, table, **EVERYTHING)
+    meets, is_sent = whole.statements[1].rule.holds(table.to_numpy().T), table["x"] + table["y"] > 0
+    assert whole.statements[1].precision == pytest.approx(is_sent[meets].mean())
+    assert whole.statements[1].recall == pytest.approx(meets[is_sent].mean())
+    assert whole.compressed(1, 1).statements == ()
+
+
+def test_compression_cuts_whole_branches():
+    whole = context_tree(PLANTED, TABLE, **EVERYTHING)
+    assert [str(own.rule) for own in whole.compressed(min_support=2000).statements] == ["ward is not west"]
+    assert len(context_tree(PLANTED, TABLE, min_support=2000).statements) == 1
+
+
+def test_a_statement_that_the_table_contradicts_is_no_sentence():
+    tree = context_tree(sp.fit(TABLE, method="independent"), TABLE)
+    assert [own.refuted for own in tree.statements] == [True]
+    assert tree.sentences() == []
+    assert "the table disagrees" in str(tree)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_circuit_can_be_explained_and_impossible_rows_are_left_out(seed):
+    model, joint = random_discrete_case(seed)
+    assert context_tree(model, all_rows(model.variables), **EVERYTHING).rows == np.count_nonzero(joint)
+
+
+def test_rows_take_the_best_branch_with_gaps_and_histograms():
+    table = TABLE[:200].mask(np.random.default_rng(0).random((200, 5)) < 0.2)
+    model = sp.fit(table, method="learnspn", min_rows=150, significance=0.5)
+    cells, units = sp.data.rows.Rows(table, model.schema).cells(), normalized_units(model)
+    ((number, winners),) = winning_branches(units, cells)[0].items()
+    (node,) = np.flatnonzero(model.graph.arrays.kind == sp.graph.graph.SUM)
+    logs = log_values(model.graph, model.parameters, cells)
+    terms = np.concatenate([logs[child] for child in model.graph.children(node)]).T + np.log(units[number].parameters)
+    np.testing.assert_array_equal(winners, terms.argmax(axis=1))
+
+
+def test_gaps_and_absent_columns():
+    table = TABLE.drop(columns="age").mask(np.random.default_rng(0).random((4000, 4)) < 0.05)
+    assert len(context_tree(PLANTED, table).sentences()) == 2
+
+
+@pytest.mark.parametrize("options", [{"min_precision": 2}, {"min_recall": None}, {"min_support": -1}, {"component": 1}])
+def test_bad_options_are_named(options):
+    with pytest.raises(sp.InputError, match=next(iter(options))):
+        context_tree(PLANTED, TABLE, **options)
+
+
+def test_an_empty_table_is_refused():
+    with pytest.raises(sp.InputError, match="no rows"):
+        context_tree(PLANTED, TABLE[:0])
