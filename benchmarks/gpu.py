@@ -26,6 +26,7 @@ from timing import DATA, print_row
 import sumprod as sp
 from sumprod.graph.graph import DENSE, INPUT, PRODUCT
 from sumprod.learn.training import Sample
+from sumprod.learn.update import BinPrior
 from sumprod.nn.em import learner
 from sumprod.structures.regions import RegionGraph, poon_domingos
 
@@ -115,10 +116,10 @@ def ours(circuit, rows, batches):
     del module
     np.testing.assert_allclose(logs, exact, 1e-5)
     torch.cuda.empty_cache()
-    learner(circuit, sample, PSEUDOCOUNT * len(batches), floors, "cuda").step(batches[0], STEP)
+    learner(circuit, sample, PSEUDOCOUNT * len(batches), floors, BinPrior(circuit), "cuda").step(batches[0], STEP)
 
     def measure():
-        run = learner(circuit, sample, PSEUDOCOUNT * len(batches), floors, "cuda")
+        run = learner(circuit, sample, PSEUDOCOUNT * len(batches), floors, BinPrior(circuit), "cuda")
         seconds = epoch_seconds(lambda batch: run.step(batch, STEP), batches)
         return {"exact": exact.numpy(), "edges": circuit.graph.size, "sumprod": (logs.numpy(), seconds)}
 

@@ -17,6 +17,7 @@ from nn.circuit_cases import CASES, exact_logs, some_rows
 
 import sumprod as sp
 from sumprod.learn.training import Sample
+from sumprod.learn.update import BinPrior, Trainer
 from sumprod.nn import device, em
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu:0"  # not "cpu", which names the engine
@@ -28,11 +29,11 @@ def test_mini_batch_em_in_chunks_matches_the_engine(name, monkeypatch):
     monkeypatch.setattr(em, "chunk_rows", lambda *_: 16)
     circuit = CASES[name]()
     rows, weights = some_rows(circuit, spliced=False), np.linspace(1e-3, 1e3, 40)
-    arguments = circuit, Sample.of(rows, circuit.schema, weights), 50.0, np.full(6, 0.01)
-    run, trainer = em.learner(*arguments, DEVICE), sp.learn.update.Trainer(circuit, arguments[3])
+    arguments = circuit, Sample.of(rows, circuit.schema, weights), 50.0, np.full(6, 0.01), BinPrior(circuit)
+    run, trainer = em.learner(*arguments, DEVICE), Trainer(circuit, arguments[3])
     for batch in np.split(np.random.default_rng(0).permutation(40), [35]):
         logs = trainer.count(*arguments[1].take(batch))
-        trainer.update(50 * weights[batch].sum() / weights.sum(), 0.3)
+        trainer.update(50 * weights[batch].sum() / weights.sum(), 0.3, arguments[4])
         assert run.step(batch, 0.3) == pytest.approx(logs @ weights[batch] / weights.sum(), TOLERANCE)
     np.testing.assert_allclose(run.model().parameters, trainer.circuit().parameters, TOLERANCE, TOLERANCE / 100)
 

@@ -14,6 +14,7 @@ from triton.runtime import interpreter
 
 import sumprod as sp
 from sumprod.learn.training import Sample
+from sumprod.learn.update import BinPrior
 from sumprod.nn import CircuitModule, backends, em
 from sumprod.nn.fused import launch
 
@@ -66,7 +67,9 @@ def test_likelihoods_and_gradients_match(circuit):
 def test_an_em_step_matches_the_engine(circuit):
     rows, weights = some_rows(circuit, spliced=False), np.linspace(0, 2, 40)
     expected = sp.learn.em(circuit, rows, 1, weights=weights, min_std=0.01)
-    run = em.learner(circuit, Sample.of(rows, circuit.schema, weights), 0.1, np.full(6, 0.01), DEVICE)
+    run = em.learner(
+        circuit, Sample.of(rows, circuit.schema, weights), 0.1, np.full(6, 0.01), BinPrior(circuit), DEVICE
+    )
     assert run.step(None, 1.0) == pytest.approx(circuit.log_prob(rows) @ weights / 40, 1e-5)
     np.testing.assert_allclose(run.model().parameters, expected.parameters, 1e-3, 1e-5)
     assert run.step(None, 1.0) == pytest.approx(expected.log_prob(rows)[1:] @ weights[1:] / 40, 1e-4)
@@ -84,7 +87,7 @@ def test_spliced_rows_and_far_tails_stay_exact():
     circuit, rows = spliced_mixture(1), np.array([[0.0, 1], [0, 0], [1e4, -3e3], [0.5, 0.5], [0.4, 0.8]])
     module = CircuitModule(circuit).to(DEVICE)
     np.testing.assert_allclose(module(rows).detach().cpu(), exact_logs(circuit, rows), 1e-5)
-    run = em.learner(circuit, Sample.of(rows[1:], circuit.schema), 0.1, np.full(2, 0.01), DEVICE)
+    run = em.learner(circuit, Sample.of(rows[1:], circuit.schema), 0.1, np.full(2, 0.01), BinPrior(circuit), DEVICE)
     assert run.step(None, 1.0) == pytest.approx(circuit.log_prob(rows[1:]).mean(), 1e-5)
     expected = sp.learn.em(circuit, rows[1:], 1, min_std=0.01)
     np.testing.assert_allclose(run.model().parameters, expected.parameters, 1e-3, 1e-5)

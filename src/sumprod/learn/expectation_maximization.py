@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,8 @@ def em(
     >>> round(fitted.prob({"coin": 1}), 6)
     0.75
     """
+    if not isinstance(circuit, Circuit):
+        raise InputError(f"em fits a Circuit, not this {type(circuit).__name__}. For an HMM, use baum_welch.")
     schedule = Schedule(epochs, batch_size, step_size, pseudocount, patience, seed, checkpoint, on_epoch)
     sample = Sample.compact(rows, circuit.schema, weights, unknown)
     train, held_out = split_validation(sample, validation, circuit.schema, generator(seed), unknown)
@@ -77,18 +80,18 @@ def em_on_samples(
     distributed: bool = False,
 ) -> Circuit:
     """Run `em` on rows that are already encoded and split."""
-    if not (min_std is None or min_std > 0):
+    if not (min_std is None or (isinstance(min_std, Real) and min_std > 0)):
         raise InputError(f"min_std must be above 0, not {min_std!r}.")
     if not all(sample.weights.any() for sample in (train, held_out) if sample is not None):
         raise InputError("The training or the validation rows have no weight at all.")
     floors = default_floors(circuit, train) if min_std is None else np.full(len(circuit.variables), min_std)
+    train = train.evened(schedule.batch_size)
     score = None if held_out is None else lambda current: mean_log_likelihood(current, held_out, device)
     inputs = [*circuit.graph.arrays, floors, *train, *(held_out or ())]
-    is_plain = device == "cpu" and not distributed
-    learner: Any = partial(_InPlace, bins=BinPrior(circuit))
-    if not is_plain:
+    learner: Any = _InPlace
+    if device != "cpu" or distributed:
         learner = partial(device_support().learner, device=device, distributed=distributed)
-    begin = partial(learner, train=train, pseudocount=schedule.pseudocount, floors=floors)
+    begin = partial(learner, train=train, pseudocount=schedule.pseudocount, floors=floors, bins=BinPrior(circuit))
     fitted = run_epochs(circuit, len(train.weights), schedule, begin, score, inputs)
     if "causal" in fitted.notes:  # the arrows of a learned circuit only describe the data
         return fitted.with_parameters(fitted.parameters, {k: v for k, v in fitted.notes.items() if k != "causal"})
@@ -104,11 +107,12 @@ class _InPlace:
 
     def step(self, rows: Integers | None, size: float) -> float:
         batch = self.train if rows is None else self.train.take(rows)
-        log_likelihood = _weighted_sum(self.trainer.count(*batch), batch.weights)
+        scale = batch.weights.max() or 1.0  # float32 counts need weights near 1, and only ratios matter
+        log_likelihood = _weighted_sum(self.trainer.count(batch.cells, batch.weights / scale), batch.weights)
         if log_likelihood == -np.inf:
             require_possible(self.start, self.train)
         prior = self.pseudocount * batch.weights.sum() / self.total_weight  # one prior in an epoch
-        self.trainer.update(prior, size, self.bins)
+        self.trainer.update(prior / scale, size, self.bins)
         return float(log_likelihood / self.total_weight)
 
     def model(self) -> Circuit:

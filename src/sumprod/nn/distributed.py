@@ -11,7 +11,7 @@ from sumprod.arrays import Floats, Integers
 from sumprod.circuit import Circuit
 from sumprod.errors import ImpossibleEvidenceError, InputError
 from sumprod.learn.training import Sample
-from sumprod.learn.update import require_free_weights, updated_parameters
+from sumprod.learn.update import BinPrior, require_free_weights, updated_parameters
 from sumprod.queries.counts import expected_counts
 
 
@@ -50,10 +50,12 @@ class Team:
 class SharedEM:
     """The steps of EM on the CPUs of a team, each of which counts its rows with the engine."""
 
-    def __init__(self, start: Circuit, train: Sample, pseudocount: float, floors: Floats, team: Team) -> None:
+    def __init__(
+        self, start: Circuit, train: Sample, pseudocount: float, floors: Floats, bins: BinPrior, team: Team
+    ) -> None:
         require_free_weights(start.graph)
         self.circuit, self.train, self.pseudocount, self.floors, self.team = start, train, pseudocount, floors, team
-        self._total_weight = train.weights.sum()
+        self.bins, self._total_weight = bins, train.weights.sum()
 
     def step(self, rows: Integers | None, size: float) -> float:
         """Take a step on some rows, or on all, and return their share of the mean log-likelihood before it."""
@@ -61,9 +63,10 @@ class SharedEM:
         cells, weights = self.train.take(self.team.share(rows))
         logs, counts = expected_counts(self.circuit.evaluator, cells, weights)
         parts = [torch.from_numpy(part) for part in (counts.weights, *counts.leaves)]
-        score = self.team.add_up(logs[weights > 0] @ weights[weights > 0], parts)
+        score = self.team.add_up(float(logs[weights > 0] @ weights[weights > 0]), parts)
         require_possible(score)
         prior = self.pseudocount * self.train.weights[rows].sum() / self._total_weight  # one prior in an epoch
+        self.bins.shift(counts.weights[None], prior)
         parameters = updated_parameters(self.circuit.evaluator, counts, prior, size, self.floors)
         self.circuit = self.circuit.with_parameters(parameters)
         return float(score / self._total_weight)

@@ -12,7 +12,7 @@ from sumprod.arrays import Floats, Integers
 from sumprod.circuit import Circuit
 from sumprod.learn.epochs import Learner
 from sumprod.learn.training import Sample
-from sumprod.learn.update import require_free_weights
+from sumprod.learn.update import BinPrior, require_free_weights
 from sumprod.leaves import Learnable
 from sumprod.nn.backends import chunk_rows, fused_plan, require_device
 from sumprod.nn.distributed import SharedEM, Team, require_possible
@@ -26,7 +26,13 @@ _LEAST_FLOW = {torch.float32: 1e-30, torch.float64: 1e-200}  # a unit with less 
 
 
 def learner(
-    start: Circuit, train: Sample, pseudocount: float, floors: Floats, device: str = "cpu", distributed: bool = False
+    start: Circuit,
+    train: Sample,
+    pseudocount: float,
+    floors: Floats,
+    bins: BinPrior,
+    device: str = "cpu",
+    distributed: bool = False,
 ) -> Learner[Circuit]:
     """Return the steps of EM on a device. `floors` is the narrowest that each variable's leaves may become.
 
@@ -35,8 +41,8 @@ def learner(
     """
     found, team = require_device(device), Team([start.parameters, *train]) if distributed else None
     if found.type == "cpu" and team:
-        return SharedEM(start, train, pseudocount, floors, team)
-    return DeviceEM(start, train, pseudocount, floors, found, team)
+        return SharedEM(start, train, pseudocount, floors, bins, team)
+    return DeviceEM(start, train, pseudocount, floors, bins, found, team)
 
 
 class DeviceEM:
@@ -48,6 +54,7 @@ class DeviceEM:
         train: Sample,
         pseudocount: float,
         floors: Floats,
+        bins: BinPrior,
         device: torch.device,
         team: Team | None = None,
     ) -> None:
@@ -70,6 +77,7 @@ class DeviceEM:
                 self._totals[number] = self._row_weights.new_zeros(height, index.shape[1])
         for densities in folding.on(torch.device("cpu")).densities:
             self._floors[densities.number][densities.leaves.numpy()] = floors[densities.variables.numpy(), None]
+        self._shifts = self._folded_shifts(bins)
         self._plan = fused_plan(folding, self.parameters.weights)
         self._recorded: dict[tuple[int, bool], _Recording] = {}
         settings = self._counts.new_zeros(2)
@@ -96,6 +104,15 @@ class DeviceEM:
         for number, totals in self._totals.items():
             self._update_leaves(number, totals.numpy(force=True), size)
         return score / len(self._shares)
+
+    def _folded_shifts(self, bins: BinPrior) -> dict[Group, Tensor]:
+        if not bins.indices:
+            return {}
+        shifts = np.zeros(len(self.start.parameters))
+        for index, own in zip(bins.indices, bins.shifts, strict=True):
+            shifts[index] = own
+        folded = torch.from_numpy(self.folding.fold(shifts, np.empty(self.folding.weight_count)))[:, None]
+        return {group: group.of(folded).to(self._counts) for group in self.folding.groups if group.of(folded).any()}
 
     def _expect(self, rows: Integers) -> float:
         replace = self._plan is not None and 0 < len(rows) <= self._chunk
@@ -153,6 +170,8 @@ class DeviceEM:
 
     def _update_group(self, group: Group, settings: Tensor) -> None:
         weights, (prior, step) = self.parameters.weights, settings
+        if group in self._shifts:
+            group.of(self._counts).addcmul_(self._shifts[group], prior * group.of(self._counts).any(1, keepdim=True))
         if self._plan and group.columns <= self._launch.WIDEST_ROW:
             self._launch.update(group, weights, self._counts, self._halves, settings)
             return

@@ -121,7 +121,9 @@ class Folding:
             own = nodes[a.family[nodes] == number]
             own = own[np.sort(np.unique(a.block[own], return_index=True)[1])]
             self._first_row[a.block[own]] = starts_of(a.width[own])[:-1]
-            self.families[self.graph.families[number]] = self.graph.parameter_index(own)
+            family = self.graph.families[number]
+            assert isinstance(family, Distribution)
+            self.families[family] = self.graph.parameter_index(own)
 
     def _add_leaves(self, nodes: Integers, units: slice, parameters: Floats) -> None:
         a, role, tensor = self.graph.arrays, self._roles[nodes[0]], torch.from_numpy

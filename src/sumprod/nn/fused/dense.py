@@ -7,6 +7,9 @@ outputs and the rows of weights.
 A node that fits one tile takes a single launch each way. A larger one takes a second before it, which scales.
 """
 
+# mypy: allow-untyped-defs, allow-incomplete-defs
+# Triton gives annotations a meaning of its own, so only compile-time constants have one.
+
 import triton
 import triton.language as tl
 

@@ -4,6 +4,9 @@ Buffers are slots by rows. `rows` is a multiple of every tile, and is never comp
 from `starts[item]` to `starts[item + 1]`. The loads along `EDGES` edges are in flight together.
 """
 
+# mypy: allow-untyped-defs, allow-incomplete-defs
+# Triton gives annotations a meaning of its own, so only compile-time constants have one.
+
 import triton
 import triton.language as tl
 from triton.language.extra import libdevice
