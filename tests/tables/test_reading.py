@@ -318,3 +318,10 @@ def test_damaged_files_give_a_table_or_a_refusal(read, recwarn):
         except sp.InputError:
             outcomes.add(sp.InputError)
     assert outcomes == {pd.DataFrame, sp.InputError}
+
+
+def test_bytes_of_an_unknown_encoding_are_refused(tmp_path, caplog):
+    (path := tmp_path / "table.csv").write_bytes(b"a,b\n\x81,1\n")
+    with pytest.raises(sp.FileFormatError, match="`encoding` option"):
+        sp.read_table(path)
+    assert not caplog.records

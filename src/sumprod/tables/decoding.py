@@ -11,6 +11,7 @@ from pathlib import Path
 from sumprod.errors import FileFormatError, InputError, LimitError, SumprodWarning
 from sumprod.files import PathLike
 
+_ANY_BYTES = "latin-1"  # fits every file, so that the library never replaces a byte; it stands for "unknown"
 _BINARY = re.compile("[\0-\x08\x0e-\x1a]")
 
 
@@ -38,7 +39,7 @@ def decode(contents: bytes) -> tuple[str, str]:
     import bs4
 
     # Statistical detectors have too little to go by in rows of numbers, and take °C or µg for Chinese.
-    decoded = bs4.UnicodeDammit(contents, user_encodings=["utf-8", "cp1252"])
+    decoded = bs4.UnicodeDammit(contents, user_encodings=["utf-8", "cp1252", _ANY_BYTES])
     return decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
 
 
@@ -48,7 +49,7 @@ def as_utf8(contents: bytes, encoding: str | None, name: str) -> bytes:
         text, used = (contents.decode(encoding), encoding) if encoding else decode(contents)
     except (LookupError, UnicodeError) as error:
         raise FileFormatError(f"{name} needs another value of the `encoding` option ({error}).") from None
-    if len(_BINARY.findall(start := text[:10_000])) > len(start) / 20:
+    if (used == _ANY_BYTES and not encoding) or len(_BINARY.findall(start := text[:10_000])) > len(start) / 20:
         raise FileFormatError(
             f"{name} is not text, Parquet or Excel, or it needs another value of the `encoding` option."
         )
