@@ -65,7 +65,7 @@ def test_numeric_columns_decompile_to_their_ranges():
 
 def test_a_mixture_has_a_network_for_each_component():
     parts = [learned(order=list(order)) for order in ("abcde", "edcba")]
-    found = sp.explain.component_networks(sp.algebra.mixture(parts, [0.3, 0.7]))
+    found = sp.explain.component_networks(sp.algebra.mix(parts, [0.3, 0.7]))
     assert [own.probability for own in found] == pytest.approx([0.3, 0.7])
     assert [own.network.arcs for own in found] == [bayesnet.decompile(part).arcs for part in parts]
     with pytest.raises(sp.StructureError, match="not a sum"):

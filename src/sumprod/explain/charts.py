@@ -31,7 +31,7 @@ def _bars(labels: list[str], masses: Floats, shares: Floats) -> list[str]:
         top = place * _BAR
         marks += [
             f"<g><title>{escape(label)}: model {mass:.1%}, data {share:.1%}</title>",
-            _text(_LABELS - 6, top + 14, clipped(label, 14), "end"),
+            _text(_LABELS - 6, top + 14, clipped(label, 13), "end"),
             f'<rect x="{_LABELS}" y="{top + 2}" width="{share * scale:.1f}" height="16" fill="{DATA_COLOUR}"/>',
             f'<rect x="{_LABELS}" y="{top + 7}" width="{mass * scale:.1f}" height="6" fill="{MODEL_COLOUR}"/>',
             _text(_LABELS + max(mass, share) * scale + 4, top + 14, f"{mass:.0%}", "start"),
@@ -64,7 +64,7 @@ def _ticks(variable: Variable, low: float, high: float) -> Floats:
     """Return a few round places between two ends; two for dates, whose labels are long."""
     if isinstance(variable, Date):
         return np.unique([math.ceil(low), math.floor(high)]).astype(float)
-    least = max((high - low) / 4, float(variable.whole))
+    least = max((high - low) / 5, float(variable.whole))
     power = 10.0 ** math.floor(math.log10(least))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
     return np.arange(math.ceil(low / step), math.floor(high / step) + 1, dtype=float) * step

@@ -15,7 +15,7 @@ def component_networks(mixture: Circuit) -> list[ContextNetwork]:
     """Return the probability and the network of each child of the root, which is a sum of decompilable circuits."""
     graph, children = mixture.graph, mixture.graph.children(mixture.graph.root)
     if graph.arrays.kind[graph.root] != SUM or (graph.arrays.width[children] > 1).any():
-        raise StructureError("The root is not a sum of whole circuits, as sumprod.algebra.mixture makes.")
+        raise StructureError("The root is not a sum of whole circuits, as sumprod.algebra.mix makes.")
     parts = [Circuit.from_graph(*trimmed(graph, mixture.parameters, child)) for child in children]
     logs = log(graph.sum_weights(graph.root, mixture.parameters)[0]) + [part.log_partition for part in parts]
     shares = np.exp(logs - log_sum(logs)).tolist()

@@ -31,7 +31,7 @@ MAX_STATEMENTS = 20_000
 
 _MOST_ROWS, _LEAST_ROWS, _MOST_WORK = 100_000, 1000, 5e8  # work is edges times rows
 _USUAL = 0.7  # the published bound on precision and recall
-_PER_RULE = 0.95
+_PER_CONDITION = 0.7  # what is left of a statement's worth, in choosing a component
 _SUPPORT_SHARE, _LEAST_SUPPORT = 0.05, 10
 _SIGNIFICANCE = 0.01  # for a whole statement, shared among its pairs of columns
 
@@ -92,9 +92,13 @@ def context_tree(
 
 
 def _coverage(statements: list[Statement]) -> float:
-    """Return the pairs of columns that are rightly set apart, times their rows. Loose or many rules count for less."""
+    """Return the pairs of columns that are rightly set apart, times their rows. Loose or long rules count for less."""
+
+    def clarity(own: Statement) -> float:
+        return own.precision * own.recall * _PER_CONDITION ** sum(map(len, own.rule.clauses))
+
     return sum(
-        own.support * _pairs(own.free_blocks) * math.prod(_PER_RULE * step.precision for step in own.path)
+        own.support * _pairs(own.free_blocks) * math.prod(map(clarity, own.path))
         for own in statements
         if not own.refuted
     )
