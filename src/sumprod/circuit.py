@@ -233,6 +233,8 @@ class Circuit:
         `given` is conditions, or rows that each get an answer. With `k`, return a list of the k best. An answer that is
         not proved within `time_limit` seconds raises `NotProvedError`, unless `approximate` is set.
         """
+        if isinstance(variables, Mapping | pd.DataFrame):
+            raise InputError("The first argument names the variables to find. Pass conditions or rows as given=.")
         evidence = self._evidence(given, unknown) if isinstance(given, Mapping | pd.Series | None) else None
         is_open = np.ones(len(self.schema)) if evidence is None else np.isnan(evidence.cells[:, 0])
         positions = np.flatnonzero(is_open).tolist() if variables is None else self.schema.find_all(variables)
