@@ -51,3 +51,10 @@ def test_options_reach_the_structure_and_a_checkpoint_repeats_the_fit(tmp_path):
     assert first.graph.arrays.width.max() == 3 and np.array_equal(first.parameters, again.parameters)
     with pytest.raises(sp.InputError, match="Did you mean 'units'"):
         sp.fit(pets(100, 0), method="hclt", unit=3)
+
+
+@pytest.mark.parametrize("kind", ["discrete", "integer"])
+def test_a_heavy_row_keeps_its_share_in_batches(kind):
+    table = pd.DataFrame({"heavy": [1] + [0] * 1000, "other": np.arange(1001) % 20})
+    options = {"kinds": {"other": kind}, "weights": [1000] + [1] * 1000, "batch_size": 100, "epochs": 2}
+    assert sp.fit(table, method="hclt", **options).prob({"heavy": 1}) == pytest.approx(0.5, abs=0.06)

@@ -3,6 +3,7 @@
 import itertools
 import math
 import tracemalloc
+import weakref
 from collections import defaultdict
 
 import numpy as np
@@ -274,7 +275,9 @@ def test_a_cell_that_is_no_byte_is_kept_exactly(cell):
         {"step_size": (0.5, 0)},
         {"step_size": "fast"},
         {"pseudocount": np.nan},
+        {"pseudocount": None},
         {"min_std": 0},
+        {"min_std": "small"},
         {"validation": 1.0},
         {"seed": -1},
         {"checkpoint": "no/such/folder/run"},
@@ -284,3 +287,28 @@ def test_a_cell_that_is_no_byte_is_kept_exactly(cell):
 def test_bad_options_are_refused(options):
     with pytest.raises(sp.InputError):
         em(sp.Circuit(sp.Bernoulli(X, 0.5)), [[0], [1]], **options)
+
+
+@pytest.mark.parametrize("scale", [1.0, 1e-15])
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+def test_a_heavy_row_keeps_its_share_in_batches(precision, scale):
+    rows, weights = [[1]] + [[0]] * 1000, scale * np.r_[1000.0, np.ones(1000)]
+    start = sp.structures.einsum([X], units=3, precision=precision)
+    assert em(start, rows, 5, 100, pseudocount=0, weights=weights).prob({"x": 1}) == pytest.approx(0.5, abs=0.05)
+
+
+def test_training_frees_the_float32_copy_of_the_start_and_leaves_its_answers_alone():
+    start = sp.structures.einsum(VARIABLES, units=3)
+    rows = start.sample(20, seed=0)
+    before, copy = start.log_prob(rows), weakref.ref(start.evaluator.machine(look_up=True).weights.fast)
+    em(start, rows, 2)
+    assert copy() is None
+    np.testing.assert_array_equal(start.log_prob(rows), before)
+
+
+def test_each_learner_names_the_other_for_a_model_that_is_not_its_own():
+    model = sp.structures.HMM.random(2, 2)
+    with pytest.raises(sp.InputError, match="use baum_welch"):
+        em(model, [[0, 1]])
+    with pytest.raises(sp.InputError, match="use em"):
+        sp.learn.baum_welch(model.to_circuit(2), [[0, 1]])

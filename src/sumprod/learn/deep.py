@@ -82,8 +82,9 @@ def _trained(job: Job, options: dict[str, Any]) -> Circuit:
     schedule, device = Schedule(**training, seed=job.rng, on_epoch=report), options.get("device", "cpu")
     if train.is_ordered.any() and not options.get("tie_leaves"):
         score = None if held_out is None else partial(mean_log_likelihood, sample=held_out, device=device)
-        begin = partial(_Smoothing, data=train, pseudocount=schedule.pseudocount, device=device)
-        model = run_epochs(start, len(train.codes), schedule, begin, score, [*train.sample, *(held_out or ())])
+        sample = train.sample.evened(schedule.batch_size)
+        begin = partial(_Smoothing, data=train, sample=sample, pseudocount=schedule.pseudocount, device=device)
+        model = run_epochs(start, len(sample.weights), schedule, begin, score, [*sample, *(held_out or ())])
     else:
         model = em_on_samples(start, train.sample, held_out, schedule, device=device)
     sizes = {name: int(options[name]) for name in ("units", "repetitions") if name in options}
@@ -100,17 +101,17 @@ def _starting_rows(data: Binned, rng: np.random.Generator) -> Any:
 class _Smoothing:
     """The steps of EM for a table with numeric columns, whose leaves share their counts among neighbouring bins."""
 
-    def __init__(self, start: Circuit, data: Binned, pseudocount: float, device: str) -> None:
+    def __init__(self, start: Circuit, data: Binned, sample: Sample, pseudocount: float, device: str) -> None:
         self.count = (
             expected_counts if device == "cpu" else device_support().Resident(start.evaluator, device).expected_counts
         )
-        self.current, self.data, self.pseudocount, graph = start, data, pseudocount, start.graph
+        self.current, self.data, self.sample, self.pseudocount, graph = start, data, sample, pseudocount, start.graph
         groups = (group for group in graph.leaf_groups if data.is_ordered[group.variable])
         self.places = [(position, graph.parameter_index(nodes).T) for position, _, nodes in groups]
 
     def step(self, rows: Integers | None, size: float) -> float:
-        old, sample = self.current, self.data.sample
-        batch: Sample = sample if rows is None else sample.take(rows)
+        old, sample = self.current, self.sample
+        batch = sample if rows is None else sample.take(rows)
         share = batch.weights.sum() / sample.weights.sum()
         logs, counts = self.count(old.evaluator, *batch)
         floors = np.ones(len(old.schema))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Protocol, Self, TypeVar
 
 import numpy as np
@@ -56,7 +57,7 @@ class Schedule:
         sizes = np.ravel(np.asarray(self.step_size))
         if sizes.dtype.kind not in "iuf" or not len(sizes) or not ((sizes > 0) & (sizes <= 1)).all():
             raise InputError(f"A step size must be above 0 and at most 1, not {self.step_size!r}.")
-        if not 0 <= self.pseudocount < np.inf:
+        if not (isinstance(self.pseudocount, Real) and 0 <= float(self.pseudocount) < np.inf):
             raise InputError(f"The pseudocount must be a number from 0 up, not {self.pseudocount!r}.")
         if self.checkpoint is not None and self.seed is None:
             raise InputError("A run with a checkpoint needs a seed, so that it can resume with the same batches.")

@@ -39,6 +39,8 @@ def baum_welch(
     >>> fitted.emissions.round(6).tolist()
     [[0.25], [0.75]]
     """
+    if not isinstance(model, HMM):
+        raise InputError(f"baum_welch fits an HMM, not this {type(model).__name__}. For a Circuit, use em.")
     schedule = Schedule(epochs, batch_size, step_size, pseudocount, patience, seed, checkpoint, on_epoch)
     everything = train = training_sequences(sequences, model.vocabulary)
     held_out = None

@@ -39,6 +39,16 @@ class Sample(NamedTuple):
                 return Sample(rows.cells(), row_weights(weights, rows.count))
         return Sample(matrix.T, row_weights(weights, rows.count))
 
+    def evened(self, batch_size: int | None) -> "Sample":
+        """Return the rows with the heavy ones split into copies, at most doubling their number, for use in batches.
+
+        Every batch takes a step of the same size, so a heavy row would count for too little if only one held it.
+        """
+        if batch_size is None or batch_size >= len(self.weights) or self.weights.min() == self.weights.max():
+            return self
+        copies = np.ceil(self.weights / self.weights.mean()).astype(np.int64)
+        return Sample(self.cells, self.weights / np.maximum(copies, 1)).take(np.repeat(np.arange(len(copies)), copies))
+
     def take(self, rows: Integers) -> "Sample":
         """Return some of the rows."""
         cells = self.cells.take(rows, axis=1) if self.cells.flags.c_contiguous else self.cells[:, rows]

@@ -64,11 +64,10 @@ class Trainer:
     def update(self, pseudocount: float, step: float, bins: BinPrior | None = None) -> None:
         """Move the parameters a fraction `step` of the way to those that fit the rows counted since the last update."""
         old, counter = self.evaluator, self._counter
-        size = len(old.weights)
-        weights, narrowed = self._arrays = self._arrays or (
-            old.weights.copy(),
-            np.zeros(size * old.float32, np.float32),
-        )
+        if self._arrays is None:
+            old.release()
+            self._arrays = old.weights.copy(), np.zeros(len(old.weights) * old.float32, np.float32)
+        weights, narrowed = self._arrays
         if len(counter.carried):
             counter.stripes[0, : len(counter.carried)] += counter.carried
         if bins is not None:

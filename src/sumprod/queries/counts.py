@@ -46,7 +46,7 @@ class Counter:
         machine, logs = evaluator.machine(look_up=True), np.empty(cells.shape[1])
         if machine.bits == 32 and not 1e-12 < (heaviest := row_weights.max(initial=0.0) or 1.0) < 1e12:
             raise InputError(f"Row weights near {heaviest:.0e} do not suit a float32 circuit; scale them toward 1.")
-        starts = evaluator.chunks(len(logs), machine, 3 * len(self._atoms), aim=CORES)
+        starts = evaluator.chunks(len(logs), machine, 3 * len(self._atoms), aim=CORES, passes=4)
 
         def chunk(start: int) -> list[Floats]:
             rows = slice(start, start + starts.step)

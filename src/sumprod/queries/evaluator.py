@@ -45,20 +45,28 @@ class Evaluator:
     def machine(self, *, look_up: bool) -> Machine:
         """Return the engine. Lookups make tables fast, but take no regions and give no posteriors or samples."""
         look_up &= self.layout.has_lookups
-        if look_up not in self._machines:
+        if (machine := self._machines.get(look_up)) is None:
             log_gain = self._mass_and_gain[1] + self.features.log_peaks()
-            self._machines[look_up] = self._machine(look_up, self._fast_weights, log_gain)
-        return self._machines[look_up]
+            machine = self._machines[look_up] = self._machine(look_up, self._fast_weights, log_gain)
+        return machine
+
+    def release(self) -> None:
+        """Free the float32 copy of the weights. The next query makes it again."""
+        self._machines = {}
+        self.__dict__.pop("_fast_weights", None)
 
     def log_mass(self, evidence: Evidence) -> Floats:
         """Return the log of the unnormalised probability of each row of some evidence."""
         inputs, log_scale = self.prepare(evidence)
         return self.machine(look_up=not evidence.regions).up(inputs) + log_scale
 
-    def chunks(self, count: int, machine: Machine, numbers_per_row: int = 0, aim: int = _CHUNKS) -> range:
-        """Return the first row of each chunk. `numbers_per_row` is what a row needs in memory, beyond its evidence."""
+    def chunks(self, count: int, machine: Machine, numbers_per_row: int = 0, aim: int = _CHUNKS, passes: int = 1) -> range:
+        """Return the first row of each chunk.
+
+        A row needs `numbers_per_row` in memory, beyond its evidence, and as long as so many upward `passes`.
+        """
         cost = machine.plan.cost
-        size = max(-(-count // aim), _LEAST_OPERATIONS // cost)
+        size = max(-(-count // aim), _LEAST_OPERATIONS // (cost * passes))
         size = min(size, _MOST_OPERATIONS // cost, _MOST_NUMBERS // (self.features.per_row + numbers_per_row + 1))
         unit = FULL_TILE if cost * FULL_TILE <= _MOST_OPERATIONS else 8
         return range(0, count, max(-(-size // unit), 1) * unit)
