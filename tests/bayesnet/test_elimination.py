@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from bayesnet.random_networks import joint, product_of, random_network
+from bayesnet.random_networks import confounded, joint, product_of, random_network
 from oracles import shared
 
 import sumprod as sp
@@ -145,3 +145,13 @@ def test_drawn_and_best_states_against_enumeration(seed, always_eliminating):
         found = np.bincount(np.ravel_multi_index(tuple(states[:, :, row]), table.shape), minlength=table.size)
         assert (np.abs(found - expected) <= 5 * np.sqrt(expected) + 3 * (expected > 0)).all()
     assert circuit.prob(circuit.most_probable().assignment) == pytest.approx(table.max())
+
+
+def test_sampling_and_imputing_make_no_plan(always_eliminating, monkeypatch):
+    circuit = confounded().compile()
+    monkeypatch.setattr(routing, "_QUICK_TO_PLAN", 0)
+    monkeypatch.setattr(type(circuit.evaluator), "machine", None)
+    assert circuit.sample(20_000, {"T": 1}, seed=0)["Y"].mean() == pytest.approx(0.72, abs=0.02)
+    rows = np.array([[np.nan, 1, np.nan, 1], [np.nan, 0, np.nan, 0]])
+    assert circuit.impute(rows).tolist() == [[1, 1, 1, 1], [0, 0, 0, 0]]
+    assert np.mean(circuit.impute(rows, draws=2000, seed=0), axis=0)[0, 2] == pytest.approx(0.576 / 0.604, abs=0.02)

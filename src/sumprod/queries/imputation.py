@@ -13,6 +13,7 @@ from sumprod.data.variables import Discrete
 from sumprod.errors import InputError
 from sumprod.queries.evaluator import Evaluator
 from sumprod.queries.impossible import report_impossible
+from sumprod.queries.routing import atom_flows, in_batches
 from sumprod.queries.sampling import Seeds, complete
 
 _OUTCOME = "the missing cells there stay missing"
@@ -21,7 +22,7 @@ _OUTCOME = "the missing cells there stay missing"
 def impute(evaluator: Evaluator, rows: Rows) -> Any:
     """Return the table with each missing cell replaced: by the nearest legal value to its posterior mean if it is
     numeric, and otherwise by its most probable state."""
-    variables, machine = evaluator.schema.variables, evaluator.machine(look_up=False)
+    variables = evaluator.schema.variables
     logs, guesses = np.zeros(rows.count), np.full((len(variables), rows.count), np.nan)
 
     @functools.cache  # only the variables with gaps need them
@@ -34,7 +35,7 @@ def impute(evaluator: Evaluator, rows: Rows) -> Any:
         cells, gaps, places = _rows_with_gaps(rows, start, stop)
         positions = np.flatnonzero(gaps.any(axis=1)).tolist()
         atoms, parts = evaluator.layout.atoms_of(positions)
-        logs[places], flows = machine.flows(evaluator.prepare(Evidence(cells, {})).inputs, atoms)
+        logs[places], flows = atom_flows(evaluator, evaluator.prepare(Evidence(cells, {})).inputs, atoms)
         gaps &= logs[places] > -np.inf
         for position, part in zip(positions, parts, strict=True):
             own, mean = flows[part][:, gaps[position]], atom_means(position)
@@ -43,8 +44,7 @@ def impute(evaluator: Evaluator, rows: Rows) -> Any:
             )
             guesses[position, places[gaps[position]]] = best
 
-    for _ in evaluator.in_chunks(rows.count, chunk, machine, int(evaluator.layout.atom_start[-1])):
-        pass
+    in_batches(evaluator, rows.count, chunk, look_up=False, numbers_per_row=int(evaluator.layout.atom_start[-1]))
     report_impossible(logs, rows, _OUTCOME)
     return filled(rows, guesses)
 
@@ -61,8 +61,7 @@ def impute_draws(evaluator: Evaluator, rows: Rows, draws: int, seed: Seed) -> li
         logs[places], drawn = complete(evaluator, Evidence(cells, {}), draws, seeds.for_chunk(start))
         guesses[:, :, places] = np.where(gaps[:, None], drawn, np.nan)
 
-    for _ in evaluator.in_chunks(rows.count, chunk, evaluator.machine(look_up=False), width * draws):
-        pass
+    in_batches(evaluator, rows.count, chunk, look_up=False, numbers_per_row=width * draws)
     report_impossible(logs, rows, _OUTCOME)
     return [filled(rows, guesses[:, draw]) for draw in range(draws)]
 

@@ -8,6 +8,7 @@ from sumprod.data.evidence import Evidence
 from sumprod.errors import InputError
 from sumprod.queries.evaluator import Evaluator
 from sumprod.queries.impossible import require_possible
+from sumprod.queries.routing import drawn_atoms, in_batches
 
 
 class Seeds:
@@ -27,14 +28,12 @@ def complete(evaluator: Evaluator, evidence: Evidence, draws: int, rng: np.rando
     The cells of an impossible row stay missing.
     """
     layout = evaluator.layout
-    seeds = rng.integers(2**64, size=(draws, evidence.cells.shape[1]), dtype=np.uint64)
-    inputs = evaluator.prepare(evidence).inputs
-    logs, chosen = evaluator.machine(look_up=False).select(inputs, seeds, layout.channel_variable)
+    logs, chosen = drawn_atoms(evaluator, evaluator.prepare(evidence).inputs, draws, rng)
     places = chosen - layout.atom_start[:-1, None, None]
     wanted = np.isnan(evidence.cells)[:, None] & (logs > -np.inf)
     cells = np.where(wanted, places, evidence.cells[:, None])
     for position in layout.numeric[wanted[layout.numeric].any(axis=(1, 2))].tolist():
-        own = np.broadcast_to(wanted[position], seeds.shape)
+        own = np.broadcast_to(wanted[position], chosen.shape[1:])
         region = evidence.regions.get(position, EVERYWHERE)
         cells[position][own] = evaluator.atoms(position).draw(places[position][own], region, rng)
     return logs, cells
@@ -51,6 +50,5 @@ def sample(evaluator: Evaluator, count: int, given: Evidence, seed: Seed) -> Flo
         require_possible(logs[0], given, evaluator.schema)
         cells[:, start:stop] = drawn[:, :, 0]
 
-    for _ in evaluator.in_chunks(count, chunk, evaluator.machine(look_up=False)):
-        pass
+    in_batches(evaluator, count, chunk, look_up=False)
     return cells
