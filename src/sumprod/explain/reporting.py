@@ -35,7 +35,8 @@ body { font: 15px/1.5 system-ui, Helvetica, Arial, sans-serif; color: #1b2733; m
 h1 { margin: 0; font-size: 26px } h2 { margin: 28px 0 2px; font-size: 19px; border-bottom: 1px solid #d5dde5 }
 p { margin: 4px 0 10px; color: #4a5866 } text { fill: #1b2733 }
 .charts { display: grid; grid-template-columns: repeat(auto-fill, 240px); gap: 12px 36px } figure { margin: 0 }
-figure svg { overflow: visible } figcaption { font-weight: 600 } .wide { overflow: auto; max-height: 90vh } pre { font-size: 13px }
+figure svg { overflow: visible } figcaption { font-weight: 600 }
+.wide { overflow: auto; max-height: 90vh } pre { font-size: 13px }
 table { border-collapse: collapse; font-size: 14px; margin-top: 8px; overflow-wrap: break-word }
 th, td { text-align: left; vertical-align: top; padding: 3px 18px 3px 0; border-bottom: 1px solid #edf1f5 }
 """
