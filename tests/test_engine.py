@@ -111,3 +111,11 @@ def test_posteriors_and_samples_of_vector_circuits(seed, precision, tolerance):
     drawn = circuit.sample(30_000, {"2": sp.Not(0)}, seed=seed).to_numpy()
     joint[:, :, 0] = 0
     assert_fits(np.bincount(np.ravel_multi_index(drawn.T, joint.shape), minlength=joint.size), joint / joint.sum())
+
+
+def test_small_weights_after_a_large_one_do_not_round_out_of_the_flows():
+    transitions = 2.5e-8 + np.eye(128) * (1 - 128 * 2.5e-8)  # each is below half the last digit of the diagonal
+    exact = sp.structures.HMM(np.full(128, 1 / 128), transitions, np.ones((1, 128))).to_circuit(12)
+    fast = exact.with_parameters(exact.parameters, {"precision": "float32"})
+    counts = [expected_counts(c.evaluator, np.zeros((12, 5)), np.ones(5))[1].weights for c in (fast, exact)]
+    assert_allclose(*counts, rtol=1e-5)

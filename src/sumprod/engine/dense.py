@@ -24,6 +24,10 @@ from sumprod.engine.program import ROW, Program
 from sumprod.engine.terms import Buffer, Weights, send_flow, term_value
 from sumprod.jit import helper
 
+# In one float32 sum, the small terms after a large one all round the same way. Over hundreds of layers that shows in
+# the flows, though not in a log-likelihood, so only the flow pass pays for adding in short runs.
+SHORT_RUN, ONE_RUN = np.int64(16), np.int64(1 << 32)
+
 
 def scratch_slots(rows: int, columns: int) -> int:
     """Return the size of `scratch` for matrices up to some shape."""
@@ -56,11 +60,11 @@ def _weighted_input(weights: Weights, values: Buffer, entry: int, column: int, c
 
 
 @helper
-def matrix_up(p: Program, weights: Weights, values: Buffer, scratch: Buffer, step: int) -> None:
+def matrix_up(p: Program, weights: Weights, values: Buffer, scratch: Buffer, step: int, run: Any) -> None:
     """Fill the slots of a MATRIX step and its rows."""
     (rows, columns), matrix = _shape(p, step), np.int64(p.detail[step])
     top, outputs = _align_inputs(p, weights, values, scratch, step, columns), columns + SPARE
-    multiply(weights.fast[matrix:], columns, 1, scratch, 0, columns, outputs, rows)
+    multiply(weights.fast[matrix:], columns, 1, scratch, 0, columns, outputs, rows, run)
     is_max = len(weights.takes_max) > 0 and weights.takes_max[step]
     for row in range(rows):
         output = load(scratch, outputs + row, None)
@@ -101,7 +105,7 @@ def matrix_down(
             store(scratch, ratios + row, flow_ratio(flow, aligned(value, top)))
             if len(counts):
                 count_products(scratch, ratios + row, 0, columns, weights.fast[first:], counts[first:])
-    multiply(weights.fast[matrix:], 1, columns, scratch, ratios, rows, input_ratios, columns)
+    multiply(weights.fast[matrix:], 1, columns, scratch, ratios, rows, input_ratios, columns, SHORT_RUN)
     for column in range(columns):
         part = times(load(scratch, column, None), load(scratch, input_ratios + column, None))
         send_flow(p, weights, values, flows, p.term_start[step] + column, part, counts)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sumprod.arrays import Floats, Integers
-from sumprod.engine.dense import matrix_down, matrix_up
+from sumprod.engine.dense import ONE_RUN, SHORT_RUN, matrix_down, matrix_up
 from sumprod.engine.inputs import FEATURE, Inputs, atom_value
 from sumprod.engine.lanes import (
     flow_per_value,
@@ -37,7 +37,14 @@ from sumprod.jit import helper, kernel
 
 @kernel(_nrt=False)
 def up_tile(
-    p: Program, weights: Weights, inputs: Inputs, values: Buffer, scratch: Buffer | None, logs: Floats, start: int
+    p: Program,
+    weights: Weights,
+    inputs: Inputs,
+    values: Buffer,
+    scratch: Buffer | None,
+    logs: Floats,
+    start: int,
+    run: Any,
 ) -> bool:
     """Run the upward pass on the tile of rows from `start`. Return whether any row of it can be trusted."""
     for step in range(len(p.kind)):
@@ -57,7 +64,7 @@ def up_tile(
         elif kind == CODES:
             store_codes(values, p.slot[step], inputs.features, inputs.channels[detail, FEATURE], start)
         elif scratch is not None and kind == MATRIX:
-            matrix_up(p, weights, values, scratch, step)
+            matrix_up(p, weights, values, scratch, step, run)
     any_trusted = False
     for lane in range(lane_count(values)):
         root = log_of(load(values, p.slot[-1], lane))
@@ -71,7 +78,7 @@ def up_tile(
 def up(p: Program, weights: Weights, inputs: Inputs, values: Buffer, scratch: Buffer | None, logs: Floats) -> None:
     """Run the upward pass. Like the others, it gives up on the remaining rows once a whole tile cannot be trusted."""
     for start in range(0, len(logs), lane_count(values)):
-        if not up_tile(p, weights, inputs, values, scratch, logs, start):
+        if not up_tile(p, weights, inputs, values, scratch, logs, start, ONE_RUN):
             break
 
 
@@ -98,7 +105,7 @@ def flows_down(
     for slot in range(len(p.kind)):
         store(flows, slot, nothing)
     for start in range(0, len(logs), lane_count(values)):
-        if not up_tile(p, weights, inputs, values, scratch, logs, start):
+        if not up_tile(p, weights, inputs, values, scratch, logs, start, SHORT_RUN):
             break
         for row in range(start, start + lane_count(values)):
             if not logs[row] > -np.inf:
@@ -139,7 +146,7 @@ def select_down(
     The steps that wait on the stack are over separate variables, so it needs no more than one place for each.
     """
     for start in range(0, len(logs), lane_count(values)):
-        if not up_tile(p, weights, inputs, values, scratch, logs, start):
+        if not up_tile(p, weights, inputs, values, scratch, logs, start, ONE_RUN):
             break
         for lane in range(lane_count(values)):
             for draw in range(len(seeds) if logs[start + lane] > -np.inf else 0):

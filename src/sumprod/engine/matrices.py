@@ -64,8 +64,12 @@ def multiply(
     columns: Any,
     target: Any,
     rows: Any,
+    run: Any,
 ) -> None:
-    """Set slot `target + j` to the sum over k of `matrix[j·row_step + k·column_step]` times slot `source + k`."""
+    """Set slot `target + j` to the sum over k of `matrix[j·row_step + k·column_step]` times slot `source + k`.
+
+    Each `run` of terms is added up on its own.
+    """
     builder, lanes = scratch.builder, Lanes.in_buffer(scratch.kind)
     zero = Vector.load(builder, scratch.fields(source)[0], lanes.count).constant(0)
     last_row = builder.sub(rows, INT64(1))
@@ -78,16 +82,24 @@ def multiply(
             safe = [builder.select(builder.icmp_signed("<", row, rows), row, last_row) for row in own]
             starts = [matrix.at(builder.mul(row, row_step)) for row in safe]
             upcoming = matrix.at(builder.mul(builder.add(first_row, INT64(block)), columns))
-            for total in totals:
-                builder.store(zero.value, total)
-            with cgutils.for_range(builder, columns) as column:
-                _prefetch(builder, builder.gep(upcoming, [builder.mul(column.index, INT64(block))]))
-                number = Vector.load(builder, scratch.fields(builder.add(source, column.index))[0], lanes.count)
-                for first, total in zip(starts, totals, strict=True):
-                    weight = Vector.load(builder, builder.gep(first, [builder.mul(column.index, column_step)]), 1)
-                    builder.store((number * weight + Vector(builder, builder.load(total))).value, total)
-            for row, total in zip(own, totals, strict=True):
-                Vector(builder, builder.load(total)).store(scratch.fields(builder.add(target, row))[0])
+            with cgutils.for_range_slice(builder, INT64(0), columns, run) as (first_column, _):
+                for total in totals:
+                    builder.store(zero.value, total)
+                end = builder.add(first_column, run)
+                end = builder.select(builder.icmp_signed("<", end, columns), end, columns)
+                with cgutils.for_range_slice(builder, first_column, end, INT64(1)) as (column, _):
+                    _prefetch(builder, builder.gep(upcoming, [builder.mul(column, INT64(block))]))
+                    number = Vector.load(builder, scratch.fields(builder.add(source, column))[0], lanes.count)
+                    for first, total in zip(starts, totals, strict=True):
+                        weight = Vector.load(builder, builder.gep(first, [builder.mul(column, column_step)]), 1)
+                        builder.store((number * weight + Vector(builder, builder.load(total))).value, total)
+                outputs = [scratch.fields(builder.add(target, row))[0] for row in own]
+                with builder.if_then(builder.icmp_signed(">", first_column, INT64(0))):
+                    for output, total in zip(outputs, totals, strict=True):
+                        earlier = Vector.load(builder, output, lanes.count)
+                        builder.store((earlier + Vector(builder, builder.load(total))).value, total)
+                for output, total in zip(outputs, totals, strict=True):
+                    Vector(builder, builder.load(total)).store(output)
 
     block = max(min(ACCUMULATOR_BYTES * 8 // (lanes.count * lanes.bits), SPARE), 1)
     whole_blocks = builder.sub(rows, builder.urem(rows, INT64(block)))

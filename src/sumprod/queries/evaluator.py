@@ -60,7 +60,9 @@ class Evaluator:
         inputs, log_scale = self.prepare(evidence)
         return self.machine(look_up=not evidence.regions).up(inputs) + log_scale
 
-    def chunks(self, count: int, machine: Machine, numbers_per_row: int = 0, aim: int = _CHUNKS, passes: int = 1) -> range:
+    def chunks(
+        self, count: int, machine: Machine, numbers_per_row: int = 0, aim: int = _CHUNKS, passes: int = 1
+    ) -> range:
         """Return the first row of each chunk.
 
         A row needs `numbers_per_row` in memory, beyond its evidence, and as long as so many upward `passes`.
