@@ -21,12 +21,14 @@ from sumprod.files import PathLike, replacing
 from sumprod.graph.graph import Arrays, Graph
 
 VERSION = 1
+SQUARE = "signed square"  # a kind of file
 
+_LOADERS = {"model": "sumprod.load", SQUARE: "sumprod.algebra.SquaredCircuit.load"}
 _VARIABLES = {kind.__name__: kind for kind in (Binary, Count, Date, Discrete, Integer, Real)}
 _FAMILIES = {name: getattr(leaves, name) for name in leaves.__all__}
 
 
-def write(path: PathLike, graph: Graph, parameters: Floats, notes: Mapping[str, Any]) -> None:
+def write(path: PathLike, graph: Graph, parameters: Floats, notes: Mapping[str, Any], kind: str = "model") -> None:
     """Save a circuit. The file is replaced only once the new one is complete."""
     description = {
         "variables": [_describe(variable, _VARIABLES) for variable in graph.schema.variables],
@@ -35,12 +37,12 @@ def write(path: PathLike, graph: Graph, parameters: Floats, notes: Mapping[str, 
         "notes": dict(notes),
     }
     tensors = {name: _narrowed(array) for name, array in graph.arrays._asdict().items()}
-    write_tensors(path, "model", {**tensors, "parameters": parameters}, description)
+    write_tensors(path, kind, {**tensors, "parameters": parameters}, description)
 
 
-def read(path: PathLike) -> tuple[Graph, Floats, dict[str, Any]]:
+def read(path: PathLike, kind: str = "model") -> tuple[Graph, Floats, dict[str, Any]]:
     """Return the graph, parameters and notes in a file. They are checked when they become a circuit."""
-    with reading(path, "model") as (tensors, description):
+    with reading(path, kind) as (tensors, description):
         variables = [_VARIABLES[fields.pop("type")](**fields) for fields in description["variables"]]
         families = tuple(_FAMILIES[fields.pop("type")](**fields) for fields in description["families"])
         arrays = Arrays._make(tensors[name].astype(np.int64, casting="safe") for name in Arrays._fields)
@@ -68,7 +70,8 @@ def reading(path: PathLike, kind: str) -> Iterator[tuple[dict[str, np.ndarray], 
             if header["version"] > VERSION:
                 raise FileFormatError(f"{path} has format version {header['version']}; upgrade sumprod to open it.")
             if (found := header.get("kind", "model")) != kind:
-                raise FileFormatError(f"{path} holds a sumprod {found}, not a {kind}.")
+                advice = f" {_LOADERS[found]} reads it." if found in _LOADERS else ""
+                raise FileFormatError(f"{path} holds a sumprod {found}, not a {kind}.{advice}")
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if _checksum(tensors) != header["checksum"]:
             raise FileFormatError(f"{path} is damaged: its contents do not match its checksum.")

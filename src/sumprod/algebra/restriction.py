@@ -14,7 +14,7 @@ from sumprod.data.conditions import EVERYWHERE
 from sumprod.data.evidence import Conditions, Evidence, encode_evidence
 from sumprod.data.schema import Schema
 from sumprod.data.variables import Unknown
-from sumprod.graph.branching import _MOST_DEPTH, _along, _digits
+from sumprod.graph.branching import fixed_states
 from sumprod.graph.graph import INPUT, NONE, PRODUCT, SUM
 from sumprod.leaves import Indicator, Table
 from sumprod.queries.impossible import require_possible
@@ -100,21 +100,12 @@ def _restricted(circuit: Circuit, evidence: Evidence, dropped: set[int], writer:
 
 def _without_ruled_out(source: Source, node: int, cells: Floats, copies: dict[int, int]) -> int:
     """Add a sum without the branches for states that were not observed, so that determinism stays plain."""
-    graph, children = source.graph, source.children(node)
-    digits = {child: _digits(graph, child, _MOST_DEPTH) for child in set(children)}
-    kept = [
-        column
-        for column, (edge, child) in enumerate(zip(graph.edges(node), children, strict=True))
-        if not any(
-            size == 1 and 0 <= cells[v] != first for v, (first, _, size) in _along(graph, edge, digits[child]).items()
-        )
-    ]
-    if len(kept) in (0, len(children)):
+    edges = fixed_states(source.graph, node)
+    kept = [column for column, own in enumerate(edges) if not any(0 <= cells[v] != state for v, state in own.items())]
+    if len(kept) in (0, len(edges)):
         return source.copy(node, copies)
-    views, weights = (
-        source.views(node, copies),
-        None if graph.arrays.block[node] == NONE else source.matrix(node)[:, kept],
-    )
+    views = source.views(node, copies)
+    weights = None if source.graph.arrays.block[node] == NONE else source.matrix(node)[:, kept]
     return source.writer.sum([views[column] for column in kept], weights, source.rows(node))
 
 

@@ -12,7 +12,7 @@ from sumprod.data.evidence import Evidence, encode_evidence
 from sumprod.engine.reference import log_values
 from sumprod.graph.assembler import View
 from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT, Graph
-from sumprod.graph.nodes import Node, _nodes_of, _numbers_of
+from sumprod.graph.nodes import Node, nodes_of, numbers_of
 
 TOLERANCE = 1e-6  # the largest relative error that a difference may have
 
@@ -21,8 +21,8 @@ class SignedSum(Node):
     """A sum of nodes over the same variables whose weights are any numbers. Only `square` takes one."""
 
     def __init__(self, children: Iterable[Node], weights: Sequence[float] | Floats) -> None:
-        self.children = _nodes_of(children, "A sum")
-        self.parameters = _numbers_of(weights, len(self.children), "The weights of a sum")
+        self.children = nodes_of(children, "A sum")
+        self.parameters = numbers_of(weights, len(self.children), "The weights of a sum")
 
 
 def is_weight(graph: Graph) -> Flags:

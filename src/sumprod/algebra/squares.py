@@ -24,7 +24,7 @@ from sumprod.errors import FileFormatError, InputError, LimitError
 from sumprod.files import PathLike
 from sumprod.graph.from_nodes import graph_of
 from sumprod.graph.graph import Graph
-from sumprod.graph.nodes import Node, _numbers_of
+from sumprod.graph.nodes import Node, numbers_of
 from sumprod.graph.validation import check_graph
 from sumprod.queries import sampling
 from sumprod.queries.impossible import require_possible
@@ -60,10 +60,10 @@ def square(
         graph, values = graph_of(source)
     else:
         writer, roots = side_by_side(source)
-        writer.sum(roots, _numbers_of(weights, len(roots), "The weights of the circuits"))
+        writer.sum(roots, numbers_of(weights, len(roots), "The weights of the circuits"))
         graph, values = writer.finish()
     if parameters is not None:
-        values = _numbers_of(parameters, len(values), "The parameters")
+        values = numbers_of(parameters, len(values), "The parameters")
     if (values[is_weight(graph)] < 0).any():
         return SquaredCircuit(graph, values)
     root = source if isinstance(source, Circuit) and parameters is None else Circuit.from_graph(graph, values)
@@ -93,17 +93,15 @@ class SquaredCircuit:
 
     def save(self, path: PathLike) -> None:
         """Write the model to a file, which `SquaredCircuit.load` reads."""
-        storage.write(path, *self._signed, {"squared": True})
+        storage.write(path, *self._signed, {}, storage.SQUARE)
 
     @staticmethod
     def load(path: PathLike) -> "SquaredCircuit":
         """Return the model in a file."""
-        graph, parameters, notes = storage.read(path)
-        if not notes.get("squared"):
-            raise FileFormatError(f"{path} holds an ordinary circuit, which sumprod.load reads.")
+        graph, parameters, _ = storage.read(path, storage.SQUARE)
         try:
             check_graph(graph)
-            return SquaredCircuit(graph, _numbers_of(parameters, graph.arrays.block_start[-1], "Its parameters"))
+            return SquaredCircuit(graph, numbers_of(parameters, graph.arrays.block_start[-1], "Its parameters"))
         except InputError as error:
             raise FileFormatError(f"{path} does not hold a valid model. {error}") from None
 

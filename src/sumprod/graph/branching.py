@@ -20,12 +20,16 @@ def branches_on_a_variable(graph: Graph, node: int) -> bool:
     """Return whether each edge of a sum fixes one and the same variable, to a state of its own."""
     if graph.arrays.kind[node] != SUM:
         return False
+    edges = fixed_states(graph, node)
+    shared = set(edges[0]).intersection(*edges)
+    return any(len({edge[variable] for edge in edges}) == len(edges) for variable in shared)
+
+
+def fixed_states(graph: Graph, node: int) -> list[dict[int, int]]:
+    """Return, for each edge of a sum, the state of each variable that it fixes for all units."""
     digits = {child: _digits(graph, child, _MOST_DEPTH) for child in set(graph.children(node))}
-    edges = [_along(graph, edge, digits[graph.arrays.edge_child[edge]]) for edge in graph.edges(node)]
-    return any(
-        len({edge[variable].first for edge in edges if edge[variable].size == 1}) == len(edges)
-        for variable in set(edges[0]).intersection(*edges)
-    )
+    edges = (_along(graph, edge, digits[graph.arrays.edge_child[edge]]) for edge in graph.edges(node))
+    return [{variable: digit.first for variable, digit in edge.items() if digit.size == 1} for edge in edges]
 
 
 def _digits(graph: Graph, node: int, depth: int) -> dict[int, _Digit]:

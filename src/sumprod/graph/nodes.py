@@ -30,7 +30,8 @@ def probabilities_of(values: Any, count: int, what: str) -> Floats:
     return numbers / numbers.sum()
 
 
-def _numbers_of(values: Any, count: int, what: str) -> Floats:
+def numbers_of(values: Any, count: int, what: str) -> Floats:
+    """Return `count` typed numbers, all finite."""
     try:
         numbers = np.array(values, float)
     except (TypeError, ValueError):
@@ -41,7 +42,7 @@ def _numbers_of(values: Any, count: int, what: str) -> Floats:
 
 
 def _weights_of(values: Any, count: int, what: str) -> Floats:
-    numbers = _numbers_of(values, count, what)
+    numbers = numbers_of(values, count, what)
     if (numbers < 0).any():
         raise InputError(f"{what} cannot be negative, as {numbers.min()} is.")
     return numbers
@@ -77,7 +78,8 @@ class Node:
         return f"{type(self).__name__} of {len(self.children)} nodes"
 
 
-def _nodes_of(children: Iterable[Node], what: str) -> tuple[Node, ...]:
+def nodes_of(children: Iterable[Node], what: str) -> tuple[Node, ...]:
+    """Return the children of a new node, which must be one or more nodes."""
     nodes = tuple(children) if isinstance(children, Iterable) else ()
     if not nodes or not all(isinstance(child, Node) for child in nodes):
         raise InputError(f"{what} needs a list of one or more nodes, not {children!r}.")
@@ -88,7 +90,7 @@ class Product(Node):
     """The product of nodes over separate variables."""
 
     def __init__(self, children: Iterable[Node]) -> None:
-        self.children = _nodes_of(children, "A product")
+        self.children = nodes_of(children, "A product")
 
 
 class _Factors(Product):
@@ -102,7 +104,7 @@ class Sum(Node):
     """A mixture of nodes over the same variables. The weights must sum to 1, unless `normalized` is False."""
 
     def __init__(self, children: Iterable[Node], weights: Sequence[float] | Floats, *, normalized: bool = True) -> None:
-        self.children = _nodes_of(children, "A sum")
+        self.children = nodes_of(children, "A sum")
         self.parameters = (probabilities_of if normalized else _weights_of)(
             weights, len(self.children), "The weights of a sum"
         )
@@ -110,7 +112,7 @@ class Sum(Node):
     def tied(self, children: Iterable[Node]) -> "Sum":
         """Return a sum of other children that shares these weights, in learning too."""
         twin = copy.copy(self)
-        twin.children = _nodes_of(children, "A sum")
+        twin.children = nodes_of(children, "A sum")
         if len(twin.children) != len(self.children):
             raise InputError(f"A tied sum needs {len(self.children)} children, not {len(twin.children)}.")
         return twin
@@ -145,7 +147,7 @@ class Leaf(Node):
             raise InputError(f"{name} cannot model {variable!r}.")
         self.variable, self.family = variable, family
         if parameters is not None:
-            self.parameters = _numbers_of(parameters, family.size(variable), f"The parameters of {self!r}")
+            self.parameters = numbers_of(parameters, family.size(variable), f"The parameters of {self!r}")
             if not family.is_valid(self.parameters[:, None]).all():
                 raise InputError(f"{self!r} needs {family.requirement}, not {self.parameters.tolist()}.")
 
