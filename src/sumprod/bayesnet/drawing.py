@@ -75,11 +75,15 @@ def dot(parents: Parents, latents: Collection[str] = ()) -> str:
     nodes = {name: f"n{number}" for number, name in enumerate(parents)}
     lines = ["digraph {", '  node [shape=box, style=rounded, fontname="Helvetica"];']
     for name, node in nodes.items():
-        label = _label(name).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
         style = ', style="rounded,dashed"' if name in latents else ""
-        lines.append(f'  {node} [label="{label}"{style}];')
+        lines.append(f"  {node} [label={dot_label(name)}{style}];")
     lines += [f"  {nodes[parent]} -> {nodes[child]};" for parent, child in arcs_of(parents)]
     return "\n".join([*lines, "}\n"])
+
+
+def dot_label(text: str) -> str:
+    """Return text quoted for Graphviz, so that no quote, escape or entity in it has a meaning."""
+    return '"' + _label(text).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") + '"'
 
 
 def svg(parents: Parents, latents: Collection[str] = (), max_stops: int = MAX_STOPS) -> str:

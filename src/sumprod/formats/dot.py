@@ -1,10 +1,9 @@
 """A circuit in Graphviz's language, unit by unit."""
 
-import json
-import re
 from collections.abc import Iterator
 
 from sumprod import leaves
+from sumprod.bayesnet.drawing import dot_label
 from sumprod.circuit import Circuit
 from sumprod.data.variables import Discrete
 from sumprod.formats.units import Unit, units_of
@@ -20,19 +19,13 @@ def lines(circuit: Circuit) -> Iterator[str]:
     yield '  node [fontname="Helvetica"]; edge [fontname="Helvetica", fontsize=10];'
     for number, unit in enumerate(units):
         if unit.kind == INPUT:
-            yield f"  n{number} [shape=box, label={_quoted(_label(unit, circuit))}];"
+            yield f"  n{number} [shape=box, label={dot_label(_label(unit, circuit))}];"
         else:
             yield f'  n{number} [shape=circle, label="{"×" if unit.kind == PRODUCT else "+"}"];'
         for place, child in enumerate(unit.children):
             label = f' [label="{unit.parameters[place]:.4g}"]' if unit.kind == SUM else ""
             yield f"  n{number} -> n{child}{label};"
     yield "}"
-
-
-def _quoted(text: str) -> str:
-    """Return a label in which no quote, escape or entity has a meaning."""
-    plain = re.sub(r"[\x00-\x1f]", " ", text).replace("&", "&amp;")
-    return json.dumps(plain, ensure_ascii=False)
 
 
 def _label(unit: Unit, circuit: Circuit) -> str:
