@@ -108,3 +108,25 @@ def test_a_scope_without_a_latent_is_refused():
         expose_latents(deep("cp"), {"z": ["p0", "p1"]})
     with pytest.raises(sp.InputError, match="named 'p0'"):
         expose_latents(deep("cp"), {"p0": "p1"})
+
+
+@pytest.mark.parametrize("family", ["Normal", "LogNormal", "Gamma", "Poisson", "Binomial", "NegativeBinomial"])
+def test_a_grown_numeric_leaf_can_split_into_two(family):
+    rows = np.random.default_rng(0).binomial(60, [[0.2], [0.8]] * 100)
+    variable = sp.Real("x") if family in ("Normal", "LogNormal", "Gamma") else sp.Count("x")
+    single = sp.learn.em(einsum([variable], units=1, rows=rows, leaves=getattr(sp.leaves, family)()), rows, 30)
+    np.testing.assert_allclose(grow(single, 0).log_prob(rows), single.log_prob(rows))
+    grown = grow(single)
+    assert not np.allclose(*grown.graph.block_of(0, grown.parameters), rtol=0.01)
+    if family not in ("Gamma", "NegativeBinomial"):  # with these, EM goes back to one wide leaf
+        assert sp.learn.em(grown, rows, 300).log_prob(rows).mean() > single.log_prob(rows).mean() + 0.3
+
+
+def test_arguments_of_the_wrong_type_are_named():
+    for call, message in [
+        (lambda circuit: grow(circuit, "much"), "noise"),
+        (lambda circuit: prune(circuit, [{}], "half"), "fraction"),
+        (lambda circuit: expose_latents(circuit, ["p0"]), "dictionary"),
+    ]:
+        with pytest.raises(sp.InputError, match=message):
+            call(deep("cp"))

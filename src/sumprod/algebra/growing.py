@@ -1,32 +1,34 @@
 """Giving a trained circuit more parameters, so that more training can make it finer."""
 
 from collections.abc import Hashable
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 
 from sumprod.algebra.limits import require_room
 from sumprod.algebra.views import axes_of, copy_node, kronecker, views_of
-from sumprod.arrays import Integers, Seed, generator
+from sumprod.arrays import Floats, Integers, Seed, generator
 from sumprod.circuit import Circuit
 from sumprod.errors import InputError, StructureError
 from sumprod.graph.assembler import Assembler, Block, View
 from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT, SUM
-from sumprod.leaves import Indicator, Table
+from sumprod.leaves import Family, Indicator, Learnable, Table
 
 
 def grow(circuit: Circuit, noise: float = 0.5, seed: Seed = 0) -> Circuit:
     """Return a circuit with two copies of each unit, in which sums read both copies (Dang et al. 2022).
 
-    Each weight and each probability of a table leaf is multiplied by exp(noise × a standard normal draw), so that EM
-    can tell the copies apart; with no noise, the distribution is the same as before. Dense layers stay dense.
+    So that EM can tell the copies apart, each weight and each probability of a table leaf is multiplied by exp(noise ×
+    a standard normal draw), and the copies of any other leaf that EM fits move apart. With no noise, the
+    distribution is the same as before. Dense layers stay dense.
 
     >>> import sumprod as sp
     >>> grown = grow(sp.Circuit(sp.Bernoulli(sp.Binary("coin"), 0.3)), noise=0)
     >>> len(grown.parameters), round(grown.prob({"coin": 1}), 6)
     (6, 0.3)
     """
-    if not 0 <= noise <= 10:
+    if not (isinstance(noise, Real) and 0 <= noise <= 10):
         raise InputError(f"The noise must be from 0 to 10, not {noise!r}.")
     return _Growth(circuit, noise, generator(seed)).grown()
 
@@ -81,18 +83,30 @@ class _Growth:
     def _origins(self, node: int, times: int = 2) -> Integers:
         return np.tile(np.arange(self.graph.arrays.width[node]), times)
 
-    def _block(self, node: int, times: int, columns: Integers, noise: float | None) -> Block:
+    def _block(self, node: int, times: int, columns: Integers, family: Family | None = None) -> Block:
         """Return the node's block with its rows repeated and each weight shared out over the columns that copy it."""
         key = int(self.graph.arrays.block[node]), times, columns.tobytes()
         if key not in self.blocks:
             old = np.tile(self.graph.block_of(node, self.circuit.parameters), (times, 1))
             new = old[:, columns] / np.bincount(columns)[columns]
-            if noise is not None:
-                new *= np.exp(noise * self.rng.standard_normal(new.shape))
+            if isinstance(family, Learnable) and self.noise:
+                new = self._moved(family, new.T).T
+            elif family is None or isinstance(family, Table):
+                new *= np.exp(self.noise * self.rng.standard_normal(new.shape))
                 totals = new.sum(axis=1, keepdims=True)
                 new *= old.sum(axis=1, keepdims=True) / np.where(totals > 0, totals, 1.0)
             self.blocks[key] = self.assembler.block(new)
         return self.blocks[key]
+
+    def _moved(self, family: Learnable, parameters: Floats) -> Floats:
+        """Return the parameters of some leaves, as columns, after a step of EM on a low or a high draw from each."""
+        draws = np.array([family.draw(parameters, self.rng) for _ in range(8)])
+        goes_up = self.rng.random(draws.shape[1] // 2) < 0.5
+        ends = np.where(np.r_[goes_up, ~goes_up], draws.max(axis=0), draws.min(axis=0))
+        drawn = np.array(family.statistics(ends, parameters))
+        expected, step = np.array(family.expected_statistics(parameters)), self.noise / (self.noise + 2)
+        averages = np.where(np.isfinite(drawn).all(axis=0), expected + step * (drawn - expected), expected)
+        return np.array(family.estimate(averages, parameters, 1e-100))
 
     def _stride(self, view: View) -> int:
         """Return how far a child's second copies are from its first; indicators have none."""
@@ -110,7 +124,7 @@ class _Growth:
                 self.assembler.indicators(a.variable[node], family.first, a.width[node]), self._origins(node, 1)
             )
         columns = np.arange(a.block_columns[a.block[node]])
-        block = self._block(node, 2, columns, self.noise if isinstance(family, Table) else None)
+        block = self._block(node, 2, columns, family)
         return _Copy(self.assembler.input(a.variable[node], family, block), self._origins(node))
 
     def _product(self, node: int) -> _Copy:
@@ -125,7 +139,7 @@ class _Growth:
 
     def _dense(self, node: int) -> _Copy:
         child, times = self.copies[self.graph.children(node)[0]], 1 if node == self.graph.root else 2
-        block = self._block(node, times, child.origins, self.noise)
+        block = self._block(node, times, child.origins)
         return _Copy(self.assembler.dense(child.node, block), self._origins(node, times))
 
     def _sum(self, node: int) -> _Copy:
@@ -138,6 +152,6 @@ class _Growth:
                 for column, view in enumerate(views)
                 for shift in sorted({0, self._stride(view)})
             ]
-        block = self._block(node, times, np.array([column for column, _ in terms]), self.noise)
+        block = self._block(node, times, np.array([column for column, _ in terms]))
         rows = ((times, block.rows // times), *axes_of(self.graph, a.row_map[node], a.width[node]))
         return _Copy(self.assembler.sum([view for _, view in terms], block, rows), self._origins(node, times))

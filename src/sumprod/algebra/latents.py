@@ -9,7 +9,7 @@ from sumprod.arrays import starts_of
 from sumprod.circuit import Circuit
 from sumprod.data.schema import Name, Schema
 from sumprod.data.variables import Discrete
-from sumprod.errors import StructureError
+from sumprod.errors import InputError, StructureError
 from sumprod.graph.assembler import Assembler
 from sumprod.graph.graph import NONE, Graph
 
@@ -27,6 +27,8 @@ def expose_latents(circuit: Circuit, scopes: Mapping[str, Name | Iterable[Name]]
     >>> exposed.marginals()["component"].round(6).tolist()
     [0.3, 0.7]
     """
+    if not isinstance(scopes, Mapping):
+        raise InputError("The scopes go in a dictionary by the latents' names, such as {'z': ['x1', 'x2']}.")
     graph, a = circuit.graph, circuit.graph.arrays
     variables, tags = list(circuit.variables), dict[int, list[tuple[int, int]]]()
     for name, nodes in _lowest_nodes(graph, scopes).items():

@@ -1,6 +1,7 @@
 """Dropping the edges that the data hardly uses (Dang, Liu and Van den Broeck 2022)."""
 
 import functools
+from numbers import Real
 
 import numpy as np
 
@@ -28,7 +29,7 @@ def prune(circuit: Circuit, rows: Table, fraction: float = 0.5) -> Circuit:
     >>> prune(mixture, [[0.3], [-1.2]]).expectation("x")
     0.0
     """
-    if not 0 <= fraction < 1:
+    if not (isinstance(fraction, Real) and 0 <= fraction < 1):
         raise InputError(f"The fraction to prune must be at least 0 and below 1, not {fraction!r}.")
     a = circuit.graph.arrays
     if ((a.kind == INPUT) & (a.variable == NONE)).any():
