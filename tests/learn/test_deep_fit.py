@@ -58,3 +58,21 @@ def test_a_heavy_row_keeps_its_share_in_batches(kind):
     table = pd.DataFrame({"heavy": [1] + [0] * 1000, "other": np.arange(1001) % 20})
     options = {"kinds": {"other": kind}, "weights": [1000] + [1] * 1000, "batch_size": 100, "epochs": 2}
     assert sp.fit(table, method="hclt", **options).prob({"heavy": 1}) == pytest.approx(0.5, abs=0.06)
+
+
+@pytest.mark.parametrize("tokens", [["rain", "snow", "sun"], [3, 40, 500]])
+def test_the_columns_of_a_table_are_the_steps_of_a_hidden_markov_model(tokens):
+    true = sp.structures.HMM([1, 0], [[0.8, 0.2], [0.1, 0.9]], [[0.9, 0.1], [0.1, 0.2], [0.0, 0.7]])
+    codes, fresh = true.sample(3000, 6, seed=0), true.sample(2000, 6, seed=1)
+    table = pd.DataFrame(np.array(tokens)[codes], columns=list("abcdef"))  # the first column lacks a token
+    table.loc[::3, "f"] = None
+    model = sp.fit(table, method="hmm", units=3)
+    assert all(variable.states == tuple(tokens) for variable in model.variables)
+    logs = model.log_prob(pd.DataFrame(np.array(tokens)[fresh], columns=table.columns))
+    assert logs.mean() == pytest.approx(true.log_prob(fresh).mean(), abs=0.03)
+    np.testing.assert_allclose(sp.structures.HMM.from_circuit(model).log_prob(fresh), logs)
+
+
+def test_measurements_are_no_tokens():
+    with pytest.raises(sp.InputError, match="kg has neither"):
+        sp.fit(pets(100, 0), method="hmm")

@@ -1,13 +1,17 @@
 """The methods of `fit` that choose a deep structure and train it by EM until held-out rows stop gaining."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sumprod.arrays import Integers
+from sumprod.arrays import Floats, Integers
 from sumprod.circuit import Circuit
+from sumprod.data.schema import Schema
+from sumprod.data.variables import Count, Discrete, Integer, State, Variable
 from sumprod.errors import InputError, suggestion
 from sumprod.learn.binned import Binned
 from sumprod.learn.epochs import Schedule, run_epochs
@@ -17,7 +21,7 @@ from sumprod.learn.training import Sample
 from sumprod.learn.update import updated_parameters
 from sumprod.queries.counts import expected_counts
 from sumprod.queries.devices import device_support
-from sumprod.structures import einsum
+from sumprod.structures import HMM, einsum
 
 _STRUCTURE_OPTIONS = ("units", "repetitions", "depth", "regions", "layer", "shape", "target", "tie_leaves", "precision")
 _TRAINING_OPTIONS = ("epochs", "batch_size", "step_size", "pseudocount", "patience", "checkpoint")
@@ -54,24 +58,49 @@ def random_tensorised(job: Job, **options: Any) -> Circuit:
     return _trained(job, {"layer": "tucker", "depth": 2, "step_size": (0.5, 0.05), **sizes, **options})
 
 
+def hidden_chain(job: Job, **options: Any) -> Circuit:
+    """Return the circuit of a hidden Markov model whose steps are the columns, with the tokens of all as states."""
+    _require_known(options, ["units"])
+    (train, held_out), schema = job.split(0.1), job.data.schema
+    own = [_tokens(variable, cells) for variable, cells in zip(schema.variables, job.data.sample.cells, strict=True)]
+    tokens = sorted({token for listed in own for token in listed}, key=lambda token: (isinstance(token, str), token))
+    steps = Schema([Discrete(name, tokens) for name in schema.names], schema.left_out)
+
+    def recoded(sample: Sample) -> Sample:
+        return Sample.of(schema.to_frame(sample.cells), steps, sample.weights, unknown="missing")
+
+    options = {"units": _units(job), **options}
+    chain = HMM.random(options["units"], len(tokens), job.rng).to_circuit(len(steps))
+    start = Circuit.from_graph(replace(chain.graph, schema=steps), chain.parameters)
+    schedule = _schedule(job, train, {"pseudocount": 0.5 / max(options["units"], len(tokens)), **options})
+    judged = None if held_out is None else recoded(held_out)
+    return em_on_samples(start, recoded(train.sample), judged, schedule, device=options.get("device", "cpu"))
+
+
+def _tokens(variable: Variable, cells: Floats) -> Sequence[State]:
+    if isinstance(variable, Discrete):
+        return variable.states
+    if not isinstance(variable, Count | Integer):
+        raise InputError(f"An HMM needs text or whole numbers in every column, and {variable.name} has neither.")
+    return np.unique(cells[~np.isnan(cells)]).astype(np.int64).tolist()
+
+
 def _units(job: Job) -> int:
     """Return the effort's units, or fewer where the rows could not fill a matrix of that width."""
     return int(np.clip(math.sqrt(job.data.sample.weights.sum()) / 2, 4, _BUDGETS[job.effort].units))
 
 
-def _trained(job: Job, options: dict[str, Any]) -> Circuit:
-    known = [*_STRUCTURE_OPTIONS, *_TRAINING_OPTIONS, "device"]
+def _require_known(options: dict[str, Any], of_structure: Sequence[str]) -> None:
+    known = [*of_structure, *_TRAINING_OPTIONS, "device"]
     if wrong := [name for name in options if name not in known]:
-        raise InputError(f"A deep circuit has no option {wrong[0]!r}. {suggestion(wrong[0], [*known, 'bins'])}")
-    train, held_out = job.split(0.1)
-    structure = {name: value for name, value in options.items() if name in _STRUCTURE_OPTIONS}
-    families = dict(zip(train.schema.names, train.families, strict=True))
-    start = einsum(train.schema, seed=job.rng, rows=_starting_rows(train, job.rng), leaves=families, **structure)
+        raise InputError(f"This method has no option {wrong[0]!r}. {suggestion(wrong[0], [*known, 'bins'])}")
 
+
+def _schedule(job: Job, train: Binned, options: dict[str, Any]) -> Schedule:
     def report(epoch: int, _: float) -> None:
-        job.report(epoch / schedule.epochs)
+        job.report(epoch / training["epochs"])
 
-    training = {
+    training: dict[str, Any] = {
         "epochs": _BUDGETS[job.effort].epochs,
         "batch_size": max(len(train.codes) // 24, 512),
         "step_size": (0.9, 0.2),
@@ -79,7 +108,16 @@ def _trained(job: Job, options: dict[str, Any]) -> Circuit:
         "patience": 10,
         **{name: value for name, value in options.items() if name in _TRAINING_OPTIONS},
     }
-    schedule, device = Schedule(**training, seed=job.rng, on_epoch=report), options.get("device", "cpu")
+    return Schedule(**training, seed=job.rng, on_epoch=report)
+
+
+def _trained(job: Job, options: dict[str, Any]) -> Circuit:
+    _require_known(options, _STRUCTURE_OPTIONS)
+    train, held_out = job.split(0.1)
+    structure = {name: value for name, value in options.items() if name in _STRUCTURE_OPTIONS}
+    families = dict(zip(train.schema.names, train.families, strict=True))
+    start = einsum(train.schema, seed=job.rng, rows=_starting_rows(train, job.rng), leaves=families, **structure)
+    schedule, device = _schedule(job, train, options), options.get("device", "cpu")
     if train.is_ordered.any() and not options.get("tie_leaves"):
         score = None if held_out is None else partial(mean_log_likelihood, sample=held_out, device=device)
         sample = train.sample.evened(schedule.batch_size)

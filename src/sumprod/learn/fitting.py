@@ -13,19 +13,20 @@ from sumprod.learn.automatic import single_run, tuned_mixture
 from sumprod.learn.column_kinds import Kinds
 from sumprod.learn.cutset import methods as readable
 from sumprod.learn.decompilable import decompilable
-from sumprod.learn.deep import einsum_network, hidden_tree, random_tensorised
+from sumprod.learn.deep import einsum_network, hidden_chain, hidden_tree, random_tensorised
 from sumprod.learn.job import Job, read_training, read_validation
 from sumprod.queries.devices import device_support
 from sumprod.queries.sampling import generator
 
 EFFORTS = ("fast", "normal", "best")
-_DEEP_METHODS = ("hclt", "einsum", "rat-spn")
+_DEEP_METHODS = ("hclt", "einsum", "rat-spn", "hmm")
 METHODS: dict[str, Callable[..., Circuit]] = {
     "auto": tuned_mixture,
     "learnspn": single_run,
     "hclt": hidden_tree,
     "einsum": einsum_network,
     "rat-spn": random_tensorised,
+    "hmm": hidden_chain,
     "independent": readable.independent,
     "chow-liu": readable.tree_network,
     "cutset": readable.cutset_network,
