@@ -46,6 +46,8 @@ def test_embeddings_that_do_not_fit_are_refused():
     start, images = sp.structures.einsum(PIXELS, "quad-tree", units=2, shape=(2, 4)), np.zeros((5, 8))
     for embeddings, message in [
         (np.zeros((1, 5, 2)), "Expected 2 matrices"),
+        (None, "Expected 2 matrices"),
+        ([1, 2], "Expected 2 matrices"),
         (np.zeros((2, 4, 2)), "each of 5 rows"),
         (np.full((2, 5, 2), np.nan), "finite"),
     ]:
@@ -53,3 +55,9 @@ def test_embeddings_that_do_not_fit_are_refused():
             distill(start, images, SQUARES, embeddings)
     with pytest.raises(sp.InputError, match="row 0 has 2 tokens but 3 embeddings"):
         distill_hmm([[0, 1]], np.zeros((1, 3, 2)), 2, 2)
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+def test_clusters_do_not_depend_on_the_scale_of_the_embeddings(scale):
+    points = np.random.default_rng(0).normal(size=(50, 3))
+    np.testing.assert_array_equal(cluster(points * scale, 4), cluster(points, 4))

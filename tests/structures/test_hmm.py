@@ -95,6 +95,11 @@ def test_every_kind_of_table_gives_the_same_answer():
         assert model.log_prob(table).tolist() == model.log_prob(rows).tolist()
 
 
+def test_a_masked_token_is_missing():
+    model, masked = random_model(0), np.ma.array([[0, 1, 2]], mask=[[False, True, False]])
+    assert model.log_prob(masked) == model.log_prob(list(masked)) == model.log_prob([[0, np.nan, 2]])
+
+
 def test_long_sequences_do_not_underflow():
     model, rows = HMM([0.5, 0.5], np.full((2, 2), 0.5), np.full((4, 2), 0.25)), np.zeros((1, 2000))
     assert model.log_prob(rows)[0] == pytest.approx(-2772.5887, abs=1e-4)
@@ -163,4 +168,6 @@ def test_bad_models_and_tables_are_refused():
         HMM([0.5, 0.5], [[1, 0], [0.5, 0.4]], np.eye(2))
     with pytest.raises(sp.LimitError, match="parameters"):
         HMM.random(10**6, 50_000)
+    with pytest.raises(sp.LimitError, match="parts"):
+        random_model(0).to_circuit(10**9)
     assert HMM([0.1428571] * 7, np.eye(7), np.eye(7)).start.sum() == pytest.approx(1, abs=1e-15)

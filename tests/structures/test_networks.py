@@ -164,6 +164,7 @@ def test_a_structure_too_large_is_refused_with_its_size():
     [
         ({"regions": "quadtree"}, "Did you mean 'quad-tree'"),
         ({"regions": "quad-tree"}, "not an image"),
+        ({"regions": "quad-tree", "shape": "2x3"}, "shape of an image"),
         ({"regions": "chow-liu"}, "needs rows"),
         ({"regions": "chain", "repetitions": 2}, "repetitions applies only"),
         ({"regions": regions.chain(5)}, "must cover"),
@@ -184,4 +185,12 @@ def test_regions_that_overlap_are_refused():
     graph = RegionGraph()
     graph.split([graph.leaf(0, 1), graph.leaf(1)])
     with pytest.raises(sp.StructureError, match="not decomposable"):
+        einsum(SIX[:2], graph)
+
+
+def test_regions_that_are_not_joined_are_named():
+    graph = RegionGraph()
+    with pytest.raises(sp.InputError, match="list of regions"):
+        graph.split(graph.leaf(0), graph.leaf(1))
+    with pytest.raises(sp.InputError, match="Region 0 is part of no other"):
         einsum(SIX[:2], graph)

@@ -1,7 +1,7 @@
 """Latent variable distillation (Liu, Zhang and Van den Broeck 2023): a teacher's clusters tell latents what to mean."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -102,6 +102,7 @@ def cluster(embeddings: ArrayLike, count: int, seed: Seed = 0) -> Integers:
     if points.ndim != 2 or not points.size or points.dtype.kind not in "biuf" or not np.isfinite(points).all():
         raise InputError("Embeddings must be a matrix of finite numbers, with one row for each case.")
     points = np.subtract(points, points.mean(axis=0, dtype=float), out=np.empty(points.shape, np.float32))
+    points /= max(points.max(), -points.min()) or 1.0  # so that squares stay within float32
     some = points[rng.permutation(len(points))[: _POINTS_PER_CLUSTER * count]]
     centres = _spread_out(some[: _POINTS_PER_CLUSTER * count // 10], count, rng)
     for _ in range(_ROUNDS):
@@ -127,7 +128,7 @@ def _nearest(points: np.ndarray, centres: np.ndarray) -> Integers:
 
 def _paired(sizes: list[int], embeddings: Iterable[Any]) -> Iterable[tuple[int, Any]]:
     """Yield each size with its matrix. The matrices may come from a generator, so that one is held at a time."""
-    for size, matrix in itertools.zip_longest(sizes, embeddings):
-        if size is None or matrix is None:
+    for size, matrix in itertools.zip_longest(sizes, embeddings if isinstance(embeddings, Iterable) else ()):
+        if size is None or not isinstance(matrix, Sized):
             raise InputError(f"Expected {len(sizes)} matrices of embeddings, one for each scope or sequence.")
         yield size, matrix

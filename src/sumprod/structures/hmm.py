@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sumprod import leaves, storage
-from sumprod.algebra.limits import require_counts, require_room
+from sumprod.algebra.limits import require_counts, require_few_parts, require_room
 from sumprod.arrays import Floats, Integers, Seed, generator, log
 from sumprod.circuit import Circuit
 from sumprod.data.variables import Discrete
@@ -128,6 +128,7 @@ class HMM:
     def to_circuit(self, length: int) -> Circuit:
         """Return the circuit of `length` tokens, named x0, x1 and so on. Its steps share their parameters."""
         require_counts(length=length)
+        require_few_parts(2 * length)
         assembler = Assembler(Discrete(f"x{step}", self.vocabulary) for step in range(length))
         start, emissions = assembler.block(self.start), assembler.block(self.emissions.T)
         transitions = assembler.block(self.transitions) if length > 1 else start

@@ -72,6 +72,9 @@ def einsum(
     cells = _some_cells(rows, schema, rng)
     inside = [schema.variables[position] for position in covered], cells if label is None else cells[covered]
     graph = _region_graph(regions, *inside, repetitions, depth, shape, rng)
+    parts = {part for region in graph.regions for partition in region.partitions for part in partition}
+    if stray := set(range(len(graph.regions) - 1)) - parts:
+        raise InputError(f"Region {min(stray)} is part of no other, and only the last region can be the root.")
     used = [variable for region in graph.regions for variable in region.variables]
     if set(used) != set(range(len(covered))):
         raise InputError(f"The regions must cover the variables numbered 0 to {len(covered) - 1}, and no others.")
@@ -209,7 +212,7 @@ def _region_graph(
         resamples = (cells[:, rng.integers(rows, size=rows)] if again else cells for again in range(repetitions))
         return region_graphs.latent_trees(chow_liu_tree(variables, resample) for resample in resamples)
     shape = (math.isqrt(count),) * 2 if shape is None else shape
-    if np.prod(shape) != count:
+    if region_graphs.pixel_numbers(shape).size != count:
         raise InputError(
             f"{count} variables are not an image of shape {shape}; give shape=(height, width[, channels])."
         )

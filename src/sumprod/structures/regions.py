@@ -47,6 +47,8 @@ class RegionGraph:
 
     def split(self, *partitions: Iterable[int]) -> int:
         """Add a region with one or more partitions into earlier regions."""
+        if not all(isinstance(parts, Iterable) for parts in partitions):
+            raise InputError(f"Each partition is a list of regions, as in split([a, b]), not {partitions!r}.")
         listed, known = tuple(map(tuple, partitions)), range(len(self.regions))
         if not listed or not all(parts and all(part in known for part in parts) for parts in listed):
             raise InputError(f"A region needs partitions that list earlier regions, not {listed!r}.")
@@ -117,7 +119,7 @@ def quad_graph(shape: Shape) -> RegionGraph:
 
 def poon_domingos(shape: Shape, step: int | None = None) -> RegionGraph:
     """Cut each rectangle of an image in two at every multiple of `step` pixels, by default a quarter of the image."""
-    pixels = _pixels(shape)
+    pixels = pixel_numbers(shape)
     step = -(-max(pixels.shape[:2]) // 4) if step is None else step
     require_counts(step=step)
     rows, columns = (-(-side // step) for side in pixels.shape[:2])
@@ -132,7 +134,7 @@ def poon_domingos(shape: Shape, step: int | None = None) -> RegionGraph:
     return graph
 
 
-def _pixels(shape: Shape) -> Integers:
+def pixel_numbers(shape: Shape) -> Integers:
     """Return the numbers of the variables of an image, as height by width by channels."""
     if np.ndim(shape) != 1 or len(shape) not in (2, 3):
         raise InputError(f"The shape of an image is (height, width) or (height, width, channels), not {shape!r}.")
@@ -150,7 +152,7 @@ def _pyramid(shape: Shape, both_ways: bool) -> RegionGraph:
             return graph.split(*([graph.split(line) for line in lines.tolist()] for lines in (block, block.T)))
         return graph.joined(block.ravel().tolist())
 
-    grid = np.array([[graph.leaf(*pixel) for pixel in row] for row in _pixels(shape)])
+    grid = np.array([[graph.leaf(*pixel) for pixel in row] for row in pixel_numbers(shape)])
     while grid.size > 1:
         rows, columns = (range(0, side, 2) for side in grid.shape)
         grid = np.array([[square(grid[row : row + 2, column : column + 2]) for column in columns] for row in rows])

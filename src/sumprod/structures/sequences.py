@@ -36,13 +36,11 @@ class Sequences(NamedTuple):
             return sequences
         if not isinstance(sequences, list | tuple | pd.Series) and (frame := as_pandas(sequences)) is not None:
             sequences = frame.to_numpy()
-        if isinstance(sequences, np.ma.MaskedArray):
-            sequences = np.ma.filled(sequences.astype(float), np.nan)
         try:
             if isinstance(sequences, np.ndarray) and sequences.ndim == 2:
-                flat, lengths = sequences.ravel(), [sequences.shape[1]] * len(sequences)
+                flat, lengths = _unmasked(sequences).ravel(), [sequences.shape[1]] * len(sequences)
             else:
-                rows = [np.asarray(row) for row in sequences]
+                rows = list(map(_unmasked, sequences))
                 flat, lengths = np.concatenate([np.empty(0, np.int64), *rows]), list(map(len, rows))
         except (TypeError, ValueError):
             raise InputError("Expected a list of sequences of tokens, such as [[0, 2, 1], [3, 1]].") from None
@@ -81,3 +79,7 @@ class Sequences(NamedTuple):
             steps = np.repeat(np.arange(len(going_on)), going_on)
             places = self.starts[rows][ranges(np.zeros_like(going_on), going_on)] + steps
             yield Batch(rows, self.tokens[places], starts_of(going_on), places)
+
+
+def _unmasked(tokens: Any) -> np.ndarray:
+    return np.ma.filled(tokens.astype(float), np.nan) if np.ma.isMaskedArray(tokens) else np.asarray(tokens)
