@@ -7,14 +7,20 @@ import pandas as pd
 import pytest
 from bayesnet.random_networks import joint, random_network
 from numpy.testing import assert_allclose
-from oracles import all_rows, random_discrete_case
+from oracles import all_rows, random_discrete_case, random_root, random_weights
 from scipy import stats
-from test_discrete_queries import cases, conditioned_case, rows_with_gaps, seeded
+from test_discrete_queries import conditioned_case, rows_with_gaps
 from test_engine import vector_circuit
 
 import sumprod as sp
 from sumprod.cli import main
-from sumprod.queries import routing
+from sumprod.queries import routing, search
+
+
+@pytest.fixture(params=["whole circuit", "tables"])
+def each_bound(request, monkeypatch):
+    if request.param == "tables":
+        monkeypatch.setattr(search, "_PATIENCE", -1)
 
 
 def some_axes(seed, count):
@@ -30,9 +36,8 @@ def probability_of(assignment, table, variables):
     return table[tuple(variable.states.index(assignment[variable.name]) for variable in variables)]
 
 
-@seeded
-@cases
-def test_the_k_best_of_any_variables_under_any_conditions(seed):
+@pytest.mark.parametrize("seed", range(30))
+def test_the_k_best_of_any_variables_under_any_conditions(seed, each_bound):
     circuit, conditions, posterior = conditioned_case(seed)
     axes = some_axes(seed, 5)
     table, variables = summed_to(posterior, axes), [circuit.variables[axis] for axis in axes]
@@ -47,7 +52,7 @@ def test_the_k_best_of_any_variables_under_any_conditions(seed):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_each_row_gets_its_own_answer(seed):
+def test_each_row_gets_its_own_answer(seed, each_bound):
     circuit, joint = random_discrete_case(seed)
     rows, tables = rows_with_gaps(circuit, joint, seed, count=20)
     axes = some_axes(seed, 5)
@@ -89,6 +94,69 @@ def test_running_out_of_time_raises_with_the_best_so_far():
 
 
 x, n, side = sp.Real("x"), sp.Count("n"), sp.Binary("side")
+
+
+def whole_leaf(rng, variable):
+    if variable.name == "n":
+        return sp.Binomial(n, 5, rng.uniform(0.05, 0.95))
+    if variable.name == "m":
+        return sp.Histogram(variable, [0, 1, 3, 4], random_weights(rng, 3))
+    return sp.Categorical(variable, random_weights(rng, 2, zeros=0.1))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_counts_and_histograms_among_many_variables(seed, each_bound):
+    rng, variables = np.random.default_rng(seed), [n, sp.Count("m"), *(sp.Binary(str(i)) for i in range(6))]
+    circuit = sp.Circuit(random_root(rng, variables, whole_leaf, normalized=seed % 2 > 0), variables)
+    grid = np.indices(shape := (6, 4, *[2] * 6)).reshape(8, -1).T
+    masses, axes = np.exp(circuit.log_prob(grid)), some_axes(seed, 8)
+    names = [variables[axis].name for axis in axes]
+
+    def check(weights, assignment, log_prob):
+        table = summed_to((masses * weights).reshape(shape), axes) / (masses @ weights)
+        assert_allclose([np.exp(log_prob), table[tuple(int(assignment[name]) for name in names)]], table.max())
+
+    likelihoods = rng.uniform(0.1, 5, 6)
+    for condition, weights in [
+        (sp.Not(2), grid[:, 0] != 2),
+        ({0, 1, 4}, np.isin(grid[:, 0], [0, 1, 4])),
+        (sp.Soft(dict(enumerate(likelihoods))), likelihoods[grid[:, 0]]),
+    ]:
+        best = circuit.most_probable(names, {"n": condition})
+        check(weights, best.assignment, best.log_prob)
+    rows = np.where(rng.random((12, 8)) < 0.7, np.nan, circuit.sample(12, seed=seed).to_numpy(float))
+    best = circuit.most_probable(names, rows)
+    for place, row in enumerate(rows):
+        check(((grid == row) | np.isnan(row)).all(axis=1), best.assignment.iloc[place], best.log_prob[place])
+
+
+def test_weights_too_small_for_tables_keep_their_part(each_bound):
+    bits = [sp.Binary(str(i)) for i in range(5)]
+    near, far = (sp.Normal(x, mean, 1) for mean in (0, 50))
+    zeros, rest = (sp.Product([sp.Bernoulli(bit, p) for bit in bits]) for p in (0, 0.9))
+    modes = sp.Circuit(0.5 * near * zeros + 0.5 * far * rest).most_probable(bits, {"x": 0}, k=2)
+    assert_allclose([mode.log_prob for mode in modes], [0, 5 * np.log(0.9) - 1250], atol=1e-9)
+
+
+def test_a_list_that_time_cut_short_is_not_passed_off_as_complete():
+    circuit = sp.Circuit(sp.Product([sp.Bernoulli(sp.Binary(str(i)), 0.1 + i / 100) for i in range(30)]))
+    with pytest.raises(sp.NotProvedError, match="time limit"):
+        circuit.most_probable(k=100, time_limit=0)
+
+
+def test_a_bin_that_an_interval_only_touches_holds_no_mode():
+    circuit = sp.Circuit(sp.Histogram(x, [0, 1, 2], [0.1, 0.9]) * sp.Bernoulli(side, 0.2))
+    best = circuit.most_probable(given={"x": sp.Interval(high=1)})
+    assert (best.assignment["x"], np.exp(best.log_prob)) == pytest.approx((0.5, 0.8))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [({"time_limit": None}, "number of seconds"), ({"k": 0}, "from 1 up"), ({"variables": {"side": 1}}, "given=")],
+)
+def test_bad_arguments(arguments, words):
+    with pytest.raises(sp.InputError, match=words):
+        sp.Circuit(sp.Bernoulli(side, 0.2)).most_probable(**arguments)
 
 
 def test_numeric_modes_where_they_are_exact():

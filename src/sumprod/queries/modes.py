@@ -24,7 +24,10 @@ from sumprod.jit import clock
 from sumprod.queries import routing
 from sumprod.queries.evaluator import Evaluator
 from sumprod.queries.impossible import report_impossible, require_possible
-from sumprod.queries.search import TIE, Search
+from sumprod.queries.options import peaks_within
+from sumprod.queries.search import TIE, Found, Search
+
+_ROWS_PER_SEARCH = 512
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class ModeFinder:
     """Finds the best values of the variables at some positions, within a time limit for all its work."""
 
     def __init__(self, evaluator: Evaluator, positions: list[int], time_limit: float, approximate: bool) -> None:
-        if not time_limit >= 0:
+        if not (isinstance(time_limit, int | float | np.number) and time_limit >= 0):
             raise InputError(f"The time limit is a number of seconds from 0 up, not {time_limit!r}.")
         self._deadline, self._time_limit, self._approximate = clock() + time_limit, time_limit, approximate
         self._evaluator = Evaluator(evaluator.layout, evaluator.weights) if evaluator.float32 else evaluator
@@ -73,20 +76,23 @@ class ModeFinder:
             raise InputError(f"k must be a whole number from 1 up, not {count!r}.")
         if (count or 1) > 1 and (numeric := [p for p in self._open(given) if not schema.state_counts[p]]):
             raise InputError(f"The k best are defined for discrete variables, and {schema.names[numeric[0]]} is not.")
-        cells, logs, (bound,), (log_mass,) = self._candidates(given)
+        best = cells, logs, bounds, (log_mass,) = self._candidates(given)
         require_possible(log_mass, given, schema)
-        if self._open(given) and ((count or 1) > 1 or logs[0] < bound - TIE):
-            cells, logs, bound = self._search(given, count or 1, cells, logs, bound)
+        if (count or 1) > 1 and self._open(given):
+            found, cells = self._search(given, count or 1, np.array([-np.inf]))
+            logs, bounds, self._timed_out = found.logs, np.minimum(bounds, found.log_bounds), not found.is_finished[0]
+        elif self._open(given) and logs[0] < bounds[0] - TIE:
+            self._timed_out = bool(len(self._improve(best, np.array([0]), given)))
         variables = [schema.variables[position] for position in self._positions]
         columns = [_values(variable, row) for variable, row in zip(variables, cells, strict=True)]
         modes = []
         for rank, own in enumerate(logs.tolist()):
             assignment = {variable.name: column[rank] for variable, column in zip(variables, columns, strict=True)}
-            is_exact = bool(own >= bound - TIE)
-            modes.append(
-                Mode(assignment, float(own - log_mass), is_exact, float((own if is_exact else bound) - log_mass))
-            )
-        return self._checked(modes[0] if count is None else modes, all(mode.exact for mode in modes))
+            is_exact = bool(own >= bounds[0] - TIE)
+            bound = own if is_exact else bounds[0]
+            modes.append(Mode(assignment, float(own - log_mass), is_exact, float(bound - log_mass)))
+        is_short = self._timed_out and len(modes) < (count or 1)
+        return self._checked(modes[0] if count is None else modes, modes[-1].exact and not is_short)
 
     def by_row(self, rows: Rows) -> Mode:
         """Return the best assignment for each row of a table."""
@@ -98,12 +104,19 @@ class ModeFinder:
             cells[:, own], logs[own], bounds[own], log_masses[own] = found
 
         routing.in_batches(evaluator, rows.count, chunk, look_up=False, numbers_per_row=atoms)
-        for row in np.flatnonzero(logs < bounds - TIE).tolist():
-            if clock() > self._deadline and logs[row] > -np.inf:
+        best, hard = _Candidates(cells, logs, bounds, log_masses), list[int]()
+        for start in range(0, rows.count, _ROWS_PER_SEARCH):
+            span = slice(start, min(start + _ROWS_PER_SEARCH, rows.count))
+            (places,) = np.nonzero(logs[span] < bounds[span] - TIE)
+            if len(places) and clock() < self._deadline:
+                given = Evidence(rows.cells(span.start, span.stop).take(places, axis=1), {})
+                hard += self._improve(best, start + places, given).tolist()
+            else:
+                hard += (start + places).tolist()
+        for row in hard:
+            is_late = clock() > self._deadline and logs[row] > -np.inf
+            if is_late or len(self._improve(best, np.array([row]), Evidence(rows.cells(row, row + 1), {}))):
                 self._timed_out = True
-                continue
-            given, own = Evidence(rows.cells(row, row + 1), {}), slice(row, row + 1)
-            cells[:, own], logs[own], bounds[row] = self._search(given, 1, cells[:, own], logs[own], bounds[row])
         report_impossible(log_masses, rows, "nothing is most probable there")
         is_exact, log_masses = logs >= bounds - TIE, np.where(log_masses > -np.inf, log_masses, np.nan)
         assignment = Schema(evaluator.schema.variables[p] for p in self._positions).to_frame(cells, rows.index)
@@ -111,7 +124,7 @@ class ModeFinder:
         return self._checked(mode, is_exact.all())
 
     def _open(self, given: Evidence) -> list[int]:
-        return [position for position in self._positions if np.isnan(given.cells[position, 0])]
+        return np.compress(np.isnan(given.cells[self._positions]).any(axis=1), self._positions).tolist()
 
     def _candidates(self, evidence: Evidence) -> _Candidates:
         evaluator, positions = self._evaluator, self._positions
@@ -119,11 +132,9 @@ class ModeFinder:
         peak_cells, tilts = {}, {}
         for position in np.intersect1d(positions, layout.numeric).tolist():
             atoms, region = evaluator.atoms(position), evidence.regions.get(position, EVERYWHERE)
-            peak_cells[position], peaks = atoms.peaks(region)
+            peak_cells[position], peaks = peaks_within(atoms, region)
             masses = np.where(peaks > -np.inf, atoms.log_masses(region), 0.0)
-            tilts[position] = np.where(
-                missing[position], (peaks - masses)[:, None], 0.0
-            )  # each atom's peak, not its mass
+            tilts[position] = np.where(missing[position], (peaks - masses)[:, None], 0.0)  # the peak, not the mass
         inputs, log_scale = evaluator.prepare(evidence, tilts)
         is_complete = not np.delete(missing, positions, axis=0).any()
         bounds, chosen = routing.best_atoms(evaluator, inputs, self._select) if is_complete else self._select(inputs)
@@ -134,23 +145,27 @@ class ModeFinder:
         cells = evidence.cells.copy()
         cells[positions] = np.where(missing & (bounds > -np.inf), guesses, cells)[positions]
         is_tight = is_complete and not tilts and (routing.is_routed(evaluator.graph) or self._decides_all)
-        logs = bounds if is_tight else routing.log_mass(evaluator, Evidence(cells, evidence.regions))
+        logs = bounds.copy() if is_tight else routing.log_mass(evaluator, Evidence(cells, evidence.regions))
         return _Candidates(cells[positions], logs, bounds, routing.log_mass(evaluator, evidence))
 
     def _select(self, inputs: Inputs) -> tuple[Floats, Integers]:
         bounds, chosen = self._machine.select(inputs, None, self._evaluator.layout.channel_variable)
         return bounds, chosen[:, 0]
 
-    def _search(
-        self, given: Evidence, count: int, cells: Floats, logs: Floats, bound: float
-    ) -> tuple[Floats, Floats, float]:
-        """Improve on a candidate. Return the best assignments, their values, and a bound on those that were missed."""
-        found = Search(self._evaluator, self._machine, self._open(given), given, count).run(self._deadline)
-        self._timed_out |= found.timed_out
-        if count > 1 or found.logs[0] > logs[0]:
-            cells, logs = np.repeat(cells, len(found.logs), axis=1), found.logs
-            cells[np.isnan(given.cells[self._positions, 0])] = found.cells
-        return cells, logs, min(bound, found.log_bound)
+    def _search(self, given: Evidence, count: int, known: Floats) -> tuple[Found, Floats]:
+        """Return what a search finds, and the cells of all queried variables in each assignment."""
+        searched = self._open(given)
+        found = Search(self._evaluator, self._machine, searched, given, count, known).run(self._deadline)
+        cells = given.cells[:, found.rows]
+        cells[searched] = np.where(np.isnan(cells[searched]), found.cells, cells[searched])
+        return found, cells[self._positions]
+
+    def _improve(self, best: _Candidates, rows: Integers, given: Evidence) -> Integers:
+        """Search for better candidates and bounds in some rows, and return those in which it did not finish."""
+        found, cells = self._search(given, 1, best.logs[rows])
+        best.cells[:, rows[found.rows]], best.logs[rows[found.rows]] = cells, found.logs
+        best.bounds[rows] = np.minimum(best.bounds[rows], found.log_bounds)
+        return rows[~found.is_finished]
 
     def _checked(self, result: Any, is_exact: bool | Flags | np.bool_) -> Any:
         if is_exact or self._approximate:

@@ -1,185 +1,167 @@
 """Exact search for the most probable values of some variables: branch and bound on the engine's batched passes.
 
-Each variable has a list of *options*, and a *branch* allows some of them. The upward pass, with a maximum at each sum
-that the variables decide, bounds the best value in a branch. Its flows bound the branch once more for each option, so
-one pass both drops the hopeless options and shows where to split.
+One pass bounds a branch and each option in it, so it both drops the hopeless options and shows where to split. The
+branches of many rows of evidence share their passes.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from sumprod.arrays import Flags, Floats, Integers, log, ranges, starts_of
-from sumprod.data.conditions import EVERYWHERE
+from sumprod.arrays import Flags, Floats, Integers, starts_of
 from sumprod.data.evidence import Evidence
-from sumprod.engine.inputs import FEATURE, Inputs
 from sumprod.engine.machine import Machine
 from sumprod.jit import clock, kernel
-from sumprod.queries.atoms import NumberAtoms
 from sumprod.queries.evaluator import Evaluator
+from sumprod.queries.options import Bounder, options_of
+from sumprod.queries.tabulation import tabulated
 
 TIE = 1e-11  # in nats: values this close are equal but for rounding
-_MOST_OPTIONS = 4096  # whole numbers between the modes of a variable's leaves
-_OPERATIONS_PER_ROUND = 1 << 27
-
-
-class _Options(NamedTuple):
-    cells: Floats
-    logs: Floats  # the weighted log-density of atom i at option i or, if atoms overlap, of each atom at each option
-    are_complete: bool  # whether the best value is sure to be among them
+_OPERATIONS_PER_ROUND, _OPERATIONS_PER_NUMBER = 1 << 27, 20
+_PATIENCE = 256  # branches, after which a row is worth a program of its own
+_TRIES = 64  # assignments in each round of a search for one row
 
 
 class Found(NamedTuple):
-    """The best assignments found, best first, and a bound on all that may have been missed."""
+    """The best assignments found, in the order of their rows and best first, and bounds on all that were missed."""
 
-    cells: Floats  # as variables by assignments
+    rows: Integers
+    cells: Floats  # as variables by assignments; those of observed variables mean nothing
     logs: Floats  # unnormalised
-    log_bound: float  # -inf if none was missed
-    timed_out: bool
+    log_bounds: Floats  # by row; -inf if none was missed
+    is_finished: Flags  # by row
 
 
-def _options_of(evaluator: Evaluator, position: int, given: Evidence) -> _Options:
-    atoms, region = evaluator.atoms(position), given.regions.get(position, EVERYWHERE)
-    cells, logs = atoms.peaks(region)
-    if evaluator.layout.reads_states(position):
-        return _Options(cells, logs, True)
-    assert isinstance(atoms, NumberAtoms)
-    cells = np.unique(cells[logs > -np.inf])
-    # Beyond the outermost modes every leaf falls; soft evidence and gaps in the region can still favour such a value.
-    is_plain = len(region.lows) == 1
-    are_complete = evaluator.schema.variables[position].whole and is_plain and np.ptp(cells) < _MOST_OPTIONS
-    if are_complete:
-        cells = np.arange(cells[0], cells[-1] + 1)
-    return _Options(cells, atoms.log_densities(cells) + log(region.weight_at(cells)), bool(are_complete))
+class _Branches(NamedTuple):
+    rows: Integers
+    allowed: Flags  # branches by options
+    bounds: Floats
+
+    def take(self, which: slice | Flags | Integers) -> "_Branches":
+        return _Branches._make(field[which] for field in self)
 
 
 class Search:
-    """The search for the `count` best values of the unobserved variables at some positions, given one row."""
+    """The search for the `count` best values of the variables at some positions, where a row does not give them."""
 
     def __init__(
-        self, evaluator: Evaluator, machine: Machine, positions: list[int], given: Evidence, count: int
+        self, evaluator: Evaluator, machine: Machine, positions: list[int], given: Evidence, count: int, known: Floats
     ) -> None:
-        self._evaluator, self._machine, self._count = evaluator, machine, count
-        self._positions, self._given = positions, given
-        self._options = [_options_of(evaluator, position, given) for position in positions]
+        """`known` is, by row, the log-value that an assignment must exceed to be of interest."""
+        self._evaluator, self._count, self._is_alone = evaluator, count, len(known) == 1
+        self._options = [options_of(evaluator, position, given) for position in positions]
+        self._problem = evaluator, machine, positions, self._options, given
+        self._bounder = Bounder.of(*self._problem)
         self._starts = starts_of([len(options.cells) for options in self._options])
-        self._cells = np.concatenate([options.cells for options in self._options])
-        self._atoms, self._parts = evaluator.layout.atoms_of(positions)
-        # The options carry the regions of the searched variables, whose atoms get features that each branch fills in.
-        regions = {position: region for position, region in given.regions.items() if position not in positions}
-        blank = {
-            position: np.zeros(part.stop - part.start) for position, part in zip(positions, self._parts, strict=True)
-        }
-        self._inputs, log_scale = evaluator.prepare(Evidence(given.cells, regions), blank)
-        channels = [channel for position in positions for channel in evaluator.layout.channels_of[position]]
-        firsts = self._inputs.channels[[channel.number for channel in channels], FEATURE]
-        self._features = ranges(firsts, [len(channel.atoms) for channel in channels])
-        excess = [max(float(options.logs.max()), 0.0) for options in self._options]  # the guard needs at most 1
-        self._logs = [options.logs - own for options, own in zip(self._options, excess, strict=True)]
-        self._log_scale = float(np.sum(log_scale)) + sum(excess)
-        self._diagonal = np.concatenate(self._logs) if all(logs.ndim == 1 for logs in self._logs) else None
-        self._best: dict[bytes, float] = {}  # by the chosen options
+        self._variable_of = np.arange(len(positions)).repeat(np.diff(self._starts))
+        self._is_observed = ~np.isnan(given.cells[positions]).T[:, self._variable_of]  # rows by options
+        self._thresholds = known + TIE  # by row: what a branch must exceed to matter
+        self._best, self._logs = np.empty((0, 1 + len(positions)), np.int64), np.empty(0)  # a row, then its options
 
     def run(self, deadline: float) -> Found:
-        """Search until the best are proved, or until `clock()` passes the deadline with some found."""
-        stack = [(np.ones((1, self._starts[-1]), bool), np.array([np.inf]))]
-        most = int(np.clip(_OPERATIONS_PER_ROUND // self._machine.plan.cost, 1, 8192))
-        size, root_bound = 1, None
-        while stack and (clock() < deadline or not self._best):
-            allowed, bounds = stack.pop()
-            while stack and len(bounds) < size:
-                allowed, bounds = (np.concatenate(pair) for pair in zip(stack.pop(), (allowed, bounds), strict=True))
-            if len(bounds) > size:
-                stack.append((allowed[:-size], bounds[:-size]))
-            allowed = allowed[-size:][bounds[-size:] > self._threshold()]
-            if not len(allowed):
-                continue
-            tops, by_option = self._bounds(allowed)
-            root_bound = tops[0] if root_bound is None else root_bound
-            self._try(by_option[np.argsort(tops)[-64:]])
-            children, bounds = np.empty((2 * len(tops), allowed.shape[1]), bool), np.full(2 * len(tops), -np.inf)
-            is_single = allowed.sum(axis=1) == len(self._positions)
-            self._keep(np.nonzero(allowed[is_single])[1].reshape(-1, len(self._positions)), tops[is_single])
-            _split(by_option, np.where(is_single, -np.inf, tops), self._starts, self._threshold(), children, bounds)
-            if len(order := np.argsort(bounds)[(bounds == -np.inf).sum() :]):
-                stack.append((children[order], bounds[order]))
-            size = min(2 * size, most)  # small rounds at first reach good assignments sooner
-        missed = max((float(bounds.max()) for _, bounds in stack), default=-np.inf)
-        is_complete = all(options.are_complete for options in self._options)
-        log_bound = missed if is_complete or root_bound is None else root_bound
-        chosen = np.array([np.frombuffer(key, np.int64) for key in self._best])
-        logs = np.array(list(self._best.values())) + self._log_scale
-        return Found(self._cells[chosen].T, logs, log_bound + self._log_scale, missed > self._threshold())
+        """Search until the best are proved or `clock()` passes the deadline.
 
-    def _threshold(self) -> float:
-        """Return what a branch must exceed to matter."""
-        return min(self._best.values()) + TIE if len(self._best) == self._count else -np.inf
+        A row that is searched alone always gets an assignment. Among others, a hard row is left unfinished.
+        """
+        size, allowed = len(self._thresholds), ~self._is_observed
+        allowed[:, self._starts[:-1]] = True  # one option stands for an observed value
+        stack = [_Branches(np.arange(size), allowed, np.full(size, np.inf))]
+        spent, missed, may_tabulate = np.zeros(size, np.int64), np.full(size, -np.inf), self._is_alone
+        while stack and (clock() < deadline or not spent.any() or self._lacks_an_answer()):
+            if may_tabulate and spent[0] > _PATIENCE:
+                self._bounder, may_tabulate, size = tabulated(*self._problem) or self._bounder, False, 8
+            size = min(size, self._most_at_once())
+            branches = _popped(stack, size)
+            is_left = (spent[branches.rows] > _PATIENCE) & (not self._is_alone)
+            np.maximum.at(missed, branches.rows[is_left], branches.bounds[is_left])
+            branches = branches.take(~is_left & (branches.bounds > self._thresholds[branches.rows]))
+            spent += np.bincount(branches.rows, minlength=len(spent))
+            if len(branches.rows) and len((children := self._expanded(branches.rows, branches.allowed)).rows):
+                stack.append(children)
+            size *= 2  # small rounds at first reach good assignments sooner
+        for branches in stack:
+            np.maximum.at(missed, branches.rows, branches.bounds)
+        is_unsure = ~self._is_observed[:, self._starts[:-1]] & [not own.are_complete for own in self._options]
+        cells = np.concatenate([options.cells for options in self._options])[self._best[:, 1:]].T
+        bounds = np.where(is_unsure.any(axis=1), np.inf, missed)
+        return Found(self._best[:, 0], cells, self._logs, bounds, missed <= self._thresholds)
 
-    def _keep(self, chosen: Integers, logs: Floats) -> None:
-        for row in np.flatnonzero(logs > self._threshold()).tolist():
-            self._best[chosen[row].astype(np.int64).tobytes()] = float(logs[row])
-        self._best = dict(sorted(self._best.items(), key=lambda item: -item[1])[: self._count])
+    def _lacks_an_answer(self) -> bool:
+        return self._is_alone and self._thresholds[0] == -np.inf and not len(self._logs)
 
-    def _try(self, by_option: Floats) -> None:
-        """Evaluate, for some branches, the assignment that takes each variable's most promising option."""
-        highest = np.repeat(np.maximum.reduceat(by_option, self._starts[:-1], axis=1), np.diff(self._starts), axis=1)
-        numbered = np.where(by_option == highest, np.arange(by_option.shape[1]), 0)
-        chosen = np.maximum.reduceat(numbered, self._starts[:-1], axis=1)
-        allowed = np.zeros(by_option.shape, bool)
-        np.put_along_axis(allowed, chosen, True, axis=1)
-        self._keep(chosen, self._machine.up(self._inputs_of(self._atom_logs(allowed))))
+    def _numbers_per_branch(self) -> int:
+        return sum(logs.size for logs in self._bounder.logs)
 
-    def _atom_logs(self, allowed: Flags) -> Floats:
-        """Return the best log-value of each atom in each branch, as atoms by branches."""
-        if self._diagonal is not None:
-            return np.where(allowed.T, self._diagonal[:, None], -np.inf)
-        parts = []
-        for logs, own in zip(self._logs, np.split(allowed.T, self._starts[1:-1]), strict=True):
-            masked = np.where(own, logs[..., None], -np.inf)
-            parts.append(masked if logs.ndim == 1 else masked.max(axis=1))
-        return np.concatenate(parts)
+    def _most_at_once(self) -> int:
+        cost = self._bounder.machine.plan.cost + _OPERATIONS_PER_NUMBER * self._numbers_per_branch()
+        return int(np.clip(_OPERATIONS_PER_ROUND // cost, 1, 8192))
 
-    def _inputs_of(self, atom_logs: Floats) -> Inputs:
-        features = np.repeat(self._inputs.features, atom_logs.shape[1], axis=1)
-        features[self._features] = atom_logs
-        return self._inputs._replace(features=features)
-
-    def _bounds(self, allowed: Flags) -> tuple[Floats, Floats]:
-        """Return the log-bound of each branch, and that bound's share for each option, as branches by options."""
+    def _expanded(self, rows: Integers, allowed: Flags) -> _Branches:
+        """Bound some branches and try assignments in them. Return their children, the most promising last."""
 
         def chunk(start: int, stop: int) -> tuple[Floats, Floats]:
-            atom_logs = self._atom_logs(allowed[start:stop])
-            tops, flows = self._machine.flows(self._inputs_of(atom_logs), self._atoms)
-            if self._diagonal is None:
-                flows = np.concatenate(
-                    [_shares(logs, atom_logs[p], flows[p]) for logs, p in zip(self._logs, self._parts, strict=True)]
-                )
-            # A flow that underflowed is not known to be zero, and one that overflowed says nothing.
-            return tops, np.where(allowed[start:stop], np.fmin(flows.T, 1.0) + 1e-300, 0.0)
+            return self._bounder.bounds(rows[start:stop], allowed[start:stop])
 
-        numbers = sum(logs.size for logs in self._logs)
-        tops, shares = zip(*self._evaluator.in_chunks(len(allowed), chunk, self._machine, numbers), strict=True)
-        return np.concatenate(tops), np.concatenate(shares)
+        chunks = self._evaluator.in_chunks(len(rows), chunk, self._bounder.machine, self._numbers_per_branch())
+        tops, shares = map(np.concatenate, zip(*chunks, strict=True))
+        np.copyto(shares, allowed, where=self._is_observed[rows])
+        is_single = allowed.sum(axis=1) == len(self._options)
+        self._keep(rows[is_single], np.nonzero(allowed[is_single])[1].reshape(-1, len(self._options)), tops[is_single])
+        tops[is_single] = -np.inf
+        (promising,) = np.nonzero(tops > self._thresholds[rows])
+        if len(tried := promising[np.argsort(tops[promising])[-_TRIES:]] if self._is_alone else promising):
+            self._try(rows[tried], shares[tried])
+        children, bounds = np.empty((2 * len(tops), allowed.shape[1]), bool), np.full(2 * len(tops), -np.inf)
+        _split(shares, tops, self._starts, self._thresholds[rows], children, bounds)
+        return _Branches(rows.repeat(2), children, bounds).take(np.argsort(bounds)[(bounds == -np.inf).sum() :])
+
+    def _try(self, rows: Integers, shares: Floats) -> None:
+        """Evaluate, for some branches, the assignment that takes each variable's most promising option."""
+        highest = np.maximum.reduceat(shares, self._starts[:-1], axis=1)[:, self._variable_of]
+        numbered = np.where(shares == highest, np.arange(shares.shape[1]), 0)
+        chosen = np.maximum.reduceat(numbered, self._starts[:-1], axis=1)
+        if self._count > 1:  # the runners-up are often one change away from the best
+            changes = np.argsort(np.where(np.isin(np.arange(shares.shape[1]), chosen[-1]), 0.0, shares[-1]))[-_TRIES:]
+            near = np.where(self._variable_of[changes, None] == np.arange(len(chosen.T)), changes[:, None], chosen[-1])
+            rows, chosen = np.append(rows, np.full(len(near), rows[-1])), np.concatenate([chosen, near])
+        allowed = np.zeros((len(rows), shares.shape[1]), bool)
+        np.put_along_axis(allowed, chosen, True, axis=1)
+        self._keep(rows, chosen, self._bounder.values(rows, allowed))
+
+    def _keep(self, rows: Integers, chosen: Integers, logs: Floats) -> None:
+        """Merge some assignments into the best of their rows."""
+        if not (is_better := logs > self._thresholds[rows]).any():
+            return
+        best = np.concatenate([self._best, np.column_stack([rows, chosen])[is_better]])
+        logs = np.append(self._logs, logs[is_better])
+        order = np.lexsort((-logs, best[:, 0]))
+        order = order[np.sort(np.unique(best[order].view(f"V{best[0].nbytes}"), return_index=True)[1])]
+        ranks = np.arange(len(order)) - np.searchsorted(best[order, 0], best[order, 0])
+        self._best, self._logs = best[order[ranks < self._count]], logs[order[ranks < self._count]]
+        last = order[ranks == self._count - 1]
+        self._thresholds[best[last, 0]] = logs[last] + TIE
 
 
-def _shares(logs: Floats, atom_logs: Floats, flows: Floats) -> Floats:
-    """Return the flows by option, from those by atom."""
-    if logs.ndim == 1:
-        return flows
-    with np.errstate(invalid="ignore"):
-        return np.nansum(flows[:, None] * np.exp(np.minimum(logs[:, :, None] - atom_logs[:, None], 0.0)), axis=0)
+def _popped(stack: list[_Branches], size: int) -> _Branches:
+    """Take up to `size` branches off the top of a stack."""
+    branches = stack.pop()
+    while stack and len(branches.rows) < size:
+        branches = _Branches._make(map(np.concatenate, zip(stack.pop(), branches, strict=True)))
+    if len(branches.rows) > size:
+        stack.append(branches.take(slice(-size)))
+    return branches.take(slice(-size, None))
 
 
 @kernel
-def _split(shares: Floats, tops: Floats, starts: Integers, threshold: float, children: Flags, bounds: Floats) -> None:
+def _split(shares: Floats, tops: Floats, starts: Integers, limits: Floats, children: Flags, bounds: Floats) -> None:
     """Drop each branch's hopeless options, and split it on the variable whose options have the lowest bounds.
 
     One child takes that variable's best option and the other the rest; a child that is not needed keeps the bound -inf.
     """
     for branch in range(len(tops)):
-        if not tops[branch] > threshold:
+        if not tops[branch] > limits[branch]:
             continue
-        least, first, rest = np.exp(threshold - tops[branch]), children[2 * branch], children[2 * branch + 1]
+        least, first, rest = np.exp(limits[branch] - tops[branch]), children[2 * branch], children[2 * branch + 1]
         cap, lowest, variable, option, runner_up = 1.0, np.inf, -1, -1, 0.0
         for own in range(len(starts) - 1):
             best, second, place = 0.0, 0.0, -1
