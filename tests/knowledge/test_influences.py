@@ -115,6 +115,41 @@ def test_influences_hold_in_the_whole_model(options, tmp_path):
         assert (np.maximum.accumulate(risks) - risks).max() < 1e-4
 
 
+@pytest.mark.parametrize("options", [{"method": "learnspn", "min_rows": 30}, {"method": "chow-liu", "ranges": 20}])
+def test_influences_hold_between_all_values(options):
+    table = clinic(300, 2)[["bmi", "age", "ill"]]
+
+    def falls(model):
+        risks = model.posteriors(table[["bmi"]].sort_values("bmi"), "ill")["ill"]["yes"].to_numpy()
+        return (np.maximum.accumulate(risks) - risks).max()
+
+    free = sp.fit(table, **options)
+    assert check(free, KNOWN[0])[0].violation == pytest.approx(falls(free), abs=1e-9)
+    assert falls(free) > 0.01
+    assert max(falls(refit(free, KNOWN[0])), falls(refit(free, KNOWN[0], table))) < 1e-4
+
+
+def test_a_dip_at_one_of_many_states_is_seen():
+    dose, cured, risks = sp.Discrete("dose", 40), sp.Binary("cured"), np.linspace(0.1, 0.9, 40)
+    risks[19] = risks[18] - 0.05
+    tables = {"dose": np.full(40, 1 / 40), "cured": np.column_stack([1 - risks, risks])}
+    model = sp.Circuit(sp.TreeNetwork([dose, cured], {"cured": "dose"}, tables))
+    assert check(model, sp.Increases(dose, cured))[0].violation == pytest.approx(0.05)
+    assert not implied(model, "cured")
+    assert violation(refit(model, sp.Increases(dose, cured)), sp.Increases(dose, cured)) < 1e-4
+
+
+def test_the_order_of_a_categorical_is_its_own_and_is_remembered():
+    stages, rises = ["early", "middle", "late"], sp.Increases("stage", "died")
+    table = pd.DataFrame({"stage": stages * 40, "died": np.arange(120) // 3 < np.tile([5, 15, 30], 40)})
+    ordered = table.astype({"stage": pd.CategoricalDtype(stages, ordered=True)})
+    model = refit(
+        sp.fit(table, method="chow-liu"), rises, ordered, pseudocount=0
+    )  # its states are in the alphabet's order
+    assert check(model, rises)[0].strength == pytest.approx(25 / 40)
+    assert [str(finding.influence) for finding in implied(model, "died")] == ["stage increases died"]
+
+
 def test_knowledge_helps_on_few_rows():
     test, kinds = clinic(3000, 99), {"sport": sp.Discrete("sport", 3)}
 
@@ -163,6 +198,19 @@ def test_text_states_take_an_order():
 def test_bad_knowledge(knowledge, message):
     with pytest.raises(sp.InputError, match=message):
         sp.fit(clinic(60).assign(town=list("abc") * 20), knowledge=knowledge)
+
+
+def test_a_scale_of_words_has_an_order():
+    table = pd.DataFrame(
+        {"dose": ["Low", "Medium", "High"] * 40, "ill": np.arange(120) // 3 < np.tile([5, 15, 30], 40)}
+    )
+    assert check(sp.fit(table, method="chow-liu"), sp.Increases("dose", "ill"))[0].holds
+
+
+@pytest.mark.parametrize("function", [check, implied, refit])
+def test_a_network_is_sent_to_its_own_functions(function):
+    with pytest.raises(sp.InputError, match="check_influences"):
+        function(sp.bayesnet.BayesianNetwork([Z], {}, {"z": [0.5, 0.5]}), [])
 
 
 def test_a_column_cannot_influence_itself():

@@ -5,7 +5,16 @@ import numpy as np
 from sumprod.arrays import starts_of
 from sumprod.circuit import Circuit, Names
 from sumprod.errors import InputError
-from sumprod.knowledge.influences import Decreases, Increases, Knowledge, checked, is_ordered, natural_levels, stated
+from sumprod.knowledge.influences import (
+    Decreases,
+    Increases,
+    Knowledge,
+    checked,
+    is_ordered,
+    natural_levels,
+    orders_of,
+    stated,
+)
 from sumprod.knowledge.probes import Probe, inputs_for, level_masses
 from sumprod.knowledge.shapes import TOLERANCE, Finding, largest_rises
 
@@ -18,7 +27,7 @@ def check(model: Circuit, knowledge: Knowledge | None = None) -> list[Finding]:
     >>> print(*check(model, [sp.Increases("smokes", "coughs")]))
     smokes increases coughs: holds, moving a probability by up to 0.500
     """
-    influences = checked(stated(model) if knowledge is None else knowledge, model.schema)
+    influences = checked(stated(model) if knowledge is None else knowledge, model.schema, orders=orders_of(model))
     return Probe(model, influences).findings(model.parameters) if influences else []
 
 
@@ -27,14 +36,17 @@ def implied(model: Circuit, effects: Names | None = None, min_strength: float = 
 
     One counts only if it moves some probability by `min_strength`. `effects` narrows the list to some columns.
     """
-    schema, evaluator = model.schema, model.evaluator
-    causes = [position for position, variable in enumerate(model.variables) if is_ordered(variable)]
+    orders, schema, evaluator = orders_of(model), model.schema, model.evaluator
+    levels = {position: natural_levels(own) for position, own in enumerate(model.variables) if is_ordered(own)}
+    for name, states in orders.items():
+        levels[schema.find(name)] = [[int(schema.variables[schema.find(name)].encode_one(state))] for state in states]
+    causes = sorted(levels)
     targets = causes if effects is None else schema.find_all(effects)
     if unordered := [schema.names[position] for position in targets if position not in causes]:
         raise InputError(f"The states of {unordered[0]} have no order; check a statement that gives them one.")
     if not targets:
         return []
-    masses = {position: level_masses(model, position, natural_levels(model.variables[position])) for position in causes}
+    masses = {position: level_masses(model, position, levels[position]) for position in causes}
     atoms, parts = evaluator.layout.atoms_of(targets)
     level_starts = starts_of([masses[position].shape[1] for position in causes])
     posteriors = np.empty((level_starts[-1], len(atoms)))  # of each target's atoms, given each level of each cause
@@ -50,6 +62,7 @@ def implied(model: Circuit, effects: Names | None = None, min_strength: float = 
         for kind, against, along in ((Increases, down, up), (Decreases, up, down)):
             for place in np.flatnonzero((against <= TOLERANCE) & (along >= min_strength) & (along > TOLERANCE)):
                 if targets[place] != cause:
-                    influence = kind(schema.names[cause], schema.names[targets[place]])
+                    names = schema.names[cause], schema.names[targets[place]]
+                    influence = kind(*names, order={name: orders[name] for name in names if name in orders})
                     found.append(Finding(influence, float(against[place]), float(along[place])))
     return sorted(found, key=lambda finding: -finding.strength)

@@ -14,7 +14,18 @@ from sumprod.data.variables import Discrete, Variable
 from sumprod.errors import InputError
 
 Order = Mapping[Any, Any] | None
-_LOW_AND_HIGH = ("no yes", "n y", "false true", "negative positive", "neg pos", "absent present", "low high")
+_SCALES = (
+    "no yes",
+    "n y",
+    "false true",
+    "negative positive",
+    "neg pos",
+    "absent present",
+    "low high",
+    "low medium high",
+    "low normal high",
+    "mild moderate severe",
+)
 
 
 @dataclass(frozen=True)
@@ -61,9 +72,10 @@ class Influence:
             if not is_ordered(variable):
                 states = list(variable.states[:6]) if isinstance(variable, Discrete) else []
                 raise InputError(
-                    f"Cannot use '{self}': the states of {name} have no order. Name the one that counts as high, as in "
-                    f"order={{{name!r}: {states[-1]!r}}} or --increases CAUSE:{name}={states[-1]}, or list them all "
-                    f"from low to high. They include {', '.join(map(repr, states))}."
+                    f"Cannot use '{self}': the states of {name} have no order. They include "
+                    f"{', '.join(map(repr, states))}. List them all from low to high, as in order={{{name!r}: [LOW, ..., "
+                    f"HIGH]}}, or name the one that counts as high, as in order={{{name!r}: HIGH}}. On the command line, "
+                    f"write {name}=LOW,...,HIGH or {name}=HIGH."
                 )
             return natural_levels(variable)
         if not isinstance(variable, Discrete):
@@ -126,11 +138,21 @@ def from_note(causes: list[str], effect: str, sign: int, order: Order = None) ->
 
 def stated(model: Circuit) -> list[Influence]:
     """Return the knowledge that a model was fitted with."""
+    if not isinstance(model, Circuit):
+        raise InputError(
+            f"Expected a Circuit, not a {type(model).__name__}. For a network's tables, use "
+            "bayesnet.check_influences and bayesnet.refit; for its answers, compile it."
+        )
     return [from_note(**note) for note in model.notes.get("knowledge", ())]
 
 
+def orders_of(model: Circuit) -> dict[str, list[Any]]:
+    """Return the states from low to high of each column that a model's own statements put in order."""
+    return {name: order for own in stated(model) for name, order in own.order.items() if isinstance(order, list)}
+
+
 def is_ordered(variable: Variable) -> bool:
-    """Return whether a column is numeric, boolean or a pair of words such as no and yes."""
+    """Return whether a column is numeric, boolean or a scale of words such as no and yes."""
     return not isinstance(variable, Discrete) or natural_levels(variable) is not None
 
 
@@ -141,24 +163,24 @@ def natural_levels(variable: Variable) -> list[list[int]] | None:
     if variable.numbers is not None:
         return np.argsort(variable.numbers)[:, None].tolist()
     words = [str(state).casefold() for state in variable.states]
-    pairs = (pair.split() for pair in _LOW_AND_HIGH)
-    return next(([[words.index(word)] for word in pair] for pair in pairs if sorted(pair) == sorted(words)), None)
+    scales = map(str.split, _SCALES)
+    return next(([[words.index(word)] for word in own] for own in scales if sorted(own) == sorted(words)), None)
 
 
-def checked(knowledge: Knowledge, schema: Schema, table: Table | None = None) -> list[Influence]:
-    """Return the statements, once each, with the order of a table's ordered categoricals. Refuse any that clash."""
+def checked(knowledge: Knowledge, schema: Schema, table: Table | None = None, orders: Order = None) -> list[Influence]:
+    """Return the statements, once each, and refuse any that clash.
+
+    A column that a statement does not put in order takes that of the table's ordered categorical, or else of `orders`.
+    """
     listed = list(knowledge) if isinstance(knowledge, Iterable) and not isinstance(knowledge, str) else [knowledge]
     if not listed or knowledge is None:
         return []
-    frame = None if table is None else as_pandas(table)
-    types = {} if frame is None else {str(name): kind for name, kind in frame.dtypes.items()}
-    ordered = {name for name, kind in types.items() if isinstance(kind, pd.CategoricalDtype) and kind.ordered}
+    known = {**(orders or {}), **_categorical_orders(table, schema)}
     seen: dict[Any, tuple[int, Influence]] = {}
     for given in listed:
         if not isinstance(given, Influence):
             raise InputError(f"Knowledge is a list of statements such as Increases('bmi', 'diabetes'), not {given!r}.")
-        variables = [schema.variables[schema.find(name)] for name in given.names]
-        own = {v.name: list(v.states) for v in variables if v.name in ordered and isinstance(v, Discrete)}
+        own = {name: known[name] for name in given.names if name in known}
         influence = from_note(**{**given.note(), "order": {**own, **given.order}})
         sign, scales = influence.sign, []
         for name in influence.names:
@@ -172,3 +194,13 @@ def checked(knowledge: Knowledge, schema: Schema, table: Table | None = None) ->
                 raise InputError(f"'{other}' and '{influence}' contradict each other.")
         seen.setdefault((key, influence.effect), (sign, influence))
     return [influence for _, influence in seen.values()]
+
+
+def _categorical_orders(table: Table | None, schema: Schema) -> dict[str, list[Any]]:
+    frame, orders = None if table is None else as_pandas(table), {}
+    for name, kind in () if frame is None else frame.dtypes.items():
+        variable = schema.variables[schema.find(name)] if str(name) in schema.positions else None
+        if isinstance(kind, pd.CategoricalDtype) and kind.ordered and isinstance(variable, Discrete):
+            cells = variable.encode(pd.Categorical(kind.categories, dtype=kind), "missing")
+            orders[variable.name] = [variable.states[int(cell)] for cell in cells[cells >= 0]]
+    return orders

@@ -1,28 +1,30 @@
-"""Asking a circuit for the joint distribution of some causes and an effect, and for its gradient."""
+"""Asking a circuit for the distribution of an effect given its causes, and for its gradient."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from sumprod.arrays import Floats, log, starts_of
+from sumprod.arrays import Floats, Integers, log, starts_of
 from sumprod.circuit import Circuit
 from sumprod.data.conditions import Region
 from sumprod.data.evidence import Evidence
 from sumprod.engine.inputs import Inputs
 from sumprod.engine.lowering import WEIGHTS_TAIL
+from sumprod.errors import InputError
 from sumprod.knowledge import shapes
 from sumprod.knowledge.influences import Influence
 from sumprod.leaves import Histogram
 from sumprod.queries.evaluator import Evaluator
 
-MOST_LEVELS = 16  # of one column; more states or bins than this are compared in runs
+_MOST_COMBINATIONS = 1 << 22  # of the levels in one statement
+_TAILS = np.array([1e-4, 3e-4, 1e-3, 3e-3])
+_QUANTILES = np.concatenate([_TAILS, np.arange(1, 100) / 100, 1 - _TAILS])  # that cut a column with smooth leaves
 
 
 def level_masses(model: Circuit, position: int, levels: list[list[int]] | None) -> Floats:
     """Return the log-mass of each atom of a variable in each of its levels, from low to high, as atoms by levels."""
     if levels is not None:
-        runs = np.array_split(np.arange(len(levels)), min(len(levels), MOST_LEVELS))
-        return log(membership([[state for level in run for state in levels[level]] for run in runs]))
+        return log(membership(levels))
     cuts, whole = _cuts(model, position), model.variables[position].whole
     lows, highs = np.append(-np.inf, cuts), np.append(cuts - 1 if whole else np.nextafter(cuts, -np.inf), np.inf)
     atoms = model.evaluator.atoms(position)
@@ -38,19 +40,21 @@ def membership(levels: list[list[int]]) -> Floats:
 
 
 def _cuts(model: Circuit, position: int) -> Floats:
-    """Return where each level but the first begins: at the bins that the leaves tell apart, or else at quantiles."""
+    """Return where each level but the first begins.
+
+    Among the bins of one kind of histogram, that is wherever the leaves change their proportions, so that no answer
+    varies within a level. Other leaves vary smoothly, and are cut at quantiles.
+    """
     graph, variable = model.graph, model.variables[position]
-    (_, family, nodes), *others = (group for group in graph.leaf_groups if group.variable == position)
-    if others or not isinstance(family, Histogram):
-        quantiles = model.quantile(variable, np.arange(1, MOST_LEVELS) / MOST_LEVELS)
-        return np.unique([variable.position(value) + variable.whole for value in quantiles])
-    masses = model.parameters[graph.parameter_index(nodes)]
+    groups = [group for group in graph.leaf_groups if group.variable == position]
+    starts = [group.family.bins[0][1:] for group in groups if isinstance(group.family, Histogram)]
+    if len(groups) > 1 or not starts:
+        quantiles = [variable.position(value) + variable.whole for value in model.quantile(variable, _QUANTILES)]
+        return np.unique(np.concatenate([quantiles, *starts]))
+    masses = model.parameters[graph.parameter_index(groups[0].nodes)]
     bins = np.flatnonzero(masses.any(axis=1))
     shares = masses[bins] / masses[bins].sum(axis=1, keepdims=True)
-    firsts = bins[1:][np.abs(np.diff(shares, axis=0)).max(axis=1) > 1e-9]
-    if len(firsts) >= MOST_LEVELS:
-        firsts = firsts[np.arange(1, MOST_LEVELS) * len(firsts) // MOST_LEVELS]
-    return family.bins[0][firsts]
+    return starts[0][bins[1:][~np.isclose(shares[1:], shares[:-1], 1e-9, 0).all(axis=1)] - 1]
 
 
 def inputs_for(model: Circuit, count: int, tilts: dict[int, Floats]) -> Inputs:
@@ -61,11 +65,9 @@ def inputs_for(model: Circuit, count: int, tilts: dict[int, Floats]) -> Inputs:
 def weight_flows(evaluator: Evaluator, inputs: Inputs, row_weights: Floats) -> Floats:
     """Return Σ_rows weight × ∂ln p(row)/∂ln θ for each parameter θ."""
     machine = evaluator.machine(look_up=False)
-    counts = np.zeros((2, len(evaluator.weights)), machine.weights.fast.dtype)
-    for own, signed in zip(counts, (row_weights, -row_weights), strict=True):  # the engine takes no negative weight
-        if len(rows := np.flatnonzero(signed > 0)):
-            machine.flows(Inputs(inputs.features[:, rows], *inputs[1:]), np.zeros(0, np.int64), signed[rows], own)
-    return np.subtract(*counts, dtype=float)[: -len(WEIGHTS_TAIL)]
+    counts = np.zeros(len(evaluator.weights), machine.weights.fast.dtype)
+    machine.flows(inputs, np.zeros(0, np.int64), row_weights, counts)
+    return counts[: -len(WEIGHTS_TAIL)].astype(float)
 
 
 def own_flows(model: Circuit) -> Floats:
@@ -74,37 +76,64 @@ def own_flows(model: Circuit) -> Floats:
 
 
 class Probe:
-    """One row of evidence for each combination of levels in each statement. It serves any weights and tables."""
+    """One row of evidence for each combination of the causes' levels in each statement. It serves any parameters."""
 
     def __init__(self, model: Circuit, influences: Sequence[Influence]) -> None:
-        schema, self._layout, self._influences = model.schema, model.evaluator.layout, influences
+        schema, self._model, self._influences = model.schema, model, influences
         positions = [schema.find_all(influence.names) for influence in influences]
         masses = [
             [level_masses(model, position, influence.levels(schema, schema.names[position])) for position in own]
             for influence, own in zip(influences, positions, strict=True)
         ]
         self._shapes = [[table.shape[1] for table in own] for own in masses]
-        self._starts, tilts = starts_of(list(map(np.prod, self._shapes))), dict[int, Floats]()
+        for influence, shape in zip(influences, self._shapes, strict=True):
+            if np.prod(shape) > _MOST_COMBINATIONS:
+                raise InputError(f"Cannot use '{influence}': {np.prod(shape):,} combinations of values are too many.")
+        self._starts, self._tilts = starts_of([np.prod(shape[:-1]) for shape in self._shapes]), dict[int, Floats]()
         for start, own, tables, shape in zip(self._starts, positions, masses, self._shapes, strict=False):
-            for position, table, levels in zip(own, tables, np.indices(shape).reshape(len(shape), -1), strict=True):
-                tilt = tilts.setdefault(position, np.zeros((len(table), self._starts[-1])))
-                tilt[:, start : start + len(levels)] = table[:, levels]
-        self._inputs = inputs_for(model, int(self._starts[-1]), tilts)
+            for position, table in zip(own, tables, strict=True):
+                self._tilts.setdefault(position, np.zeros((len(table), self._starts[-1])))
+            for position, table, levels in zip(own, tables, np.indices(shape[:-1]), strict=False):
+                self._tilts[position][:, start : start + levels.size] = table[:, levels.ravel()]
+        self._inputs = inputs_for(model, int(self._starts[-1]), self._tilts)
+        self._effects = [(own[-1], np.exp(tables[-1])) for own, tables in zip(positions, masses, strict=True)]
+        effects = list(dict(self._effects))
+        self._atoms, parts = model.evaluator.layout.atoms_of(effects)
+        self._parts = dict(zip(effects, parts, strict=True))
 
     def findings(self, parameters: Floats) -> list[shapes.Finding]:
         """Return how each statement fares under some parameters."""
-        return list(map(shapes.finding, self._influences, self._joints(self._bound(parameters))))
+        return list(map(shapes.finding, self._influences, self._conditionals(self._bound(parameters))))
 
     def penalty(self, parameters: Floats) -> tuple[float, Floats]:
-        """Return ζ and ∂ζ/∂ln θ. The latter is the flow of the rows, each weighted by ∂ζ/∂ln p(row)."""
-        joints = self._joints(evaluator := self._bound(parameters))
-        values, gradients = zip(*map(shapes.penalty, self._influences, joints), strict=True)
-        row_weights = np.concatenate([(joint * own).ravel() for joint, own in zip(joints, gradients, strict=True)])
-        return sum(values), weight_flows(evaluator, self._inputs, row_weights)
+        """Return ζ and ∂ζ/∂ln θ.
+
+        With g = ∂ζ/∂P(level | row) and m = −min g, a row adds m times the change in its flows when the effect's levels
+        are weighted by g + m. That takes two passes for a row, however many levels the effect has.
+        """
+        conditionals = self._conditionals(evaluator := self._bound(parameters))
+        values, gradients = zip(*map(shapes.penalty, self._influences, conditionals), strict=True)
+        gradients = tuple(own.reshape(-1, own.shape[-1]) for own in gradients)
+        shifts = -np.concatenate([own.min(axis=1) for own in gradients])
+        if not len(rows := np.flatnonzero(shifts > 0)):
+            return sum(values), np.zeros(len(parameters))
+        tilts = {position: tilt[:, rows] for position, tilt in self._tilts.items()}
+        for (effect, masses), own, start in zip(self._effects, gradients, self._starts, strict=False):
+            mine = (start <= rows) & (rows < start + len(own))
+            tilts[effect][:, mine] = log(masses @ (own[rows[mine] - start].T / shifts[rows[mine]] + 1))
+        tilted = weight_flows(evaluator, inputs_for(self._model, len(rows), tilts), shifts[rows])
+        return sum(values), tilted - weight_flows(evaluator, self._some_inputs(rows), shifts[rows])
+
+    def _some_inputs(self, rows: Integers) -> Inputs:
+        return self._inputs._replace(features=self._inputs.features.take(rows, axis=1))
 
     def _bound(self, parameters: Floats) -> Evaluator:
-        return Evaluator(self._layout, np.concatenate([parameters, WEIGHTS_TAIL]))
+        return Evaluator(self._model.evaluator.layout, np.concatenate([parameters, WEIGHTS_TAIL]))
 
-    def _joints(self, evaluator: Evaluator) -> list[Floats]:
-        masses = np.exp(evaluator.machine(look_up=False).up(self._inputs) - evaluator.log_partition)
-        return list(map(np.reshape, np.split(masses, self._starts[1:-1]), self._shapes))
+    def _conditionals(self, evaluator: Evaluator) -> list[Floats]:
+        """Return P(effect | causes) for each statement, by levels; 0 where the causes are impossible."""
+        flows = np.split(evaluator.machine(look_up=False).flows(self._inputs, self._atoms).atoms, self._starts[1:-1], 1)
+        tables = (
+            own[self._parts[effect]].T @ masses for own, (effect, masses) in zip(flows, self._effects, strict=True)
+        )
+        return list(map(np.reshape, tables, self._shapes))

@@ -12,7 +12,7 @@ from sumprod.circuit import Circuit
 from sumprod.data.rows import Rows, Table, row_weights
 from sumprod.errors import InputError, StructureError, SumprodWarning
 from sumprod.knowledge.checking import check
-from sumprod.knowledge.influences import Knowledge, checked, stated
+from sumprod.knowledge.influences import Knowledge, checked, orders_of, stated
 from sumprod.knowledge.probes import Probe, own_flows
 from sumprod.knowledge.shapes import Finding
 from sumprod.queries.counts import expected_counts
@@ -49,7 +49,7 @@ def refit(
     >>> check(model, sp.Increases(x, y))[0].holds, check(refit(model, sp.Increases(x, y)))[0].holds
     (False, True)
     """
-    influences = checked([*stated(model), *checked(knowledge, model.schema, rows)], model.schema)
+    influences = checked([*stated(model), *checked(knowledge, model.schema, rows, orders_of(model))], model.schema)
     if not model.evaluator.is_normalised:
         raise StructureError(
             "Only a circuit whose weights sum to 1 in every unit can be refitted. "
@@ -58,15 +58,24 @@ def refit(
     if not 0 <= pseudocount < np.inf:
         raise InputError(f"The pseudocount must be a number from 0 up, not {pseudocount!r}.")
     start, table_rows = model.parameters, model.evaluator.layout.probability_rows
-    probe = Probe(model, influences) if influences else None
+
+    def fitted(shares: Floats) -> Circuit:
+        # The shares may tell bins apart that the model does not, so the levels are those of the unconstrained fit.
+        free = model.with_parameters(constrained(start, shares, *table_rows, None))
+        return (
+            model.with_parameters(constrained(start, shares, *table_rows, Probe(free, influences)))
+            if influences
+            else free
+        )
+
     if rows is None:
-        model = model.with_parameters(constrained(start, own_flows(model), *table_rows, probe))
+        model = fitted(own_flows(model))
     else:
         bound = Rows(rows, model.schema)
         cells, own_weights = bound.cells(), row_weights(weights, bound.count)
         for _ in range(1 if model.properties["deterministic"] and not np.isnan(cells).any() else _EM_EPOCHS):
             counts = expected_counts(model.evaluator, cells, own_weights)[1].weights + pseudocount * start
-            model = model.with_parameters(constrained(start, counts / max(own_weights.sum(), 1), *table_rows, probe))
+            model = fitted(counts / max(own_weights.sum(), 1))
     model = model.with_parameters(model.parameters, {**model.notes, "knowledge": [own.note() for own in influences]})
     warn_of_failures(check(model))
     return model

@@ -4,6 +4,7 @@ A *joint* has any leading axes, then the levels of each cause, then those of the
 the causes), a statement says that sign × (the difference of F along each cause in turn) is at most 0.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -46,10 +47,11 @@ def largest_rises(values: Floats) -> Floats:
 def finding(influence: Influence, joint: Floats) -> Finding:
     """Return how a statement fares in a joint."""
     signed = influence.sign * at_most(joint)
-    if len(influence.causes) > 1:
-        low, high = np.triu_indices(signed.shape[-3], 1)
-        signed = signed[..., high, :, :] - signed[..., low, :, :]
-    return Finding(influence, *(float(largest_rises(own).max(initial=0.0)) for own in (signed, -signed)))
+    curves: Iterable[Floats] = [signed]
+    if len(influence.causes) > 1:  # what each rise of the first cause does, at each level of the second
+        curves = (signed[..., low + 1 :, :, :] - signed[..., [low], :, :] for low in range(signed.shape[-3]))
+    moves = [[largest_rises(sign * own).max(initial=0.0) for sign in (1, -1)] for own in curves]
+    return Finding(influence, *np.max(moves, axis=0).tolist())
 
 
 def penalty(influence: Influence, joint: Floats) -> tuple[float, Floats]:
