@@ -228,3 +228,9 @@ def test_trees_as_the_leaves_of_learnspn():
     same = sp.fit(switched(300), method="chow-liu", pseudocount=1)
     np.testing.assert_allclose(one_tree.log_prob(switched(50, 1)), same.log_prob(switched(50, 1)))
     assert np.isfinite(sp.fit(mixed(200), leaves="tree").log_prob(test)).all()
+
+
+def test_a_printed_cut_parts_the_rows_as_the_model_does():
+    level = np.arange(100_000, 100_090) / 100
+    model = sp.fit({"level": level, "high": level >= 1000.45}, method="chow-liu", ranges=2, bins=2, pseudocount=0)
+    assert "< 1000.445" in str(model)

@@ -180,7 +180,7 @@ def range_labels(variable: Variable, family: Histogram, firsts: list[int]) -> li
     if isinstance(variable, Date):
         texts = [str(variable.value_at(cut)).removesuffix(" 00:00:00") for cut in cuts]
     else:
-        spellings = ([f"{cut:.{digits}g}" for cut in cuts] for digits in range(17 if variable.whole else 4, 18))
+        spellings = ([f"{cut:.{digits}g}" for cut in cuts] for digits in range(17 if variable.whole else 7, 18))
         texts = next(own for own in spellings if len(set(own)) == len(set(cuts)))
     # A point mass ends with its value, so the range after it starts just above.
     after_point = [family.edges[first - 1] == family.edges[first] for first in firsts]
