@@ -2,6 +2,7 @@
 
 python benchmarks/knowledge.py published   # half of the rows, with noise that runs against each influence
 python benchmarks/knowledge.py small       # 40 rows, without noise
+python benchmarks/knowledge.py small 1 2 3 # the mean over the splits of these seeds
 """
 
 import sys
@@ -73,16 +74,17 @@ def query_error(model, test, signs):
     return np.mean([(answer - test.groupby(cause)[effect].transform("mean")) ** 2 for cause, answer in answers.items()])
 
 
-def compare(load, mode):
+def trials(load, mode, seed):
+    """Yield each learner's figures on each training sample from one split."""
     columns, signs = load()
-    table, rng = pd.DataFrame({name: np.asarray(own, int) for name, own in columns.items()}), np.random.default_rng(0)
+    table = pd.DataFrame({name: np.asarray(own, int) for name, own in columns.items()})
+    rng = np.random.default_rng(seed)
     effect, largest = table.columns[-1], table.max()
     kinds = {name: sp.Discrete(name, int(top) + 1) for name, top in largest.items()}
     knowledge = [(sp.Increases if sign > 0 else sp.Decreases)(cause, effect) for cause, sign in signs.items()]
-    half = table.groupby(effect).sample(frac=0.5, random_state=0)
+    half = table.groupby(effect).sample(frac=0.5, random_state=seed)
     test = table.drop(half.index)
     learners = {"LearnCNet, unpruned": UNPRUNED, "cutset": {}, "cutset with knowledge": {"knowledge": knowledge}}
-    results = {name: [] for name in learners}
     noisy = with_noise(half, signs, largest, rng)
     for _ in range(REPEATS):
         train = (
@@ -93,15 +95,17 @@ def compare(load, mode):
         for name, options in learners.items():
             model = sp.fit(train, method="cutset", kinds=kinds, **options)
             worst = max(finding.violation for finding in sp.knowledge.check(model, knowledge))
-            results[name].append(
-                [model.log_prob(test).sum(), len(model.parameters), query_error(model, test, signs), worst]
-            )
-    for name, own in results.items():
-        (score, size, error, _), worst = np.mean(own, axis=0), np.max(own, axis=0)[-1]
+            yield name, model.log_prob(test).sum(), len(model.parameters), query_error(model, test, signs), worst
+
+
+def compare(load, mode, seeds):
+    results = pd.DataFrame(trial for seed in seeds for trial in trials(load, mode, seed)).groupby(0, sort=False)
+    for name, (score, size, error, worst) in results.agg({1: "mean", 2: "mean", 3: "mean", 4: "max"}).iterrows():
         print_row(load.__name__, name, f"{score:.1f}", f"{size:.0f}", f"{error:.4f}", f"{worst:.0e}")
 
 
 if __name__ == "__main__":
+    mode, *seeds = sys.argv[1:] or ["published"]
     print_row("Data", "Learner", "Total test LL", "Parameters", "Query error", "Worst violation", header=True)
     for load in (haberman, pima, cleveland):
-        compare(load, (sys.argv[1:] or ["published"])[0])
+        compare(load, mode, list(map(int, seeds)) or [0])
