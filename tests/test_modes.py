@@ -205,6 +205,20 @@ def test_compiled_networks_need_no_search(seed, is_routed, monkeypatch):
     assert_allclose(np.exp(circuit.log_prob(best.assignment)), flat.max(axis=1), rtol=1e-9)
 
 
+def test_any_deterministic_circuit_needs_no_search(monkeypatch):
+    rng, states = np.random.default_rng(0), [sp.Discrete(str(i), 4) for i in range(5)]
+    below = [sp.Bernoulli(side, 0.3), sp.Bernoulli(side, 0.9)]
+    for variable in states:  # no branch has an indicator, but their leaves share no state
+        low, high = (sp.Categorical(variable, masses) for masses in ([0.4, 0.6, 0, 0], [0, 0, 0.9, 0.1]))
+        below = [sp.Sum([low * below[0], high * below[1]], rng.dirichlet([5, 5])) for _ in range(2)]
+    circuit = sp.Circuit(below[0])
+    assert sp.information.tractability(circuit)["most probable row"]
+    ranked = np.sort(circuit.log_prob(all_rows(circuit.variables)))[::-1]
+    assert_allclose([mode.log_prob for mode in circuit.most_probable(k=9)], ranked[:9])
+    monkeypatch.setattr(search.Search, "run", None)
+    assert_allclose(circuit.most_probable().log_prob, ranked[0])
+
+
 def test_the_command(tmp_path, capsys):
     sp.Circuit(sp.Bernoulli(side, 0.2) * sp.Poisson(n, 2.5)).save(path := str(tmp_path / "model.spc"))
     assert main(["map", path, "side", "-k", "2", "--json"]) == 0
@@ -213,3 +227,6 @@ def test_the_command(tmp_path, capsys):
     assert_allclose([mode["log_prob"] for mode in modes], np.log([0.8, 0.2]))
     assert main(["map", path, "--given", "n>4"]) == 0
     assert capsys.readouterr().out.split()[:4] == ["side", "0", "n", "5"]
+    sp.Circuit(sp.Histogram(x, [0.1, 0.2], [1])).save(path)
+    assert main(["map", path]) == 0
+    assert capsys.readouterr().out.split()[:2] == ["x", "0.15"]

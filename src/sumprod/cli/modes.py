@@ -37,10 +37,15 @@ def most_probable(
     if as_json:
         print_json([vars(mode) for mode in modes])
         return
-    rows = [[name, *(mode.assignment[name] for mode in modes)] for name in modes[0].assignment]
+    rows = [[name, *(_shown(mode.assignment[name]) for mode in modes)] for name in modes[0].assignment]
     if all(model.variables[model.schema.find(name)].whole for name in modes[0].assignment):
         rows.append(["(probability)", *(f"{math.exp(mode.log_prob):.4g}" for mode in modes)])
     rows.append(["(log-probability)", *(f"{mode.log_prob:.4f}" for mode in modes)])
     if not all(mode.exact for mode in modes):
         rows.append(["(not proved; bound)", *(f"{mode.upper_bound:.4f}" for mode in modes)])
     print_rows(rows)
+
+
+def _shown(value: object) -> object:
+    """Return a value without the last digits of a float, which are only rounding."""
+    return float(f"{value:.14g}") if isinstance(value, float) else value

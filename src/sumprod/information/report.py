@@ -2,8 +2,6 @@
 
 from sumprod.algebra.rewriting import require_circuits
 from sumprod.circuit import Circuit
-from sumprod.graph.branching import branches_on_a_variable
-from sumprod.graph.graph import DENSE, SUM, Graph
 from sumprod.graph.properties import Verdict
 from sumprod.leaves import Spline
 
@@ -29,22 +27,14 @@ def tractability(circuit: Circuit) -> dict[str, Verdict]:
     entropy = needing("deterministic", "one pass", listing)
     if entropy and any(isinstance(group.family, Spline) for group in circuit.graph.leaf_groups):
         entropy = Verdict(False, "A spline leaf has no closed form: sampled on request.")
-    mode = needing("deterministic", "one pass", search)
-    if mode and not all(branches_on_a_variable(circuit.graph, node) for node in _sums_with_a_choice(circuit.graph)):
-        mode = Verdict(None, f"The circuit is deterministic, but not all its sums branch on indicators: {search}.")
     marginal_map = Verdict(None, f"It needs sums that branch on the chosen variables alone; otherwise {search}.")
     return {
         "probabilities, marginals, moments and samples": needing("decomposable", "one or two passes", ""),
         "conditioning, marginalizing and mixing": needing("decomposable", "one pass", ""),
-        "most probable row": mode,
+        "most probable row": needing("deterministic", "one pass", search),
         "most probable values of some variables": marginal_map,
         "entropy": entropy,
         "KL divergence between two sets of its parameters": entropy,
         "mutual information": Verdict(None, f"It needs deterministic marginals; otherwise {listing}."),
         "square": needing("structured decomposable", "quadratic in its size", "refused where two splits conflict"),
     }
-
-
-def _sums_with_a_choice(graph: Graph) -> list[int]:
-    kinds = enumerate(graph.arrays.kind.tolist())
-    return [node for node, kind in kinds if kind == DENSE or (kind == SUM and len(graph.edges(node)) > 1)]

@@ -5,8 +5,9 @@ other row goes to an exact search.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -19,7 +20,9 @@ from sumprod.data.variables import Discrete, Variable
 from sumprod.engine.bounds import deciding_steps
 from sumprod.engine.inputs import Inputs
 from sumprod.engine.machine import Machine
+from sumprod.engine.program import CONSTANT
 from sumprod.errors import InputError, NotProvedError
+from sumprod.graph.properties import determinism
 from sumprod.jit import clock
 from sumprod.queries import routing
 from sumprod.queries.evaluator import Evaluator
@@ -28,6 +31,8 @@ from sumprod.queries.options import peaks_within
 from sumprod.queries.search import TIE, Found, Search
 
 _ROWS_PER_SEARCH = 512
+
+_is_deterministic: WeakKeyDictionary[Evaluator, bool] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,7 @@ class ModeFinder:
             raise InputError(f"The time limit is a number of seconds from 0 up, not {time_limit!r}.")
         self._deadline, self._time_limit, self._approximate = clock() + time_limit, time_limit, approximate
         self._evaluator = Evaluator(evaluator.layout, evaluator.weights) if evaluator.float32 else evaluator
-        self._positions, self._timed_out = positions, False
+        self._original, self._positions, self._timed_out = evaluator, positions, False
 
     @cached_property
     def _machine(self) -> Machine:
@@ -68,6 +73,16 @@ class ModeFinder:
     def _decides_all(self) -> bool:
         program = self._machine.plan.two_way.program
         return bool(self._machine.weights.takes_max[np.diff(program.term_start) > 1].all())
+
+    @cached_property
+    def _machine_for_all(self) -> Machine:
+        """The machine for rows in which nothing is summed out, where determinism lets every sum take a maximum."""
+        machine, evaluator = self._machine, self._original
+        if not self._decides_all and evaluator not in _is_deterministic:
+            _is_deterministic[evaluator] = bool(determinism(evaluator.graph, evaluator.parameters))
+        if self._decides_all or not _is_deterministic[evaluator]:
+            return machine
+        return Machine(machine.plan, machine.weights._replace(takes_max=machine.plan.two_way.program.kind != CONSTANT))
 
     def best(self, given: Evidence, count: int | None) -> Mode | list[Mode]:
         """Return the best assignment for one row of evidence, or a list of the `count` best that are possible."""
@@ -126,6 +141,12 @@ class ModeFinder:
     def _open(self, given: Evidence) -> list[int]:
         return np.compress(np.isnan(given.cells[self._positions]).any(axis=1), self._positions).tolist()
 
+    def _is_complete(self, given: Evidence) -> bool:
+        return not np.isnan(np.delete(given.cells, self._positions, axis=0)).any()
+
+    def _machine_for(self, given: Evidence) -> Machine:
+        return self._machine_for_all if self._is_complete(given) else self._machine
+
     def _candidates(self, evidence: Evidence) -> _Candidates:
         evaluator, positions = self._evaluator, self._positions
         layout, missing = evaluator.layout, np.isnan(evidence.cells)
@@ -136,8 +157,8 @@ class ModeFinder:
             masses = np.where(peaks > -np.inf, atoms.log_masses(region), 0.0)
             tilts[position] = np.where(missing[position], (peaks - masses)[:, None], 0.0)  # the peak, not the mass
         inputs, log_scale = evaluator.prepare(evidence, tilts)
-        is_complete = not np.delete(missing, positions, axis=0).any()
-        bounds, chosen = routing.best_atoms(evaluator, inputs, self._select) if is_complete else self._select(inputs)
+        is_complete, select = self._is_complete(evidence), partial(self._select, evidence)
+        bounds, chosen = routing.best_atoms(evaluator, inputs, select) if is_complete else select(inputs)
         bounds, places = bounds + log_scale, chosen - layout.atom_start[:-1, None]
         guesses = places.astype(float)
         for position, own in peak_cells.items():
@@ -148,14 +169,14 @@ class ModeFinder:
         logs = bounds.copy() if is_tight else routing.log_mass(evaluator, Evidence(cells, evidence.regions))
         return _Candidates(cells[positions], logs, bounds, routing.log_mass(evaluator, evidence))
 
-    def _select(self, inputs: Inputs) -> tuple[Floats, Integers]:
-        bounds, chosen = self._machine.select(inputs, None, self._evaluator.layout.channel_variable)
+    def _select(self, given: Evidence, inputs: Inputs) -> tuple[Floats, Integers]:
+        bounds, chosen = self._machine_for(given).select(inputs, None, self._evaluator.layout.channel_variable)
         return bounds, chosen[:, 0]
 
     def _search(self, given: Evidence, count: int, known: Floats) -> tuple[Found, Floats]:
         """Return what a search finds, and the cells of all queried variables in each assignment."""
         searched = self._open(given)
-        found = Search(self._evaluator, self._machine, searched, given, count, known).run(self._deadline)
+        found = Search(self._evaluator, self._machine_for(given), searched, given, count, known).run(self._deadline)
         cells = given.cells[:, found.rows]
         cells[searched] = np.where(np.isnan(cells[searched]), found.cells, cells[searched])
         return found, cells[self._positions]
