@@ -240,3 +240,8 @@ def test_bad_input_is_named():
     ]:
         with pytest.raises(error, match=words):
             call()
+
+
+def test_conditions_are_not_taken_for_variables_to_sum_out():
+    with pytest.raises(sp.InputError, match="given="):
+        sp.algebra.marginalize(sp.Circuit(sp.Bernoulli(sp.Binary("coin"), 0.5)), {"coin": 1})

@@ -1,7 +1,7 @@
 """Fixing variables and summing them out."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from sumprod.data.conditions import EVERYWHERE
 from sumprod.data.evidence import Conditions, Evidence, encode_evidence
 from sumprod.data.schema import Schema
 from sumprod.data.variables import Unknown
+from sumprod.errors import InputError
 from sumprod.graph.branching import fixed_states
 from sumprod.graph.graph import INPUT, NONE, PRODUCT, SUM
 from sumprod.leaves import Indicator, Table
@@ -44,6 +45,8 @@ def marginalize(circuit: Circuit, variables: Names, given: Conditions = None, *,
     (Binary(name='x'),)
     """
     require_circuits(circuit)
+    if isinstance(variables, Mapping):
+        raise InputError("The second argument names the variables to sum out. Pass conditions as given=.")
     evidence, schema = encode_evidence(circuit.schema, given, unknown), circuit.schema
     observed = np.flatnonzero(~np.isnan(evidence.cells[:, 0])).tolist()
     dropped = {*schema.find_all(variables), *observed}
