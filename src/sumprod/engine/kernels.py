@@ -185,7 +185,7 @@ def _term_at_level(p: Program, weights: Weights, values: Buffer, step: int, lane
             if level < 0:
                 return term
             if part > greatest:
-                picked, greatest = term, part
+                picked, greatest = np.int64(term), part
     return picked
 
 

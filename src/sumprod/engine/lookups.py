@@ -12,6 +12,7 @@ from numba.core import cgutils
 
 from sumprod.arrays import Floats
 from sumprod.engine.lanes import Lanes, Memory, Number, lane_count, load, primitive, store, total
+from sumprod.engine.matrices import prefetch
 from sumprod.engine.target import HAS_AVX512
 from sumprod.engine.vectors import INT32, INT64, Vector, Wide
 from sumprod.jit import helper
@@ -19,6 +20,7 @@ from sumprod.jit import helper
 OUTSIDE, MISSING, FIRST_STATE = range(3)
 OVERREAD = 32  # entries past the end of the last table that must be readable
 _MOST_BLOCKS = 10 if HAS_AVX512 else 4  # a longer table is read one lane at a time
+_AHEAD = 2048  # entries; the tables of the next units follow, and would otherwise wait for memory at each new page
 
 
 def _codes(buffer: Memory, slot: Any, lane: Any = None) -> Any:
@@ -88,6 +90,8 @@ def _select_by_blocks(builder: ir.IRBuilder, table: Any, size: Any, codes: Any, 
     start, stop = INT64(max(block, FIRST_STATE)), builder.add(size, INT64(FIRST_STATE))
     with cgutils.for_range_slice(builder, start, stop, INT64(block)) as (code, _):
         entries = Vector.load(builder, builder.gep(table, [builder.sub(code, INT64(FIRST_STATE))]), block)
+        for line in range(0, block * (block > 1), max(block // 2, 1)):
+            prefetch(builder, builder.gep(table, [builder.add(code, INT64(_AHEAD + line))]))
         reached = Vector(builder, builder.icmp_signed(">=", codes, _repeated(builder, code, codes)))
         entries = entries.spread(codes.type.count) if block == 1 else _permuted(entries, codes)
         builder.store(entries.where(reached, Vector(builder, builder.load(result))).value, result)
@@ -128,9 +132,16 @@ def _first_lane(_: Any, buffer: Memory, bits: Any) -> Any:
     return buffer.builder.cttz(bits, ir.IntType(1)(0))
 
 
+@primitive(lambda *_: types.none)
+def _fetch_ahead(_: Any, counts: Memory, entry: Any) -> None:
+    prefetch(counts.builder, counts.at(counts.builder.add(entry, INT64(_AHEAD))))
+
+
 @helper
 def count_entries(values: Any, slot: int, flows: Any, flow: Any, probabilities: Floats, counts: Floats) -> None:
     """Add each lane's flow to the count of its code's entry; that of a missing cell is shared by the probabilities."""
+    for entry in range(0, min(len(counts), 256), 16):
+        _fetch_ahead(counts, entry)
     done, unobserved = _lanes_with(values, slot, MISSING, flow)
     if unobserved:
         for entry in range(len(counts)):

@@ -89,7 +89,8 @@ def lower(graph: Graph, wiring: Wiring, weights: Floats, look_up: bool) -> Progr
     root = _lower(a, _depth_first(a), weights, work, program)
     if root == _ZERO:
         raise InputError("The circuit is zero everywhere, so it describes no distribution.")
-    for array, shape in zip(arrays, _shapes(*drop_unused(program, root), is_lookup.any()), strict=True):
+    step_count, term_count, operand_count = drop_unused(program, root)
+    for array, shape in zip(arrays, _shapes(step_count, term_count, operand_count, is_lookup.any()), strict=True):
         array.resize(shape, refcheck=False)
     return program
 

@@ -88,7 +88,7 @@ def multiply(
                 end = builder.add(first_column, run)
                 end = builder.select(builder.icmp_signed("<", end, columns), end, columns)
                 with cgutils.for_range_slice(builder, first_column, end, INT64(1)) as (column, _):
-                    _prefetch(builder, builder.gep(upcoming, [builder.mul(column, INT64(block))]))
+                    prefetch(builder, builder.gep(upcoming, [builder.mul(column, INT64(block))]))
                     number = Vector.load(builder, scratch.fields(builder.add(source, column))[0], lanes.count)
                     for first, total in zip(starts, totals, strict=True):
                         weight = Vector.load(builder, builder.gep(first, [builder.mul(column, column_step)]), 1)
@@ -107,12 +107,12 @@ def multiply(
     blocks(whole_blocks, rows, min(block, 2))
 
 
-def _prefetch(builder: ir.IRBuilder, address: Any) -> None:
+def prefetch(builder: ir.IRBuilder, address: Any) -> None:
     """Ask for an address to be read into the cache. It need not be valid."""
     pointer = builder.bitcast(address, cgutils.voidptr_t)
     kind = ir.FunctionType(ir.VoidType(), [pointer.type, INT32, INT32, INT32])
-    prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    builder.call(prefetch, [pointer, INT32(0), INT32(3), INT32(1)])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [pointer, INT32(0), INT32(3), INT32(1)])
 
 
 @primitive(lambda *_: types.none)
