@@ -144,6 +144,15 @@ def test_a_list_that_time_cut_short_is_not_passed_off_as_complete():
         circuit.most_probable(k=100, time_limit=0)
 
 
+def test_tied_assignments_among_many_impossible_ones(each_bound):
+    bits = [sp.Binary(str(i)) for i in range(120)]
+    a, b = ([[sp.Indicator(bit, state) for state in (0, 1)] for bit in half] for half in (bits[:60], bits[60:]))
+    circuit = sp.Circuit(sp.Product([0.5 * p[0] * q[1] + 0.5 * p[1] * q[0] for p, q in zip(a, b, strict=True)]))
+    assert len(circuit.most_probable(k=3, time_limit=0, approximate=True)) >= 1
+    modes = circuit.most_probable(k=3)
+    assert_allclose([circuit.log_prob_of(mode.assignment) for mode in modes], [-60 * np.log(2)] * 3)
+
+
 def test_a_bin_that_an_interval_only_touches_holds_no_mode():
     circuit = sp.Circuit(sp.Histogram(x, [0, 1, 2], [0.1, 0.9]) * sp.Bernoulli(side, 0.2))
     best = circuit.most_probable(given={"x": sp.Interval(high=1)})

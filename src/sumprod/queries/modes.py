@@ -129,7 +129,7 @@ class ModeFinder:
             else:
                 hard += (start + places).tolist()
         for row in hard:
-            is_late = clock() > self._deadline and logs[row] > -np.inf
+            is_late = clock() > self._deadline
             if is_late or len(self._improve(best, np.array([row]), Evidence(rows.cells(row, row + 1), {}))):
                 self._timed_out = True
         report_impossible(log_masses, rows, "nothing is most probable there")

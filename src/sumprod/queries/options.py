@@ -68,6 +68,7 @@ class Bounder(NamedTuple):
     """Runs branches through the engine. Each belongs to one row of evidence."""
 
     machine: Machine
+    channel_variable: Integers
     inputs: Inputs
     log_scales: Floats  # by row
     atoms: Integers  # of the searched variables
@@ -86,8 +87,9 @@ class Bounder(NamedTuple):
         logs = [own.logs - over for own, over in zip(options, excess, strict=True)]
         by_atom = is_observed.repeat([len(own) for own in logs], axis=0)
         logs = [np.concatenate(logs)] if all(own.ndim == 1 for own in logs) else logs
-        atoms = evaluator.layout.atoms_of(positions)[0]
-        return Bounder(machine, inputs, log_scales + excess @ ~is_observed, atoms, features, by_atom, logs)
+        layout, log_scales = evaluator.layout, log_scales + excess @ ~is_observed
+        atoms = layout.atoms_of(positions)[0]
+        return Bounder(machine, layout.channel_variable, inputs, log_scales, atoms, features, by_atom, logs)
 
     def values(self, rows: Integers, allowed: Flags) -> Floats:
         """Return the log-bound of each branch, which for one assignment is its value."""
@@ -97,10 +99,21 @@ class Bounder(NamedTuple):
         """Return the log-bound of each branch, and that bound's share for each option, as branches by options."""
         atom_logs = self._atom_logs(allowed)
         tops, flows = self.machine.flows(self._inputs_of(rows, atom_logs), self.atoms)
+        return tops + self.log_scales[rows], self._by_option(allowed, atom_logs, flows)
+
+    def greedy(self, rows: Integers, allowed: Flags) -> Floats:
+        """Return shares that are highest on the path through each sum's greatest term, which is sure to be possible."""
+        atom_logs = self._atom_logs(allowed)
+        chosen = self.machine.select(self._inputs_of(rows, atom_logs), None, self.channel_variable)[1][:, 0]
+        marks = np.zeros((len(self.machine.plan.two_way.program.atom_channel), len(rows)))
+        np.put_along_axis(marks, chosen, 1.0, axis=0)
+        return self._by_option(allowed, atom_logs, marks[self.atoms])
+
+    def _by_option(self, allowed: Flags, atom_logs: list[Floats], flows: Floats) -> Floats:
         parts = np.split(flows, starts_of([len(logs) for logs in self.logs])[1:-1])
         shares = np.concatenate(list(map(_shares, self.logs, atom_logs, parts)))
         # A flow that underflowed is not known to be zero, and one that overflowed says nothing.
-        return tops + self.log_scales[rows], np.where(allowed, np.fmin(shares.T, 1.0) + 1e-300, 0.0)
+        return np.where(allowed, np.fmin(shares.T, 1.0) + 1e-300, 0.0)
 
     def _atom_logs(self, allowed: Flags) -> list[Floats]:
         """Return the best log-value of each atom in each branch, as atoms by branches."""

@@ -61,13 +61,13 @@ class Search:
     def run(self, deadline: float) -> Found:
         """Search until the best are proved or `clock()` passes the deadline.
 
-        A row that is searched alone always gets an assignment. Among others, a hard row is left unfinished.
+        The first round always runs. A hard row is left unfinished unless it is searched alone.
         """
         size, allowed = len(self._thresholds), ~self._is_observed
         allowed[:, self._starts[:-1]] = True  # one option stands for an observed value
         stack = [_Branches(np.arange(size), allowed, np.full(size, np.inf))]
         spent, missed, may_tabulate = np.zeros(size, np.int64), np.full(size, -np.inf), self._is_alone
-        while stack and (clock() < deadline or not spent.any() or self._lacks_an_answer()):
+        while stack and (clock() < deadline or not spent.any()):
             if may_tabulate and spent[0] > _PATIENCE:
                 self._bounder, may_tabulate, size = tabulated(*self._problem) or self._bounder, False, 8
             size = min(size, self._most_at_once())
@@ -85,9 +85,6 @@ class Search:
         cells = np.concatenate([options.cells for options in self._options])[self._best[:, 1:]].T
         bounds = np.where(is_unsure.any(axis=1), np.inf, missed)
         return Found(self._best[:, 0], cells, self._logs, bounds, missed <= self._thresholds)
-
-    def _lacks_an_answer(self) -> bool:
-        return self._is_alone and self._thresholds[0] == -np.inf and not len(self._logs)
 
     def _numbers_per_branch(self) -> int:
         return sum(logs.size for logs in self._bounder.logs)
@@ -109,14 +106,16 @@ class Search:
         self._keep(rows[is_single], np.nonzero(allowed[is_single])[1].reshape(-1, len(self._options)), tops[is_single])
         tops[is_single] = -np.inf
         (promising,) = np.nonzero(tops > self._thresholds[rows])
-        if len(tried := promising[np.argsort(tops[promising])[-_TRIES:]] if self._is_alone else promising):
-            self._try(rows[tried], shares[tried])
+        tried = promising[np.argsort(tops[promising])[-_TRIES:]] if self._is_alone else promising
+        # Among ties and zeros, the options that are best one by one may not go together.
+        if len(tried) and len(failed := tried[self._try(rows[tried], shares[tried]) == -np.inf]):
+            self._try(rows[failed], self._bounder.greedy(rows[failed], allowed[failed]))
         children, bounds = np.empty((2 * len(tops), allowed.shape[1]), bool), np.full(2 * len(tops), -np.inf)
         _split(shares, tops, self._starts, self._thresholds[rows], children, bounds)
         return _Branches(rows.repeat(2), children, bounds).take(np.argsort(bounds)[(bounds == -np.inf).sum() :])
 
-    def _try(self, rows: Integers, shares: Floats) -> None:
-        """Evaluate, for some branches, the assignment that takes each variable's most promising option."""
+    def _try(self, rows: Integers, shares: Floats) -> Floats:
+        """Evaluate, for some branches, the assignment of each variable's most promising option. Return those logs."""
         highest = np.maximum.reduceat(shares, self._starts[:-1], axis=1)[:, self._variable_of]
         numbered = np.where(shares == highest, np.arange(shares.shape[1]), 0)
         chosen = np.maximum.reduceat(numbered, self._starts[:-1], axis=1)
@@ -126,7 +125,8 @@ class Search:
             rows, chosen = np.append(rows, np.full(len(near), rows[-1])), np.concatenate([chosen, near])
         allowed = np.zeros((len(rows), shares.shape[1]), bool)
         np.put_along_axis(allowed, chosen, True, axis=1)
-        self._keep(rows, chosen, self._bounder.values(rows, allowed))
+        self._keep(rows, chosen, logs := self._bounder.values(rows, allowed))
+        return logs[: len(shares)]
 
     def _keep(self, rows: Integers, chosen: Integers, logs: Floats) -> None:
         """Merge some assignments into the best of their rows."""

@@ -65,7 +65,7 @@ def tabulated(
         tables.logs[places] = own.logs[used]
 
     count, terms = int(option_start[-1]), len(old.term_weight) + len(tables.logs)
-    program = _blank(count, len(old.kind), terms, len(old.operand) + _MOST_VARIABLES * len(tables.logs))
+    program = _blank(option_start, len(old.kind), terms, len(old.operand) + _MOST_VARIABLES * len(tables.logs))
     logs, tops = np.zeros(terms), np.empty(len(old.kind))
     _rewrite(old, log(machine.weights.exact), machine.weights.takes_max, tables, program, logs, tops)
     program = _trimmed(program)
@@ -76,18 +76,19 @@ def tabulated(
     weights.flags.writeable = False  # as the engine was compiled for
     program.term_weight[:] = np.arange(len(weights))
     bound = bind(weights, weights, 1.0, 0.0)._replace(takes_max=program.detail > 0)
-    inputs = Inputs(np.zeros((count, 1)), np.array([[GIVEN, 0, 0]]), inputs.coefficients)
-    nothing = np.zeros((count, 1), bool)
-    return Bounder(
-        Machine(_ReadyPlan(program), bound), inputs, log_scale + tops[-1], every, every, nothing, [np.zeros(count)]
-    )
+    channels = np.array([[GIVEN, start, 0] for start in option_start[:-1]])
+    inputs, nothing = Inputs(np.zeros((count, 1)), channels, inputs.coefficients), np.zeros((count, 1), bool)
+    machine, log_scale = Machine(_ReadyPlan(program), bound), log_scale + tops[-1]
+    return Bounder(machine, np.arange(len(options)), inputs, log_scale, every, every, nothing, [np.zeros(count)])
 
 
-def _blank(atoms: int, steps: int, terms: int, operands: int) -> Program:
-    """Return a program of one channel, with a step for each atom and room for others."""
-    shapes = [atoms + steps, atoms + steps, atoms + steps + 1, terms, terms + 1, operands, (0, 2), atoms]
+def _blank(option_start: Integers, steps: int, terms: int, operands: int) -> Program:
+    """Return a program with a channel for each variable, an atom and a step for each option, and room for others."""
+    atoms, channels = int(option_start[-1]), np.arange(len(option_start) - 1, dtype=np.uint32)
+    shapes = [atoms + steps, atoms + steps, atoms + steps + 1, terms, terms + 1, operands, (0, 2)]
     kinds = np.repeat(np.array([ATOM, ADD], np.uint8), [atoms, steps])
-    program = Program._make([kinds, *(np.zeros(shape, np.uint32) for shape in shapes), np.array([0, atoms])])
+    arrays = [np.zeros(shape, np.uint32) for shape in shapes]
+    program = Program._make([kinds, *arrays, channels.repeat(np.diff(option_start)), option_start])
     program.detail[:atoms], program.term_weight[:] = np.arange(atoms), np.arange(terms)
     return program
 
