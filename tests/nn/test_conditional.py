@@ -92,12 +92,17 @@ def test_max_product_is_not_passed_off_as_the_mode():
     leaves = [sp.Categorical(v, p) for p in ([1, 0, 0], [0, 0.7, 0.3], [0, 0.7, 0.3])]
     distribution = ConditionalCircuit(sp.Circuit(sp.Sum(leaves, [0.4, 0.3, 0.3])), 3)(X[:1])
     rough, best = distribution.mode(approximate=True), distribution.mode()
-    assert (rough.assignment.item(), rough.exact.item(), best.assignment.item(), best.exact.item()) == (
-        0,
-        False,
-        1,
-        True,
-    )
+    assert (rough.assignment.item(), rough.exact.item()) == (0, False)
+    assert (best.assignment.item(), best.exact.item()) == (1, True)
+
+
+def test_a_mode_does_not_rest_on_zeros_that_are_gone():
+    v = sp.Discrete("v", 3)
+    start, later = np.eye(3), [[1, 0, 0], [0, 0.7, 0.3], [0, 0.7, 0.3]]
+    start, later = (sp.Circuit(sp.Sum([sp.Categorical(v, p) for p in own], [0.4, 0.3, 0.3])) for own in (start, later))
+    model = ConditionalCircuit(start, 3)
+    model.module.load_circuit(later)
+    assert model(X[:1]).mode().assignment.item() == 1
 
 
 def test_gradients_with_missing_cells_and_exact_zeros():
@@ -144,6 +149,23 @@ def test_an_interventional_circuit_matches_the_truncated_factorisation():
         model({"W": 1})
 
 
+def test_only_an_action_that_was_trained_on_counts_as_known():
+    circuit = sp.Circuit(sp.Categorical(sp.Discrete("arm", 10), [0.1] * 10) * sp.Bernoulli(sp.Binary("cured"), 0.5))
+    model, rows = InterventionalCircuit(circuit, 2), pd.DataFrame({"arm": range(10), "cured": 1})
+    model({"cured": 1}).marginals()
+    train(model, rows, rows[["arm"]], epochs=1)  # the one row of some arm is held out
+    assert model.seen.sum() == 9
+    with pytest.raises(sp.InputError, match="set cured to 1"):
+        model({"cured": 1})
+
+
+def test_columns_of_inputs_are_matched_by_name():
+    model, frame = randomised(deep()), pd.DataFrame(X.numpy(), columns=list("pqr"))
+    assert torch.equal(model(frame).raw, model(frame[list("rpq")].assign(note="other")).raw)
+    with pytest.raises(sp.InputError, match="lack the column 'q'"):
+        model(frame.rename(columns={"q": "s"}))
+
+
 def test_an_intervention_on_a_number_depends_on_its_value():
     rng, (dose, effect) = np.random.default_rng(0), map(sp.Real, ["dose", "effect"])
     doses = rng.normal(500, 100, 2000)
@@ -186,6 +208,7 @@ def test_an_empty_batch():
         (lambda model: model(X).sample(-1), "whole number"),
         (lambda model: train(model, deep().sample(4)), "needs inputs"),
         (lambda model: train(model, deep().sample(5), X), "5 rows but 4"),
+        (lambda model: train(model, deep().sample(4), X, seed=-1), "A seed is"),
         (lambda model: train(deep(), deep().sample(5)), "CircuitModule"),
         (lambda model: InterventionalCircuit(deep())({"d": 1}), "no variable 'd'"),
     ],

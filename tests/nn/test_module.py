@@ -17,6 +17,7 @@ from sumprod.nn import CircuitModule
 NAN = float("nan")
 X, Y = sp.Binary("x"), sp.Binary("y")
 M = sp.Circuit(0.3 * sp.Bernoulli(X, 0.9) * sp.Bernoulli(Y, 0.2) + 0.7 * sp.Bernoulli(X, 0.1) * sp.Bernoulli(Y, 0.6))
+NEVER_X = sp.Circuit(sp.Bernoulli(X, 0) * sp.Bernoulli(Y, 0.25))
 
 
 @pytest.fixture(params=CASES)
@@ -79,6 +80,42 @@ def test_missing_cells_zeros_and_impossible_rows_give_finite_gradients(circuit):
     assert module.raw.grad.isfinite().all()
     assert rows.grad is None or rows.grad.isfinite().all()
     np.testing.assert_array_equal(module(rows) == -torch.inf, exact_logs(circuit, some_rows(circuit)) == -np.inf)
+
+
+def test_weight_decay_and_outside_numbers_leave_zeros_alone():
+    module = CircuitModule(NEVER_X)
+    optimizer = torch.optim.AdamW(module.parameters(), 0.5, weight_decay=1.9)
+    for _ in range(10):
+        module([[0, 1]]).backward()
+        optimizer.step()
+    assert module([[1, 1]]) == module([[1, 1]], raw=torch.zeros(1, len(module.raw))) == -torch.inf
+    assert module.to_circuit().prob({"x": 1}) == 0
+
+
+@pytest.mark.parametrize("sets", [(), (1,)])
+@pytest.mark.parametrize("given", [None, "y"])
+def test_an_impossible_row_has_no_gradient_whatever_the_loss(sets, given):
+    module = CircuitModule(NEVER_X)
+    logs = module([[1, 1], [0, 1]], given, raw=module.raw.expand(*sets, -1))
+    assert not torch.autograd.grad(logs[0], module.raw, retain_graph=True)[0].any()
+    assert torch.autograd.grad(torch.stack([logs, logs]).logsumexp(0)[1], module.raw)[0].isfinite().all()
+
+
+def test_second_derivatives_are_refused_rather_than_wrong():
+    module, rows = CircuitModule(spliced_mixture(1)), torch.full((1, 2), 0.5, requires_grad=True)
+    for logs, argument in ((module(rows), rows), (module(rows.detach()), module.raw)):
+        with pytest.raises(sp.InputError, match="first derivatives only"):
+            torch.autograd.grad(logs, argument, create_graph=True)
+
+
+@pytest.mark.parametrize("place", [0, -1], ids=["weight", "leaf"])
+def test_a_parameter_that_is_nan_shows(place):
+    r = sp.Real("r")
+    module = CircuitModule(sp.Circuit(0.5 * sp.Normal(r, -1, 1) + 0.5 * sp.Normal(r, 1, 1)))
+    module.raw.data[place] = NAN
+    assert module([[0.0]]).isnan()
+    with pytest.raises(sp.InputError, match="NaN"):
+        module.sample([[0.0]])
 
 
 def test_a_missing_cell_sends_no_gradient_to_its_leaves():
@@ -223,12 +260,24 @@ def test_state_survives_copying_and_loading():
         np.testing.assert_allclose(twin(rows).detach(), exact_logs(fitted, rows), 1e-5, 1e-5)
 
 
+def test_the_state_holds_all_that_a_loaded_circuit_changes():
+    start = sp.Circuit(sp.Sum([sp.Bernoulli(X, 0), sp.Bernoulli(X, 0.5)], [2, 3], normalized=False))
+    module, fresh = copy.deepcopy(CircuitModule(start)), CircuitModule(start)
+    module.load_circuit(sp.Circuit(sp.Sum([sp.Bernoulli(X, 0.2), sp.Bernoulli(X, 1)], [0.5, 0.5])))
+    fresh.load_state_dict(module.state_dict())
+    assert module([[1]]).exp().item() == fresh([[1]]).exp().item() == pytest.approx(0.6)
+    with pytest.raises(sp.InputError, match="other ranges"):
+        CircuitModule(sp.Circuit(sp.Uniform(r := sp.Real("r"), 0, 1))).load_circuit(sp.Circuit(sp.Uniform(r, 0, 2)))
+
+
 def test_an_impossible_row_leaves_the_others_answered():
     module = CircuitModule(sp.Circuit(sp.Indicator(X, 0) * sp.Bernoulli(Y, 0.25)))
     with pytest.warns(sp.ImpossibleEvidenceWarning) as caught:
         found = module.posteriors(torch.tensor([[0, NAN], [1, NAN]]))["y"]
     assert caught[0].message.rows == [1]
     np.testing.assert_allclose(found, [[0.75, 0.25], [NAN, NAN]], 1e-6)
+    with pytest.warns(sp.ImpossibleEvidenceWarning, match="first row 1"):
+        np.testing.assert_allclose(module([[0, 1], [1, 1]], given="x").exp().detach(), [0.25, NAN], 1e-6)
 
 
 def test_no_rows_give_empty_answers():
@@ -245,6 +294,11 @@ def test_no_rows_give_empty_answers():
         (lambda module: module(torch.zeros(3, 2), raw=module.raw.expand(2, -1)), "2 sets of parameters for 3 rows"),
         (lambda module: module(torch.zeros(3, 2), raw=torch.zeros(4)), "Expected 10 raw numbers"),
         (lambda module: module.half()(torch.zeros(3, 2)), "float32 or float64"),
+        (lambda module: CircuitModule(M, dtype="float64"), "float32 or float64"),
+        (lambda module: module.type(torch.float64)([[0, 1]]), "convert it with"),
+        (lambda module: module([[0, 1]], given={"x": 1}), "names columns"),
+        (lambda module: module([[0, 1]], raw=np.zeros(10)), "must be a tensor"),
+        (lambda module: module.sample(1, seed="a"), "A seed is"),
         (lambda module: CircuitModule(M, sum_dropout=1), "dropout rate"),
         (lambda module: module.load_circuit(mixed(0)), "another graph"),
     ],

@@ -170,6 +170,12 @@ def doubling(levels):
     return node
 
 
+def test_too_many_copies_are_refused(monkeypatch):
+    monkeypatch.setattr("sumprod.nn.transform_unfolding.MAX_COPIES", 1000)
+    with pytest.raises(sp.LimitError, match="fewer levels"):
+        TransformCircuit(doubling(40))
+
+
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [
@@ -184,7 +190,7 @@ def doubling(levels):
         (lambda: TransformCircuit(Transform(bells(), Warp(w))), "not below it"),
         (lambda: TransformCircuit(Transform(sp.Uniform(x, 0, 1), Warp(x))), "smooth leaf"),
         (lambda: TransformCircuit(Transform(sp.Gamma(x, 2, 1), Warp(x))).to_circuit(), "No leaf family"),
-        (lambda: TransformCircuit(doubling(40)), "fewer levels"),
+        (lambda: gaussians()[0](ROWS, given={"flag": 0}), "names columns"),
     ],
 )
 def test_bad_input(attempt, message):

@@ -1,5 +1,6 @@
 """Train by EM and by gradients, alone or as one of the processes of torchrun, and save the parameters."""
 
+import gc
 import sys
 
 import numpy as np
@@ -20,7 +21,8 @@ def train(rank=0, size=1):
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
     for _ in range(3):
         optimizer.zero_grad()
-        (-model(module.encode(rows)[rank::size]).mean()).backward()
+        own = module.encode(rows)[rank::size]
+        (-model(own) - model(own, given="r")).mean().backward()
         optimizer.step()
     return {**results, "gradient": module.to_circuit().parameters}
 
@@ -38,4 +40,6 @@ if __name__ == "__main__":
     rank = torch.distributed.get_rank()
     refusals = {"rows": refusal(rows=[[rank]]), "seed": refusal(rows=[[0], [1]] * 9, batch_size=4, seed=rank)}
     np.savez(f"{sys.argv[1]}/{rank}.npz", **train(rank, 2), **refusals)
+    gc.collect()  # while a wrapped module holds the group, its threads outlive Python and can abort the exit
+    torch.distributed.barrier()
     torch.distributed.destroy_process_group()

@@ -1,8 +1,10 @@
 """Circuits whose parameters a network computes from some inputs, or from an intervention."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -38,10 +40,11 @@ class ConditionalCircuit(torch.nn.Module):
         require_counts(features=features)
         if not (network is None or isinstance(network, torch.nn.Module)):
             raise InputError(f"The network must be a torch.nn.Module, not a {type(network).__name__}.")
-        self._start, self.module, self.network = circuit, CircuitModule(circuit, dtype=dtype), network
+        self.module, self.network = CircuitModule(circuit, dtype=dtype), network
         self.schema, self.variables = circuit.schema, circuit.variables
         require_room(features * len(self.module.raw))
         self.head = torch.nn.Parameter(torch.zeros(len(self.module.raw), features, dtype=dtype))
+        self.input_names: list[Any] | None = None  # the columns of the first data frame of x
         self.to(dtype)
 
     def encode(self, rows: Table) -> Tensor:
@@ -51,6 +54,7 @@ class ConditionalCircuit(torch.nn.Module):
     def encode_inputs(self, x: Any) -> Tensor:
         """Return a batch of x as a tensor on the model's device. An integer tensor for a network stays one."""
         if not isinstance(x, Tensor):
+            x = x if (frame := as_pandas(x)) is None else self._by_name(frame)
             try:
                 x = torch.from_numpy(np.array(x, float))
             except (TypeError, ValueError):
@@ -71,7 +75,14 @@ class ConditionalCircuit(torch.nn.Module):
             raise InputError(f"Expected rows of {count} features, not an array of shape {tuple(features.shape)}.")
         # With the scaling, one learning rate suits any number of features. A column-major result needs no transposing.
         raw = torch.addmm(self.module.raw[:, None], self.head, features.T, alpha=count**-0.5)
-        return ConditionalDistribution(self._start, self.module, raw.T)
+        return ConditionalDistribution(self.module, raw.T)
+
+    def _by_name(self, frame: pd.DataFrame) -> pd.DataFrame:
+        names = list(frame.columns) if self.input_names is None else self.input_names
+        if absent := [name for name in names if name not in frame.columns]:
+            raise InputError(f"The inputs lack the column {absent[0]!r}, which earlier inputs had.")
+        self.input_names = names
+        return frame[names]
 
 
 class InterventionalCircuit(torch.nn.Module):
@@ -125,11 +136,15 @@ class InterventionalCircuit(torch.nn.Module):
         cells = self.conditional.module.codec.cells(actions, actions.device).T
         own = cells[:, self.owners]
         is_set = torch.where(self.states < 0, ~own.isnan(), own == self.states)
-        if self.training:
-            self.seen |= is_set.any(0)
-        elif new := (is_set & ~self.seen).nonzero()[:1, 1].tolist():
+        if not self.training and (new := (is_set & ~self.seen).nonzero()[:1, 1].tolist()):
             variable: Any = self.variables[self.owners[new[0]]]
             state = f" to {variable.states[self.states[new[0]]]!r}" if self.states[new[0]] >= 0 else ""
             raise InputError(f"No experiment in training set {variable.name}{state}, so its effect is unknown.")
         values = (cells[:, self._numeric] - cells.new_tensor(self._means)) / cells.new_tensor(self._spreads)
-        return self.conditional(torch.cat([is_set, values.nan_to_num()], 1)).given(actions)
+        distribution = self.conditional(torch.cat([is_set, values.nan_to_num()], 1))
+        if self.training and distribution.raw.requires_grad:  # only a gradient teaches; a question does not
+            distribution.raw.register_hook(partial(self._note, is_set.any(0)))
+        return distribution.given(actions)
+
+    def _note(self, is_set: Tensor, _gradient: Tensor) -> None:
+        self.seen |= is_set

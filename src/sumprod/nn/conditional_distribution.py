@@ -1,6 +1,5 @@
 """A batch of distributions: one circuit, with parameters of its own in each row."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -14,8 +13,9 @@ from sumprod.circuit import Circuit, Names
 from sumprod.data.evidence import Conditions
 from sumprod.data.rows import Table
 from sumprod.data.schema import Name
-from sumprod.errors import ImpossibleEvidenceError, ImpossibleEvidenceWarning, InputError
+from sumprod.errors import ImpossibleEvidenceError, InputError
 from sumprod.graph.properties import determinism
+from sumprod.nn.derivatives import log_ratio
 from sumprod.nn.module import CircuitModule
 
 _NUMBERS_AT_ONCE = 1 << 22  # raw numbers that sampling repeats
@@ -32,8 +32,8 @@ class Modes(NamedTuple):
 class ConditionalDistribution:
     """The distributions p(y | x) for a batch of x. Rows of y are as a `CircuitModule` takes and gives them."""
 
-    def __init__(self, start: Circuit, module: CircuitModule, raw: Tensor, known: Tensor | None = None) -> None:
-        self._start, self.module, self.raw, self.known = start, module, raw, known
+    def __init__(self, module: CircuitModule, raw: Tensor, known: Tensor | None = None) -> None:
+        self.module, self.raw, self.known = module, raw, known
 
     def __len__(self) -> int:
         return len(self.raw if self.known is None else self.known)
@@ -46,7 +46,7 @@ class ConditionalDistribution:
         known, contradicts = self._joined(rows)
         if contradicts.any():
             raise ImpossibleEvidenceError(f"Row {int(contradicts.int().argmax())} contradicts what is already given.")
-        return ConditionalDistribution(self._start, self.module, self.raw, known)
+        return ConditionalDistribution(self.module, self.raw, known)
 
     def log_prob(self, rows: Table) -> Tensor:
         """Return the log-probability of each row, with its missing cells summed out. It has gradients."""
@@ -54,11 +54,7 @@ class ConditionalDistribution:
         logs = self.module(joined, raw=self._sets)
         if self.known is None:
             return logs
-        evidence = self.module(self.known, raw=self._sets)
-        if impossible := (evidence == -torch.inf).nonzero()[:, 0].tolist():
-            message = f"What is given has probability zero in {len(impossible)} rows, first row {impossible[0]}."
-            warnings.warn(ImpossibleEvidenceWarning(message, impossible), stacklevel=2)
-        return logs.masked_fill(contradicts, -torch.inf) - evidence
+        return log_ratio(logs.masked_fill(contradicts, -torch.inf), self.module(self.known, raw=self._sets))
 
     def marginals(self, targets: Names | None = None) -> dict[str, Tensor]:
         """Return the distribution of each discrete variable, or of each target, as rows by states."""
@@ -95,23 +91,21 @@ class ConditionalDistribution:
 
         With `approximate`, return max-product's answer, which takes one pass; `exact` says where it is proved best.
         """
-        module, start = self.module, self._start
+        module = self.module
         best = module.max_product(self._evidence, raw=self._sets)
         logs, is_free = self.log_prob(best), self._evidence.isnan()
         is_real = torch.tensor([not variable.whole for variable in module.variables], device=best.device)
         exact = ~is_free.any(1) | ((logs > np.log(0.5)) & ~(is_free & is_real).any(1))  # no room for a better one
-        if not exact.all() and determinism(start.graph, start.parameters):  # its zeros are zeros in every row
-            exact = logs.isfinite()
+        if not exact.all():
+            zeros_alone = module.to_circuit(torch.zeros_like(module.raw))  # which are zeros in every row
+            exact = logs.isfinite() if determinism(zeros_alone.graph, zeros_alone.parameters) else exact
         if approximate:
             return Modes(best, logs, exact)
         rows = (~exact & logs.isfinite()).nonzero()[:, 0].tolist()
         for row, (circuit, given) in zip(rows, self._circuits(rows), strict=True):
             found = circuit.most_probable(given=given, time_limit=time_limit)
-            best[row], logs[row], exact[row] = (
-                module.encode({**given, **found.assignment})[0],
-                found.log_prob,
-                found.exact,
-            )
+            best[row] = module.encode({**given, **found.assignment})[0]
+            logs[row], exact[row] = found.log_prob, found.exact
         return Modes(best, logs, exact)
 
     def circuit(self, row: int = 0) -> Circuit:

@@ -13,6 +13,7 @@ from sumprod.arrays import Floats, Integers, ranges
 from sumprod.circuit import Circuit
 from sumprod.data.evidence import Evidence
 from sumprod.jit import kernel
+from sumprod.nn.derivatives import require_first_order
 from sumprod.nn.folding import Folding
 from sumprod.nn.parameters import IS_ZERO_BELOW
 from sumprod.parallel import CORES, in_order
@@ -21,8 +22,8 @@ from sumprod.queries.evaluator import Evaluator
 _ENTRIES_PER_TASK = 1 << 18
 
 
-class Underflow(Exception):
-    """A weight is too small for the module's precision, except as a logarithm."""
+class Unfit(Exception):
+    """A parameter is NaN or out of range, or a weight is too small for its precision, except as a logarithm."""
 
 
 class _Result(NamedTuple):
@@ -87,9 +88,11 @@ class Engine:
         if not all(
             self._by_blocks(_spread, logits.numpy(), shares, float(np.finfo(shares.dtype).tiny), weights, narrowed)
         ):
-            raise Underflow
-        for index, values in zip(self.folding.families.values(), leaves, strict=True):
-            weights[index] = values[..., 0].numpy()
+            raise Unfit
+        for (family, index), values in zip(self.folding.families.items(), leaves, strict=True):
+            weights[index] = own = values[..., 0].numpy()
+            if not (np.isfinite(own).all() and family.is_valid(own).all()):
+                raise Unfit
         narrowed[-1:] = 1  # the weight of an edge that has none
         evaluator = Evaluator(self.circuit.evaluator.layout, weights, float32)
         evaluator.vouch(narrowed if float32 else None)
@@ -125,18 +128,19 @@ class _EngineLogs(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, engine: Engine, cells: Tensor, leaves: list[Tensor], logits: Tensor, given: Tensor) -> Tensor:
         logs, *ctx.guess = engine.run(cells, logits.detach(), leaves, np.ones(cells.shape[1]))
-        ctx.engine, ctx.leaves, ctx.given_shape = engine, leaves, given.shape
+        ctx.engine, ctx.leaves, ctx.given_shape, ctx.is_impossible = engine, leaves, given.shape, logs == -torch.inf
         ctx.save_for_backward(cells, logits)
         return logs
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, row_flows: Tensor) -> tuple[Tensor | None, ...]:
+        require_first_order()
         cells, logits = ctx.saved_tensors
         if ctx.guess and (row_flows == row_flows[0]).all():
             (gradient, flows), ctx.guess = ctx.guess, None
             return None, None, None, gradient.mul_(row_flows[0]), flows.mul_(row_flows[0])
         gradient, flows = torch.zeros_like(logits), cells.new_zeros(ctx.given_shape)
+        row_flows = row_flows.masked_fill(ctx.is_impossible, 0.0)
         if not row_flows.isfinite().all():
             return None, None, None, gradient.fill_(torch.nan), flows.fill_(torch.nan)
         for rows, scale in (row_flows > 0, row_flows.max()), (row_flows < 0, row_flows.min()):  # flows have one sign
@@ -153,13 +157,13 @@ class _EngineLogs(torch.autograd.Function):
 def _spread(
     blocks: Integers, logits: np.ndarray, shares: np.ndarray, least: float, weights: Floats, narrowed: np.ndarray
 ) -> bool:
-    """Copy the shares of some blocks to their places among the weights. Return whether none was lost to underflow."""
+    """Copy the shares of some blocks to their places among the weights. Return whether none is NaN or underflows."""
     fits = True
     for start, folded, size, _ in blocks:
         read, written, tiny = shares[folded : folded + size], weights[start:], 0
         for entry in range(size):
             written[entry] = read[entry]
-            tiny += read[entry] < least
+            tiny += not read[entry] >= least
         if len(narrowed):
             short = narrowed[start:]
             for entry in range(size):

@@ -1,6 +1,5 @@
 """A circuit as a PyTorch module."""
 
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -13,16 +12,18 @@ from torch import Tensor
 from sumprod.arrays import Seed
 from sumprod.circuit import Circuit, Names
 from sumprod.data.rows import Table
-from sumprod.errors import ImpossibleEvidenceWarning, InputError
+from sumprod.errors import InputError
+from sumprod.graph.graph import Graph
 from sumprod.learn import em
 from sumprod.nn import queries
 from sumprod.nn.backends import chunk_rows, run_for
-from sumprod.nn.engine import Engine, Underflow
+from sumprod.nn.derivatives import log_ratio, warn_of_impossible
+from sumprod.nn.engine import Engine, Unfit
 from sumprod.nn.folding import Folding
 from sumprod.nn.layers import Drop
 from sumprod.nn.parameters import Parameters, constrain, split_raw, unconstrain
 from sumprod.nn.passes import Inputs, LayerPass, Run, log_mass
-from sumprod.nn.tensors import Codec
+from sumprod.nn.tensors import Codec, seeded
 
 
 class CircuitModule(torch.nn.Module):
@@ -47,6 +48,7 @@ class CircuitModule(torch.nn.Module):
     """
 
     anchors: Tensor
+    zeros: Tensor
 
     def __init__(
         self,
@@ -61,13 +63,15 @@ class CircuitModule(torch.nn.Module):
             raise InputError(f"A CircuitModule is made from a Circuit, not from a {type(circuit).__name__}.")
         if not (0 <= input_dropout < 1 and 0 <= sum_dropout < 1):
             raise InputError(f"A dropout rate is from 0 up to below 1, not {input_dropout!r} and {sum_dropout!r}.")
+        _require_precision(dtype)
         self.input_dropout, self.sum_dropout = input_dropout, sum_dropout
         self.schema, self.variables, self.codec = circuit.schema, circuit.variables, Codec(circuit.schema)
         self._circuit, self._folding = circuit, Folding(circuit.evaluator)
         self._engine = Engine(circuit, self._folding)
-        raw, anchors = unconstrain(Parameters.of(self._folding, circuit.parameters, dtype, torch.device("cpu")))
+        raw, anchors, zeros = unconstrain(Parameters.of(self._folding, circuit.parameters, dtype, torch.device("cpu")))
         self.raw = torch.nn.Parameter(raw)
         self.register_buffer("anchors", anchors.view(torch.int64))  # as bits, which `.float()` leaves alone
+        self.register_buffer("zeros", zeros)
 
     def extra_repr(self) -> str:
         return f"{len(self.variables):,} variables, {len(self._folding.layers):,} layers, {len(self.raw):,} parameters"
@@ -79,38 +83,33 @@ class CircuitModule(torch.nn.Module):
     def forward(self, rows: Table, given: Names | None = None, *, raw: Tensor | None = None) -> Tensor:
         """Return the log-probability of each row, or that of the rest of each row given the columns that are named."""
         (logits, leaves), cells = self._split(raw), self.codec.cells(rows, self.raw.device)
-        known = torch.zeros(len(cells), 1, dtype=torch.bool, device=cells.device)
-        if given is not None:
-            known[self.schema.find_all(given)] = True
+        known = self.codec.is_given(given, cells.device)
         if self.training and self.input_dropout:
             is_dropped = torch.rand_like(cells) < self.input_dropout
             cells = cells.masked_fill(is_dropped if given is None else is_dropped & known, torch.nan)
-        seed = _torch_seed() if self.training and self.sum_dropout else None
+        seed = int(seeded(None).integers(2**62)) if self.training and self.sum_dropout else None
 
         if seed is None and self._suits_engine(cells, logits):
-            with suppress(Underflow):
+            with suppress(Unfit):
                 log_mass_of = partial(self._engine.log_mass, logits=logits.contiguous(), leaves=leaves)
                 logs = log_mass_of(cells)
-                return logs if given is None else logs - log_mass_of(cells.masked_fill(~known, torch.nan))
+                return logs if given is None else log_ratio(logs, log_mass_of(cells.masked_fill(~known, torch.nan)))
         parameters = constrain(self._folding, logits, leaves)
         cells = _matched(cells, parameters)
+        rates = None if seed is None else parameters.weights.new_full(cells.shape[1:], self.sum_dropout)
 
-        def log_ratio(rates: Tensor | None) -> Tensor:
-            def log_mass_of(part: Tensor) -> Tensor:  # both terms of the ratio lose the same children
-                return self._log_mass(part, parameters, None if rates is None else _dropout(rates, seed or 0))
+        def by_layers(part: Tensor) -> Tensor:  # both terms of the ratio lose the same children
+            return self._log_mass(part, parameters, None if rates is None else _dropout(rates, seed or 0))
 
-            if given is None and self._folding.is_normalized:
-                return log_mass_of(cells)
-            if given is None and rates is None:
-                return log_mass_of(cells) - log_mass_of(cells.new_full((len(cells), parameters.sets), torch.nan))
-            return log_mass_of(cells) - log_mass_of(cells.masked_fill(~known, torch.nan))
-
-        if seed is None:
-            return log_ratio(None)
-        rates = parameters.weights.new_full(cells.shape[1:], self.sum_dropout)
-        logs = log_ratio(rates)
-        # A row that dropout alone makes impossible would give an infinite loss, so it loses no children.
-        return logs if logs.isfinite().all() else log_ratio(rates * logs.isfinite())
+        logs = by_layers(cells)
+        if rates is not None and not logs.isfinite().all():
+            rates *= logs.isfinite()  # a row that dropout made impossible would give an infinite loss
+            logs = by_layers(cells)
+        if given is None and self._folding.is_normalized:
+            return logs
+        if given is None and rates is None:
+            return log_ratio(logs, by_layers(cells.new_full((len(cells), parameters.sets), torch.nan)))
+        return log_ratio(logs, by_layers(cells.masked_fill(~known, torch.nan)))
 
     @torch.no_grad()
     def posteriors(self, rows: Table, targets: Names | None = None, *, raw: Tensor | None = None) -> dict[str, Tensor]:
@@ -131,14 +130,9 @@ class CircuitModule(torch.nn.Module):
 
         Without a seed, `torch.manual_seed` decides the draws.
         """
-        if isinstance(rows, int | np.integer):
-            if rows < 0:
-                raise InputError(f"The number of samples must be a whole number from 0 up, not {rows}.")
-            rows = torch.full((int(rows), len(self.variables)), torch.nan)
-        query = partial(
-            queries.sample, self.folding, rng=np.random.default_rng(_torch_seed() if seed is None else seed)
-        )
-        return self.codec.rows(self._answer(query, *self._bind(rows, raw), "nothing is drawn there"))
+        cells, parameters = self.codec.cells_to_fill(rows, self.raw.device), self.constrained(raw)
+        query = partial(queries.sample, self.folding, rng=seeded(seed))
+        return self.codec.rows(self._answer(query, _matched(cells, parameters), parameters, "nothing is drawn there"))
 
     @torch.no_grad()
     def max_product(self, rows: Table, *, raw: Tensor | None = None) -> Tensor:
@@ -158,7 +152,7 @@ class CircuitModule(torch.nn.Module):
     @torch.no_grad()
     def to_circuit(self, raw: Tensor | None = None) -> Circuit:
         """Return the circuit with the current parameters, or with one set of raw numbers."""
-        parameters = self.constrained((self.raw if raw is None else raw).double())
+        parameters = self.constrained(torch.as_tensor(self.raw if raw is None else raw).double())
         if parameters.sets > 1:
             raise InputError(f"A circuit has one set of parameters, not {parameters.sets}.")
         return self._circuit.with_parameters(parameters.unfold(self._folding, self._circuit.parameters))
@@ -166,13 +160,16 @@ class CircuitModule(torch.nn.Module):
     @torch.no_grad()
     def load_circuit(self, circuit: Circuit) -> None:
         """Take the parameters of a circuit that has the same graph."""
-        if circuit.graph is not self._circuit.graph:
+        if not (isinstance(circuit, Circuit) and _is_same(circuit.graph, self._circuit.graph)):
             raise InputError("The circuit has another graph than the module; make a new module of it.")
-        self._circuit, self._folding = circuit, Folding(circuit.evaluator)
-        self._engine = Engine(circuit, self._folding)
-        raw, anchors = unconstrain(Parameters.of(self._folding, circuit.parameters, self.raw.dtype, self.raw.device))
-        self.raw.copy_(raw)
-        self.anchors.copy_(anchors.view(torch.int64))
+        parameters = Parameters.of(self._folding, circuit.parameters, torch.float64, torch.device("cpu"))
+        if not np.allclose(
+            parameters.unfold(self._folding, self._circuit.parameters), circuit.parameters, 1e-9, 1e-300
+        ):
+            raise InputError("The circuit has other ranges or total weights than the module; make a new module of it.")
+        raw, anchors, zeros = unconstrain(parameters)
+        self._circuit = circuit
+        self.load_state_dict({"raw": raw, "anchors": anchors.view(torch.int64), "zeros": zeros})
 
     @property
     def folding(self) -> Folding:
@@ -185,12 +182,15 @@ class CircuitModule(torch.nn.Module):
 
     def _split(self, raw: Tensor | None) -> tuple[Tensor, list[Tensor]]:
         raw = self.raw if raw is None else raw
+        if not isinstance(raw, Tensor):
+            raise InputError(f"The raw numbers must be a tensor, not a {type(raw).__name__}.")
         if raw.ndim not in (1, 2) or raw.shape[-1] != len(self.raw):
             raise InputError(f"Expected {len(self.raw)} raw numbers, or a row of them per row, not {tuple(raw.shape)}.")
-        if self.raw.dtype not in (torch.float32, torch.float64):
-            raise InputError(f"Log-probabilities need float32 or float64, and the module is {self.raw.dtype}.")
+        _require_precision(self.raw.dtype)
+        if self.anchors.dtype != torch.int64:
+            raise InputError("`.type()` has spoiled the module's buffers. Make it anew, and convert it with `.to()`.")
         raw = raw.to(torch.promote_types(raw.dtype, self.raw.dtype))
-        return split_raw(self._folding, raw, self.anchors.view(torch.float64))
+        return split_raw(self._folding, raw, self.anchors.view(torch.float64), self.zeros)
 
     def _bind(self, rows: Table, raw: Tensor | None) -> tuple[Tensor, Parameters]:
         parameters = self.constrained(raw)
@@ -223,9 +223,9 @@ class CircuitModule(torch.nn.Module):
         if not cells.shape[1]:  # the shape of the answer is that for one row, without the row
             return query(cells.new_full((len(cells), 1), torch.nan), self.constrained())[1][:, :0]
         logs, answer = self._in_chunks(query, cells, parameters)
-        if impossible := (logs == -torch.inf).nonzero()[:, 0].tolist():
-            message = f"{len(impossible)} of the rows, first row {impossible[0]}, have probability zero, so {outcome}."
-            warnings.warn(ImpossibleEvidenceWarning(message, impossible), stacklevel=4)
+        if logs.isnan().any():
+            raise InputError("The parameters hold NaN or are out of range, as they are after training has diverged.")
+        warn_of_impossible(logs, outcome)
         return answer
 
 
@@ -235,8 +235,14 @@ def _matched(cells: Tensor, parameters: Parameters) -> Tensor:
     return cells if parameters.sets == 1 else cells.expand(-1, parameters.sets).contiguous()
 
 
-def _torch_seed() -> int:
-    return int(torch.randint(2**62, ()))
+def _require_precision(dtype: torch.dtype) -> None:
+    if dtype not in (torch.float32, torch.float64):
+        raise InputError(f"Log-probabilities need PyTorch's float32 or float64, not {dtype!r}.")
+
+
+def _is_same(first: Graph, second: Graph) -> bool:
+    is_alike = (first.schema.variables, first.families) == (second.schema.variables, second.families)
+    return is_alike and all(map(np.array_equal, first.arrays, second.arrays))
 
 
 def _dropout(rates: Tensor, seed: int) -> Drop:

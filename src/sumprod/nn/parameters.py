@@ -8,10 +8,11 @@ from torch import Tensor
 
 from sumprod.arrays import Floats
 from sumprod.leaves import Distribution
+from sumprod.nn.derivatives import require_first_order
 from sumprod.nn.folding import Folding
 from sumprod.nn.layers import Group
 
-_ZERO = -1e9  # the raw value of a weight of exactly zero; -inf would turn weight decay into NaN
+_ZERO = -1e9  # what is added to the logit of a weight of exactly zero
 IS_ZERO_BELOW = _ZERO / 10
 _LINKS = {"mean": "location", "mu": "location", "p": "probability", "trials": "fixed"}
 
@@ -52,22 +53,27 @@ class Parameters(NamedTuple):
         return Parameters(self.weights[:, rows], [values[..., rows] for values in self.leaves])
 
 
-def unconstrain(parameters: Parameters) -> tuple[Tensor, Tensor]:
-    """Return the raw numbers and the anchors that stand for some parameters."""
+def unconstrain(parameters: Parameters) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the raw numbers and the anchors that stand for some parameters, and which weights are zero.
+
+    Zeros are kept apart from the raw numbers, where weight decay or a network would in time lift them.
+    """
     weights = parameters.weights[:, 0]
+    zeros = weights == -torch.inf
     anchors = torch.cat([weights.new_empty(0, dtype=torch.float64), *(v.flatten() for v in parameters.leaves)])
-    return torch.cat([weights.clamp(min=_ZERO), weights.new_zeros(len(anchors))]), anchors
+    return torch.cat([weights.masked_fill(zeros, 0.0), weights.new_zeros(len(anchors))]), anchors, zeros
 
 
-def split_raw(folding: Folding, raw: Tensor, anchors: Tensor) -> tuple[Tensor, list[Tensor]]:
+def split_raw(folding: Folding, raw: Tensor, anchors: Tensor, zeros: Tensor) -> tuple[Tensor, list[Tensor]]:
     """Return the logits of the weights, and the leaves' parameters. The last axis of `raw` is over its numbers.
 
     A leaf's raw numbers are its distance from its anchor, on its own scale: one learning rate then suits all units of
     measurement, and float32 is enough for a mean of 1e9 with a deviation of 1.
     """
-    if not (sizes := [index.size for index in folding.families.values()]):
-        return raw, []
-    logits, *moves = raw.split([folding.weight_count, *sizes], -1)
+    sizes = [index.size for index in folding.families.values()]
+    logits, *moves = raw.split([folding.weight_count, *sizes], -1) if sizes else [raw]
+    logits = logits.add(zeros, alpha=_ZERO) if zeros.count_nonzero() else logits
+    anchors = anchors.clone()  # DistributedDataParallel overwrites buffers between a forward pass and its backward
     return logits, [
         _moved(family, anchor.view(*index.shape, 1), torch.atleast_2d(move).T.double().unflatten(0, index.shape))
         for (family, index), anchor, move in zip(folding.families.items(), anchors.split(sizes), moves, strict=True)
@@ -112,8 +118,8 @@ class _LogSoftmax(torch.autograd.Function):
         return torch.threshold_(logs, IS_ZERO_BELOW, -torch.inf)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, counts: Tensor) -> tuple[Tensor, None]:
+        require_first_order()
         gradient = ctx.saved_tensors[0].exp()
         for group in ctx.groups:
             own, seen = group.of(gradient), group.of(counts)

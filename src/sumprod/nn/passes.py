@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from sumprod.nn.derivatives import require_first_order
 from sumprod.nn.folding import Folding
 from sumprod.nn.layers import MISSING, Drop
 from sumprod.nn.parameters import Parameters
@@ -91,7 +92,7 @@ class _LogMass(torch.autograd.Function):
         return ctx.done.root.clone()
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, row_flows: Tensor) -> tuple[Tensor | None, ...]:
+        require_first_order()
         counts = torch.zeros_like(ctx.saved_tensors[0]) if ctx.needs_input_grad[3] else None
         return None, ctx.done.down(row_flows, counts, ctx.given_count), None, counts

@@ -4,13 +4,19 @@ A tensor holds the values of numeric variables and numeric states. It cannot hol
 position of a state, or a count of days or seconds since 1970.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
+from sumprod.arrays import Seed, generator
+from sumprod.circuit import Names
 from sumprod.data.rows import Rows, Table
 from sumprod.data.schema import Schema
 from sumprod.data.variables import Date, Discrete, Integer, Variable
+from sumprod.errors import InputError
 
 
 class Codec:
@@ -35,6 +41,23 @@ class Codec:
             return torch.where(encoded == cells, cells, encoded)
         return cells
 
+    def cells_to_fill(self, rows: int | Table, device: torch.device) -> Tensor:
+        """Return the cells of some rows, or of some number of empty rows."""
+        if not isinstance(rows, int | np.integer):
+            return self.cells(rows, device)
+        if rows < 0:
+            raise InputError(f"The number of samples must be a whole number from 0 up, not {rows}.")
+        return torch.full((len(self.schema), int(rows)), torch.nan, dtype=torch.float64, device=device)
+
+    def is_given(self, given: Names | None, device: torch.device) -> Tensor:
+        """Return whether each variable is among those named, as a column."""
+        if isinstance(given, Mapping | pd.Series):
+            raise InputError("`given` names columns here. Put the values to condition on in the rows.")
+        flags = torch.zeros(len(self.schema), 1, dtype=torch.bool, device=device)
+        if given is not None:
+            flags[self.schema.find_all(given)] = True
+        return flags
+
     def rows(self, cells: Tensor) -> Tensor:
         """Return the float64 tensor that holds some cells."""
         rows = cells.T.clone(memory_format=torch.contiguous_format)
@@ -43,6 +66,11 @@ class Codec:
                 labels = rows.new_tensor(np.append(variable.numeric_states(), np.nan))
                 rows[:, position] = labels[cells[position].nan_to_num(-1).long()]
         return rows
+
+
+def seeded(seed: Seed) -> np.random.Generator:
+    """Return the generator for a seed. Without one, `torch.manual_seed` decides."""
+    return generator(int(torch.randint(2**62, ())) if seed is None else seed)
 
 
 def _as_number(variable: Variable) -> Variable:

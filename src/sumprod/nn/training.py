@@ -8,8 +8,11 @@ import torch
 from torch import Tensor
 
 from sumprod.algebra.limits import require_counts
+from sumprod.arrays import Seed
 from sumprod.data.rows import Table
 from sumprod.errors import ImpossibleEvidenceError, InputError
+from sumprod.nn.conditional import InterventionalCircuit
+from sumprod.nn.tensors import seeded
 
 
 def train(
@@ -21,7 +24,7 @@ def train(
     batch_size: int = 256,
     learning_rate: float = 0.01,
     validation: float | None = 0.1,
-    seed: int = 0,
+    seed: Seed = 0,
 ) -> list[float]:
     """Train a module in place with Adam, whose rate falls to zero along a cosine, and leave it in evaluation mode.
 
@@ -39,10 +42,10 @@ def train(
     if not (learning_rate > 0 and (validation is None or (isinstance(validation, float) and 0 < validation < 1))):
         raise InputError("learning_rate must be above 0, and validation None or a fraction between 0 and 1.")
     y, x = _tensors(model, rows, inputs)
-    generator, held = torch.Generator().manual_seed(seed), math.ceil((validation or 0) * len(y))
+    rng, held = seeded(seed), math.ceil((validation or 0) * len(y))
     if held >= len(y):
         raise InputError(f"{len(y)} rows leave none to learn from.")
-    held_out, kept = torch.randperm(len(y), generator=generator).tensor_split([held])
+    held_out, kept = torch.from_numpy(rng.permutation(len(y))).tensor_split([held])
 
     def log_likelihood(batch: Tensor) -> Tensor:
         logs = model(y[batch]) if x is None else model(x[batch]).log_prob(y[batch])
@@ -55,6 +58,7 @@ def train(
 
     def score() -> float:
         model.eval()
+        model.training = isinstance(model, InterventionalCircuit)  # a held-out action may be new, and is not refused
         with torch.no_grad():
             return sum(log_likelihood(batch).item() for batch in held_out.split(batch_size)) / held
 
@@ -66,7 +70,7 @@ def train(
         for _ in range(epochs):
             model.train()
             total = 0.0
-            for batch in kept[torch.randperm(len(kept), generator=generator)].split(batch_size):
+            for batch in kept[rng.permutation(len(kept))].split(batch_size):
                 optimizer.zero_grad()
                 (-(own := log_likelihood(batch)) / batch_size).backward()
                 optimizer.step()

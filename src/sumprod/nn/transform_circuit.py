@@ -13,17 +13,19 @@ from sumprod.arrays import Floats, Seed
 from sumprod.circuit import Circuit, Names
 from sumprod.data.rows import Table
 from sumprod.data.variables import Variable
-from sumprod.errors import ImpossibleEvidenceError, InputError, StructureError
+from sumprod.errors import ImpossibleEvidenceError, StructureError
 from sumprod.graph.nodes import Node
 from sumprod.graph.properties import Verdict
 from sumprod.leaves import Family
 from sumprod.nn import queries
 from sumprod.nn.backends import chunk_rows
+from sumprod.nn.derivatives import log_ratio
 from sumprod.nn.flow_leaves import with_leaves
 from sumprod.nn.folding import Folding
 from sumprod.nn.leaves import Densities
 from sumprod.nn.module import CircuitModule
 from sumprod.nn.passes import Inputs, LayerPass, log_mass
+from sumprod.nn.tensors import seeded
 from sumprod.nn.transform_maps import Map, pulled_back
 from sumprod.nn.transform_unfolding import Unfolding
 
@@ -70,21 +72,13 @@ class TransformCircuit(torch.nn.Module):
 
         if given is None and folding.is_normalized:
             return logs_of(cells)
-        known = torch.full_like(cells[:, :1] if given is None else cells, torch.nan)
-        positions = [] if given is None else self.schema.find_all(given)
-        if positions:
-            known[positions] = cells[positions]
-        return logs_of(cells) - logs_of(known)
+        known = cells.masked_fill(~self.base.codec.is_given(given, cells.device), torch.nan)
+        return log_ratio(logs_of(cells), logs_of(known[:, :1] if given is None else known))
 
     @torch.no_grad()
     def sample(self, rows: int | Table, seed: Seed = None) -> Tensor:
         """Return some number of samples, or some rows with their missing cells drawn from their posterior."""
-        if isinstance(rows, int | np.integer):
-            if rows < 0:
-                raise InputError(f"The number of samples must be a whole number from 0 up, not {rows}.")
-            rows = torch.full((int(rows), len(self.variables)), torch.nan)
-        cells, folding = self.base.codec.cells(rows, self.base.raw.device), self._folding()
-        rng = np.random.default_rng(int(torch.randint(2**62, ())) if seed is None else seed)
+        cells, folding, rng = self.base.codec.cells_to_fill(rows, self.base.raw.device), self._folding(), seeded(seed)
         parameters, parts = self.base.constrained(), [cells[:, :0]]
         for own in self._chunks(cells):
             logs, columns = queries.sample(folding, self._columns(own), parameters, rng)

@@ -1,0 +1,27 @@
+"""What autograd needs beside a pass: ratios of masses, and a refusal of second derivatives."""
+
+import warnings
+
+import torch
+from torch import Tensor
+
+from sumprod.errors import ImpossibleEvidenceWarning, InputError
+
+
+def require_first_order() -> None:
+    """Raise in a backward pass that is recorded. `once_differentiable` would let most such passes go on, wrongly."""
+    if torch.is_grad_enabled():
+        raise InputError("A circuit has first derivatives only, so create_graph=True cannot pass through it.")
+
+
+def log_ratio(joint: Tensor, evidence: Tensor) -> Tensor:
+    """Return the difference of two log-masses, with no gradient in a row that is impossible."""
+    warn_of_impossible(evidence, "the answer there is NaN")
+    return joint - torch.where(joint == -torch.inf, evidence.detach(), evidence)
+
+
+def warn_of_impossible(logs: Tensor, outcome: str) -> None:
+    """Warn if the evidence of some rows has probability zero."""
+    if rows := (logs == -torch.inf).nonzero()[:, 0].tolist():
+        message = f"The evidence has probability zero in {len(rows)} of the rows, first row {rows[0]}, so {outcome}."
+        warnings.warn(ImpossibleEvidenceWarning(message, rows), stacklevel=4)
