@@ -132,7 +132,7 @@ def test_counts_and_histograms_among_many_variables(seed, each_bound):
 
 def test_weights_too_small_for_tables_keep_their_part(each_bound):
     bits = [sp.Binary(str(i)) for i in range(5)]
-    near, far = (sp.Normal(x, mean, 1) for mean in (0, 50))
+    near, far = (sp.Normal(x, mean, 1) for mean in (0, -50))
     zeros, rest = (sp.Product([sp.Bernoulli(bit, p) for bit in bits]) for p in (0, 0.9))
     modes = sp.Circuit(0.5 * near * zeros + 0.5 * far * rest).most_probable(bits, {"x": 0}, k=2)
     assert_allclose([mode.log_prob for mode in modes], [0, 5 * np.log(0.9) - 1250], atol=1e-9)

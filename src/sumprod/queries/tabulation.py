@@ -67,7 +67,8 @@ def tabulated(
     count, terms = int(option_start[-1]), len(old.term_weight) + len(tables.logs)
     program = _blank(option_start, len(old.kind), terms, len(old.operand) + _MOST_VARIABLES * len(tables.logs))
     logs, tops = np.zeros(terms), np.empty(len(old.kind))
-    _rewrite(old, log(machine.weights.exact), machine.weights.takes_max, tables, program, logs, tops)
+    log_weights = log(np.abs(machine.weights.exact))  # the parameters of leaves are among them, unread
+    _rewrite(old, log_weights, machine.weights.takes_max, tables, program, logs, tops)
     program = _trimmed(program)
     logs = logs[program.term_weight]
     if logs.min(initial=0.0) < _LEAST_LOG_WEIGHT:
