@@ -200,6 +200,13 @@ def test_bad_knowledge(knowledge, message):
         sp.fit(clinic(60).assign(town=list("abc") * 20), knowledge=knowledge)
 
 
+def test_the_high_state_of_a_column_is_named_once():
+    table = clinic(500).replace({"yes": "sick", "no": "well"})
+    model = sp.fit(table, knowledge=[sp.Increases("bmi", "ill"), sp.Increases("age", "ill", order={"ill": "sick"})])
+    assert str(stated(model)[0]) == "bmi increases ill=sick"
+    assert {finding.influence for finding in implied(model, "ill")} >= set(stated(model))
+
+
 def test_a_scale_of_words_has_an_order():
     table = pd.DataFrame(
         {"dose": ["Low", "Medium", "High"] * 40, "ill": np.arange(120) // 3 < np.tile([5, 15, 30], 40)}

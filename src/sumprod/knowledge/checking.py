@@ -10,6 +10,7 @@ from sumprod.knowledge.influences import (
     Increases,
     Knowledge,
     checked,
+    given_levels,
     is_ordered,
     natural_levels,
     orders_of,
@@ -38,8 +39,7 @@ def implied(model: Circuit, effects: Names | None = None, min_strength: float = 
     """
     orders, schema, evaluator = orders_of(model), model.schema, model.evaluator
     levels = {position: natural_levels(own) for position, own in enumerate(model.variables) if is_ordered(own)}
-    for name, states in orders.items():
-        levels[schema.find(name)] = [[int(schema.variables[schema.find(name)].encode_one(state))] for state in states]
+    levels |= {schema.find(name): given_levels(model.variables[schema.find(name)], own) for name, own in orders.items()}
     causes = sorted(levels)
     targets = causes if effects is None else schema.find_all(effects)
     if unordered := [schema.names[position] for position in targets if position not in causes]:

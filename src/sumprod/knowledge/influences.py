@@ -73,20 +73,27 @@ class Influence:
                 states = list(variable.states[:6]) if isinstance(variable, Discrete) else []
                 raise InputError(
                     f"Cannot use '{self}': the states of {name} have no order. They include "
-                    f"{', '.join(map(repr, states))}. List them all from low to high, as in order={{{name!r}: [LOW, ..., "
-                    f"HIGH]}}, or name the one that counts as high, as in order={{{name!r}: HIGH}}. On the command line, "
-                    f"write {name}=LOW,...,HIGH or {name}=HIGH."
+                    f"{', '.join(map(repr, states))}. List them all from low to high, or name the one that counts as "
+                    f"high: order={{{name!r}: [LOW, ..., HIGH]}} or order={{{name!r}: HIGH}}, and on the command line "
+                    f"{name}=LOW,...,HIGH or {name}=HIGH."
                 )
             return natural_levels(variable)
-        if not isinstance(variable, Discrete):
-            raise InputError(f"{name} is numeric, so it has its own order and takes no other.")
-        given, everything = self.order[name], list(range(len(variable.states)))
-        cells = [variable.encode_one(state) for state in (given if isinstance(given, list) else [given])]
-        if not isinstance(given, list) and cells[0] in everything:
-            return [level for level in ([cell for cell in everything if cell != cells[0]], [int(cells[0])]) if level]
-        if sorted(cells) != everything:
-            raise InputError(f"The order of {name} must list each of its {len(everything)} states once, not {given!r}.")
-        return [[int(cell)] for cell in cells]
+        return given_levels(variable, self.order[name])
+
+
+def given_levels(variable: Variable, order: Any) -> list[list[int]]:
+    """Return the positions of a column's states in groups from low to high, given them all or the one that is high."""
+    if not isinstance(variable, Discrete):
+        raise InputError(f"{variable.name} is numeric, so it has its own order and takes no other.")
+    everything = list(range(len(variable.states)))
+    cells = [variable.encode_one(state) for state in (order if isinstance(order, list) else [order])]
+    if not isinstance(order, list) and cells[0] in everything:
+        return [level for level in ([cell for cell in everything if cell != cells[0]], [int(cells[0])]) if level]
+    if sorted(cells) != everything:
+        raise InputError(
+            f"The order of {variable.name} must list each of its {len(everything)} states once, not {order!r}."
+        )
+    return [[int(cell)] for cell in cells]
 
 
 def _name(column: Name) -> str:
@@ -146,9 +153,17 @@ def stated(model: Circuit) -> list[Influence]:
     return [from_note(**note) for note in model.notes.get("knowledge", ())]
 
 
-def orders_of(model: Circuit) -> dict[str, list[Any]]:
-    """Return the states from low to high of each column that a model's own statements put in order."""
-    return {name: order for own in stated(model) for name, order in own.order.items() if isinstance(order, list)}
+def orders_of(model: Circuit) -> dict[str, Any]:
+    """Return the orders that a model remembers from its own statements."""
+    influences = stated(model)
+    listed = {name: order for own in influences for name, order in own.order.items() if isinstance(order, list)}
+    return {**listed, **_lent_orders(influences, model.schema)}
+
+
+def _lent_orders(influences: Iterable[Influence], schema: Schema) -> dict[str, Any]:
+    """Return the order that some statements give to each column that has none of its own."""
+    given = {name: order for own in influences for name, order in own.order.items()}
+    return {name: order for name, order in given.items() if not is_ordered(schema.variables[schema.find(name)])}
 
 
 def is_ordered(variable: Variable) -> bool:
@@ -170,16 +185,18 @@ def natural_levels(variable: Variable) -> list[list[int]] | None:
 def checked(knowledge: Knowledge, schema: Schema, table: Table | None = None, orders: Order = None) -> list[Influence]:
     """Return the statements, once each, and refuse any that clash.
 
-    A column that a statement does not put in order takes that of the table's ordered categorical, or else of `orders`.
+    A column that a statement does not put in order takes that of the table's ordered categorical, or else of
+    another statement, or else of `orders`.
     """
     listed = list(knowledge) if isinstance(knowledge, Iterable) and not isinstance(knowledge, str) else [knowledge]
     if not listed or knowledge is None:
         return []
-    known = {**(orders or {}), **_categorical_orders(table, schema)}
-    seen: dict[Any, tuple[int, Influence]] = {}
     for given in listed:
         if not isinstance(given, Influence):
             raise InputError(f"Knowledge is a list of statements such as Increases('bmi', 'diabetes'), not {given!r}.")
+    known = {**(orders or {}), **_lent_orders(listed, schema), **_categorical_orders(table, schema)}
+    seen: dict[Any, tuple[int, Influence]] = {}
+    for given in listed:
         own = {name: known[name] for name in given.names if name in known}
         influence = from_note(**{**given.note(), "order": {**own, **given.order}})
         sign, scales = influence.sign, []
