@@ -106,6 +106,13 @@ def test_gaps_and_absent_columns():
     assert len(context_tree(PLANTED, table).sentences()) == 2
 
 
+def test_nothing_is_said_of_a_column_that_the_table_lacks():
+
+    model = sp.Circuit(tied(A, B) * sp.Bernoulli(C, 0.2))
+    sentences = context_tree(model, model.sample(500, seed=0)[["b", "c"]]).sentences()
+    assert sentences == ["In all rows: b and c are independent."]
+
+
 @pytest.mark.parametrize("options", [{"min_precision": 2}, {"min_recall": None}, {"min_support": -1}, {"component": 1}])
 def test_bad_options_are_named(options):
     with pytest.raises(sp.InputError, match=next(iter(options))):

@@ -98,3 +98,14 @@ def test_circuits_and_context_trees_are_drawn_to_files(table, tmp_path):
     for drawn in (model, tree):
         drawn.draw(tmp_path / "picture.png")
         assert (tmp_path / "picture.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_network_is_explained_as_its_circuit(tmp_path):
+    tables = {"a": [0.5, 0.5], "b": [[0.9, 0.1], [0.2, 0.8]]}
+    network = sp.bayesnet.BayesianNetwork([sp.Binary("a"), sp.Binary("b")], {"b": ["a"]}, tables)
+    assert sp.explain.why(network, {"b": 1}, {"a": 1})["share"]["a"] == pytest.approx(0.35)
+    assert sp.explain.surprises(network, {"a": 0, "b": 1})["chance"]["b"] == pytest.approx(0.1)
+    sp.explain.report(network, network.sample(50, seed=0), tmp_path / "r.html")
+    assert "exactly this Bayesian network" in (tmp_path / "r.html").read_text(encoding="utf-8")
+    with pytest.raises(sp.InputError, match="not a str"):
+        sp.explain.report("model.spc", {"a": 0}, tmp_path / "r.html")

@@ -18,6 +18,7 @@ from sumprod.circuit import Circuit
 from sumprod.data.rows import Rows, Table
 from sumprod.data.variables import Unknown
 from sumprod.errors import InputError, LimitError
+from sumprod.explain.models import Model, circuit_of
 from sumprod.explain.routes import winning_branches
 from sumprod.explain.rules import Rule, RuleLearner
 from sumprod.explain.statements import ContextTree, Statement
@@ -43,7 +44,7 @@ class _Limits(NamedTuple):
 
 
 def context_tree(
-    model: Circuit,
+    model: Model,
     table: Table,
     *,
     min_precision: float = _USUAL,
@@ -66,8 +67,7 @@ def context_tree(
     >>> context_tree(model, model.sample(500, seed=0)).sentences()[0]
     'Where ill is 0: cough and fever are independent.'
     """
-    if not isinstance(model, Circuit):
-        raise InputError(f"Only a Circuit has a context tree, not a {type(model).__name__}.")
+    model = circuit_of(model)
     for name, value, most in (
         ("precision", min_precision, 1),
         ("recall", min_recall, 1),
@@ -178,7 +178,7 @@ class _Explainer:
         names = tuple(tuple(self.schema.names[position] for position in block) for block in blocks)
         variables = np.concatenate(blocks)
         seen = self.cells[np.ix_(variables, inside)]
-        is_fixed = np.fmin.reduce(seen, axis=1, initial=np.inf) == np.fmax.reduce(seen, axis=1, initial=-np.inf)
+        is_fixed = np.fmin.reduce(seen, axis=1, initial=np.inf) >= np.fmax.reduce(seen, axis=1, initial=-np.inf)
         fixed = frozenset(self.schema.names[position] for position in variables[is_fixed])
         refuted = not len(inside) or self._is_refuted(blocks, inside)
         return Statement(parent, rule, names, *figures, refuted, fixed), inside

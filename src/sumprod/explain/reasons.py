@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from sumprod.arrays import Flags, Floats
-from sumprod.circuit import Circuit
 from sumprod.data.conditions import Region
 from sumprod.data.evidence import Conditions, Evidence, encode_evidence
 from sumprod.data.rows import Rows, Table
 from sumprod.data.variables import Discrete, Unknown
 from sumprod.errors import InputError
+from sumprod.explain.models import Model, circuit_of
 from sumprod.queries.evaluator import Evaluator
 from sumprod.queries.impossible import require_possible
 from sumprod.queries.routing import atom_flows, in_batches, log_mass
@@ -20,7 +20,7 @@ from sumprod.queries.routing import atom_flows, in_batches, log_mass
 MAX_SHARED = 12  # pieces of evidence for which all subsets are tried
 
 
-def why(model: Circuit, event: Conditions, given: Conditions, *, unknown: Unknown = "error") -> pd.DataFrame:
+def why(model: Model, event: Conditions, given: Conditions, *, unknown: Unknown = "error") -> pd.DataFrame:
     """Return how much each piece of evidence moves P(event | given), the strongest first.
 
     - `alone` is the probability given that piece only, and `without` is that given all the others.
@@ -35,6 +35,7 @@ def why(model: Circuit, event: Conditions, given: Conditions, *, unknown: Unknow
     >>> why(model, {"ill": 1}, {"tall": 1, "test": 1})["share"].abs().round(2).to_dict()
     {'test': 0.4, 'tall': 0.0}
     """
+    model = circuit_of(model)
     schema, evaluator = model.schema, model.evaluator
     asked, known = (encode_evidence(schema, conditions, unknown) for conditions in (event, given))
     pieces = _positions(known)
@@ -84,7 +85,7 @@ def _log_masses(evaluator: Evaluator, fixed: Evidence, known: Evidence, pieces: 
     return logs
 
 
-def surprises(model: Circuit, row: Table, *, unknown: Unknown = "error") -> pd.DataFrame:
+def surprises(model: Model, row: Table, *, unknown: Unknown = "error") -> pd.DataFrame:
     """Return how unusual each observed cell of one row is, the most unusual first.
 
     - `expected` is the likeliest state, or the mean, given the row's other cells.
@@ -98,6 +99,7 @@ def surprises(model: Circuit, row: Table, *, unknown: Unknown = "error") -> pd.D
     >>> round(surprises(sp.Circuit(0.5 * child + 0.5 * adult), {"age": 8, "height": 172})["expected"]["height"])
     125
     """
+    model = circuit_of(model)
     rows, evaluator = Rows(row, model.schema, unknown), model.evaluator
     if rows.count != 1:
         raise InputError(f"Give one row to explain, such as table.iloc[7], not {rows.count:,}.")

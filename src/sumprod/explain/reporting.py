@@ -18,6 +18,7 @@ from sumprod.errors import InputError, LimitError, StructureError, SumprodWarnin
 from sumprod.explain.charts import chart
 from sumprod.explain.contexts import context_tree
 from sumprod.explain.distributions import DATA_COLOUR, MODEL_COLOUR
+from sumprod.explain.models import Model, circuit_of
 from sumprod.explain.reasons import surprises
 from sumprod.explain.rules import value_text
 from sumprod.explain.wording import clipped, listed
@@ -43,11 +44,12 @@ th, td { text-align: left; vertical-align: top; padding: 3px 18px 3px 0; border-
 
 
 def report(
-    model: Circuit, table: Table, path: PathLike, *, title: str = "Model report", unknown: Unknown = "error"
+    model: Model, table: Table, path: PathLike, *, title: str = "Model report", unknown: Unknown = "error"
 ) -> None:
     """Write a page of the columns, model against data, dependencies, the context tree and knowledge checks."""
     if Path(path).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"Cannot write {path}: a report's name ends in .html.")
+    model = circuit_of(model)
     rows = Rows(table, model.schema, unknown)
     if not rows.count:
         raise InputError("The table has no rows to explain.")
@@ -149,7 +151,10 @@ def _contexts(model: Circuit, rows: Rows) -> str:
     except LimitError as error:
         return _note(f"The model is too large for a context tree. {error}")
     said = [own for own in tree.statements if own.says_something]
-    words = "Where the rules down to a dashed box hold, the solid boxes beside it are independent of each other."
+    words = (
+        "Where the rules down to a dashed box hold, the model treats the solid boxes beside it as independent. "
+        "That is no proof that they are: a dependence that is weak, or between rare events, can go unseen."
+    )
     if tree.components > 1:
         words += f" The model averages {tree.components} components, and this is the one that explains most."
     if not said:

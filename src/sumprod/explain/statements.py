@@ -26,7 +26,7 @@ class Statement:
     recall: float  # of those that the model sends here, the share that meet the rule
     support: int  # the number of rows that the model sends here, and that meet all the rules down to here
     refuted: bool  # whether the rows that meet the context show a dependence between the blocks
-    fixed: frozenset[str]  # the columns that have one value in those rows
+    fixed: frozenset[str]  # the columns that have one value in those rows, or none
 
     def meets(self, min_precision: float, min_recall: float, min_support: float) -> bool:
         """Return whether the figures reach some bounds."""
@@ -49,7 +49,7 @@ class Statement:
 
     @cached_property
     def free_blocks(self) -> list[list[str]]:
-        """The blocks without the fixed columns, whose independence goes without saying."""
+        """The blocks without the fixed columns, whose independence goes without saying or cannot be checked."""
         return [free for block in self.blocks if (free := [name for name in block if name not in self.fixed])]
 
     @property
