@@ -188,6 +188,16 @@ def test_impossible_evidence_spoils_only_its_row():
         train(model, [[0, 0], [1, 0]], X[:2], validation=None)
 
 
+def test_a_compiled_loss_gives_the_same_gradient():
+    model, rows = randomised(deep()), torch.tensor([[1, -1, NAN]])
+
+    def loss(x):
+        return (model(x).log_prob(rows) + model.module(rows)).sum()
+
+    gradients = [torch.autograd.grad(f(X), model.module.raw) for f in (loss, torch.compile(loss, backend="eager"))]
+    torch.testing.assert_close(*gradients)
+
+
 def test_an_empty_batch():
     distribution = randomised(deep())(X[:0])
     assert distribution.log_prob(torch.zeros(0, 3)).shape == distribution.mode().exact.shape == (0,)
@@ -209,6 +219,9 @@ def test_an_empty_batch():
         (lambda model: train(model, deep().sample(4)), "needs inputs"),
         (lambda model: train(model, deep().sample(5), X), "5 rows but 4"),
         (lambda model: train(model, deep().sample(4), X, seed=-1), "A seed is"),
+        (lambda model: train(model, deep().sample(4), X, learning_rate=None), "learning_rate must be"),
+        (lambda model: model(X).given({"b": sp.Interval(low=0)}), "b needs a value"),
+        (lambda model: InterventionalCircuit(deep())({"a": {0: 1, 1: 0}}), "a needs a value"),
         (lambda model: train(deep(), deep().sample(5)), "CircuitModule"),
         (lambda model: InterventionalCircuit(deep())({"d": 1}), "no variable 'd'"),
     ],

@@ -101,6 +101,16 @@ def test_an_impossible_row_has_no_gradient_whatever_the_loss(sets, given):
     assert torch.autograd.grad(torch.stack([logs, logs]).logsumexp(0)[1], module.raw)[0].isfinite().all()
 
 
+@pytest.mark.parametrize("leaf", [sp.Binomial, sp.NegativeBinomial])
+@pytest.mark.parametrize("logit", [-800.0, 50.0])
+def test_a_probability_never_rounds_to_certainty(leaf, logit):
+    module = CircuitModule(sp.Circuit(leaf(sp.Count("n"), 3, 0.5)))
+    module.raw.data[1] = logit
+    (logs := module([[0], [2], [3], [NAN]])).sum().backward()
+    assert torch.cat([logs, module.raw.grad]).isfinite().all()
+    assert 0 < module.to_circuit().parameters[1] < 1
+
+
 def test_second_derivatives_are_refused_rather_than_wrong():
     module, rows = CircuitModule(spliced_mixture(1)), torch.full((1, 2), 0.5, requires_grad=True)
     for logs, argument in ((module(rows), rows), (module(rows.detach()), module.raw)):
@@ -260,9 +270,19 @@ def test_state_survives_copying_and_loading():
         np.testing.assert_allclose(twin(rows).detach(), exact_logs(fitted, rows), 1e-5, 1e-5)
 
 
+@pytest.mark.parametrize("name", sorted(CASES.keys() - {"constants"}))
+def test_em_in_place_is_em_on_the_circuit(name):
+    circuit = CASES[name]()
+    module, rows = CircuitModule(circuit), some_rows(circuit, spliced=False)
+    module(rows).sum().backward()  # nothing that this leaves behind may outlive the update
+    module.em(rows, epochs=1)
+    np.testing.assert_allclose(module(rows).detach(), exact_logs(sp.learn.em(circuit, rows, 1), rows), 1e-4, 1e-4)
+
+
 def test_the_state_holds_all_that_a_loaded_circuit_changes():
     start = sp.Circuit(sp.Sum([sp.Bernoulli(X, 0), sp.Bernoulli(X, 0.5)], [2, 3], normalized=False))
     module, fresh = copy.deepcopy(CircuitModule(start)), CircuitModule(start)
+    assert fresh([[1]]).exp().item() == pytest.approx(0.3)
     module.load_circuit(sp.Circuit(sp.Sum([sp.Bernoulli(X, 0.2), sp.Bernoulli(X, 1)], [0.5, 0.5])))
     fresh.load_state_dict(module.state_dict())
     assert module([[1]]).exp().item() == fresh([[1]]).exp().item() == pytest.approx(0.6)

@@ -1,6 +1,7 @@
 """Transform nodes, against Gaussian algebra and a direct reading of their definition."""
 
 import copy
+import pickle
 
 import numpy as np
 import pytest
@@ -89,6 +90,8 @@ def test_affine_maps_give_a_gaussian_mixture():
     assert_allclose(model(ROWS, given=["x", "y"]).exp().detach(), joint / plane)
     assert model(ROWS[:0]).shape == (0,)
     assert torch.equal(copy.deepcopy(model)(ROWS), model(ROWS))
+    assert torch.equal(pickle.loads(pickle.dumps(model))(ROWS), model(ROWS))
+    assert torch.equal(torch.compile(model, backend="eager")(ROWS), model(ROWS))
 
 
 @pytest.mark.parametrize("root", [separable, autoregressive])
@@ -156,9 +159,10 @@ def test_gradients_with_missing_cells(make):
     assert torch.autograd.gradcheck(logs, values, fast_mode=True)
 
 
-def test_training_finds_a_correlation():
-    truth = stats.multivariate_normal([1, -1], [[1, 0.9], [0.9, 1]])
-    rows, model = truth.rvs(1000, random_state=0), TransformCircuit(Transform(bells(), Affine([x, y], A)))
+@pytest.mark.parametrize("unit", [1, 1e4])
+def test_training_finds_a_correlation(unit):
+    truth = stats.multivariate_normal([unit, -1], [[unit**2, 0.9 * unit], [0.9 * unit, 1]])
+    rows, model = truth.rvs(1000, random_state=0), TransformCircuit(Transform(bells(), Affine([x, y], A / [unit, 1])))
     sp.nn.train(model, rows, epochs=40, learning_rate=0.1, validation=None)
     assert abs(model(rows).mean().item() - truth.logpdf(rows).mean()) < 0.02
 
@@ -187,6 +191,9 @@ def test_too_many_copies_are_refused(monkeypatch):
         (lambda: Warp(flag), "variables such as Real"),
         (lambda: Warp(x, scale=0), "above 0"),
         (lambda: Bijection(x, zuko.lazy.UnconditionalTransform(torch.distributions.ExpTransform)), "one to one"),
+        (lambda: Bijection([x, y], torch.nn.Linear(2, 2)), "not a Linear"),
+        (lambda: Bijection([x, y], zuko.flows.MaskedAutoregressiveTransform(3)), "must take x, y"),
+        (lambda: Affine([x, y], np.eye(2)).load_state_dict(Affine([x, y], A).state_dict()), "other zeros"),
         (lambda: TransformCircuit(Transform(bells(), Warp(w))), "not below it"),
         (lambda: TransformCircuit(Transform(sp.Uniform(x, 0, 1), Warp(x))), "smooth leaf"),
         (lambda: TransformCircuit(Transform(sp.Gamma(x, 2, 1), Warp(x))).to_circuit(), "No leaf family"),

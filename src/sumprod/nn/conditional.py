@@ -13,6 +13,7 @@ from sumprod.circuit import Circuit
 from sumprod.data.rows import Table, as_pandas
 from sumprod.errors import InputError
 from sumprod.nn.conditional_distribution import ConditionalDistribution
+from sumprod.nn.derivatives import untraced
 from sumprod.nn.module import CircuitModule
 
 
@@ -44,7 +45,7 @@ class ConditionalCircuit(torch.nn.Module):
         self.schema, self.variables = circuit.schema, circuit.variables
         require_room(features * len(self.module.raw))
         self.head = torch.nn.Parameter(torch.zeros(len(self.module.raw), features, dtype=dtype))
-        self.input_names: list[Any] | None = None  # the columns of the first data frame of x
+        self.input_names: list[Any] | None = None  # the columns of x, if it comes as a data frame
         self.to(dtype)
 
     def encode(self, rows: Table) -> Tensor:
@@ -78,11 +79,11 @@ class ConditionalCircuit(torch.nn.Module):
         return ConditionalDistribution(self.module, raw.T)
 
     def _by_name(self, frame: pd.DataFrame) -> pd.DataFrame:
-        names = list(frame.columns) if self.input_names is None else self.input_names
-        if absent := [name for name in names if name not in frame.columns]:
+        if self.input_names is None or not self.head.any():  # until it is trained, x has no effect
+            self.input_names = list(dict.fromkeys(frame.columns))
+        if absent := [name for name in self.input_names if name not in frame.columns]:
             raise InputError(f"The inputs lack the column {absent[0]!r}, which earlier inputs had.")
-        self.input_names = names
-        return frame[names]
+        return frame[self.input_names]
 
 
 class InterventionalCircuit(torch.nn.Module):
@@ -126,10 +127,12 @@ class InterventionalCircuit(torch.nn.Module):
 
     def encode_inputs(self, actions: Table) -> Tensor:
         """Return actions as a float64 tensor, with NaN where a variable is left alone."""
+        encoded = self.encode(actions)
         if (frame := None if isinstance(actions, Tensor) else as_pandas(actions)) is not None:
             self.schema.find_all(frame.columns)  # an action on anything else must not be ignored
-        return self.encode(actions)
+        return encoded
 
+    @untraced
     def forward(self, actions: Table) -> ConditionalDistribution:
         """Return the distribution of all variables under each row of actions."""
         actions = self.encode_inputs(actions)

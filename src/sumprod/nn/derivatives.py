@@ -1,11 +1,26 @@
-"""What autograd needs beside a pass: ratios of masses, and a refusal of second derivatives."""
+"""What PyTorch needs beside a pass: ratios of masses, no second derivatives, and no tracing."""
 
+import functools
 import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
 
 from sumprod.errors import ImpossibleEvidenceWarning, InputError
+
+Function = TypeVar("Function", bound=Callable)
+
+
+def untraced(function: Function) -> Function:
+    """Make `torch.compile` call a function as it is. Unlike `torch.compiler.disable`, this imports no compiler."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        return (torch.compiler.disable(function) if torch.compiler.is_compiling() else function)(*arguments, **options)
+
+    return cast(Function, call)
 
 
 def require_first_order() -> None:

@@ -17,7 +17,7 @@ from sumprod.graph.graph import Graph
 from sumprod.learn import em
 from sumprod.nn import queries
 from sumprod.nn.backends import chunk_rows, run_for
-from sumprod.nn.derivatives import log_ratio, warn_of_impossible
+from sumprod.nn.derivatives import log_ratio, untraced, warn_of_impossible
 from sumprod.nn.engine import Engine, Unfit
 from sumprod.nn.folding import Folding
 from sumprod.nn.layers import Drop
@@ -76,10 +76,12 @@ class CircuitModule(torch.nn.Module):
     def extra_repr(self) -> str:
         return f"{len(self.variables):,} variables, {len(self._folding.layers):,} layers, {len(self.raw):,} parameters"
 
+    @untraced
     def encode(self, rows: Table) -> Tensor:
         """Return a table as a float64 tensor. A state that is text becomes its position, and a date its number."""
         return self.codec.rows(self.codec.cells(rows, self.raw.device))
 
+    @untraced
     def forward(self, rows: Table, given: Names | None = None, *, raw: Tensor | None = None) -> Tensor:
         """Return the log-probability of each row, or that of the rest of each row given the columns that are named."""
         (logits, leaves), cells = self._split(raw), self.codec.cells(rows, self.raw.device)
@@ -169,7 +171,9 @@ class CircuitModule(torch.nn.Module):
             raise InputError("The circuit has other ranges or total weights than the module; make a new module of it.")
         raw, anchors, zeros = unconstrain(parameters)
         self._circuit = circuit
-        self.load_state_dict({"raw": raw, "anchors": anchors.view(torch.int64), "zeros": zeros})
+        self.raw.copy_(raw)
+        self.anchors.copy_(anchors.view(torch.int64))
+        self.zeros.copy_(zeros)
 
     @property
     def folding(self) -> Folding:

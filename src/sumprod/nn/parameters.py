@@ -14,6 +14,7 @@ from sumprod.nn.layers import Group
 
 _ZERO = -1e9  # what is added to the logit of a weight of exactly zero
 IS_ZERO_BELOW = _ZERO / 10
+_LOGITS = -690.0, 36.0  # beyond these, a probability would round to 0 or 1, and its gradient would be NaN
 _LINKS = {"mean": "location", "mu": "location", "p": "probability", "trials": "fixed"}
 
 
@@ -72,7 +73,8 @@ def split_raw(folding: Folding, raw: Tensor, anchors: Tensor, zeros: Tensor) -> 
     """
     sizes = [index.size for index in folding.families.values()]
     logits, *moves = raw.split([folding.weight_count, *sizes], -1) if sizes else [raw]
-    logits = logits.add(zeros, alpha=_ZERO) if zeros.count_nonzero() else logits
+    if len(zeros) and zeros.view(torch.uint8).max():  # ten times as fast as `any`
+        logits = logits.add(zeros, alpha=_ZERO)
     anchors = anchors.clone()  # DistributedDataParallel overwrites buffers between a forward pass and its backward
     return logits, [
         _moved(family, anchor.view(*index.shape, 1), torch.atleast_2d(move).T.double().unflatten(0, index.shape))
@@ -96,7 +98,7 @@ def _moved(family: Distribution, anchors: Tensor, moves: Tensor) -> Tensor:
             columns.append(anchor + move * anchors[1])
         elif link == "probability":
             is_certain = (anchor == 0) | (anchor == 1)
-            columns.append(torch.where(is_certain, anchor, (anchor.logit() + move).sigmoid()))
+            columns.append(torch.where(is_certain, anchor, (anchor.logit() + move).clamp(*_LOGITS).sigmoid()))
         else:
             columns.append(anchor + move if link == "free" else anchor.expand_as(move))
     return torch.stack(columns)

@@ -30,6 +30,11 @@ class Codec:
 
     def cells(self, rows: Table, device: torch.device) -> Tensor:
         """Return checked cells. Gradients reach the real variables of a tensor."""
+        for name, value in rows.items() if isinstance(rows, Mapping) else ():
+            if not (pd.api.types.is_scalar(value) or np.ndim(value) == 1):
+                raise InputError(
+                    f"{name} needs a value, or one for each row, not {value!r}. A Circuit takes conditions."
+                )
         if not isinstance(rows, Tensor):
             return torch.from_numpy(Rows(rows, self.schema).cells()).to(device)
         if rows.ndim != 2 or rows.shape[1] != len(self.schema):

@@ -2,17 +2,16 @@
 
 import copy
 import math
+from numbers import Integral, Real
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from sumprod.algebra.limits import require_counts
-from sumprod.arrays import Seed
 from sumprod.data.rows import Table
 from sumprod.errors import ImpossibleEvidenceError, InputError
 from sumprod.nn.conditional import InterventionalCircuit
-from sumprod.nn.tensors import seeded
 
 
 def train(
@@ -24,7 +23,7 @@ def train(
     batch_size: int = 256,
     learning_rate: float = 0.01,
     validation: float | None = 0.1,
-    seed: Seed = 0,
+    seed: int = 0,
 ) -> list[float]:
     """Train a module in place with Adam, whose rate falls to zero along a cosine, and leave it in evaluation mode.
 
@@ -39,13 +38,17 @@ def train(
     0.75
     """
     require_counts(epochs=epochs, batch_size=batch_size)
-    if not (learning_rate > 0 and (validation is None or (isinstance(validation, float) and 0 < validation < 1))):
-        raise InputError("learning_rate must be above 0, and validation None or a fraction between 0 and 1.")
+    if not (isinstance(learning_rate, Real) and learning_rate > 0):
+        raise InputError(f"learning_rate must be a number above 0, not {learning_rate!r}.")
+    if not (validation is None or (isinstance(validation, float) and 0 < validation < 1)):
+        raise InputError("validation is None, or the fraction of the rows to hold out, between 0 and 1.")
+    if not (isinstance(seed, Integral) and seed >= 0):
+        raise InputError(f"A seed is a whole number from 0 up, not {seed!r}.")
     y, x = _tensors(model, rows, inputs)
-    rng, held = seeded(seed), math.ceil((validation or 0) * len(y))
+    generator, held = torch.Generator().manual_seed(int(seed)), math.ceil((validation or 0) * len(y))
     if held >= len(y):
         raise InputError(f"{len(y)} rows leave none to learn from.")
-    held_out, kept = torch.from_numpy(rng.permutation(len(y))).tensor_split([held])
+    held_out, kept = torch.randperm(len(y), generator=generator).tensor_split([held])
 
     def log_likelihood(batch: Tensor) -> Tensor:
         logs = model(y[batch]) if x is None else model(x[batch]).log_prob(y[batch])
@@ -70,7 +73,7 @@ def train(
         for _ in range(epochs):
             model.train()
             total = 0.0
-            for batch in kept[rng.permutation(len(kept))].split(batch_size):
+            for batch in kept[torch.randperm(len(kept), generator=generator)].split(batch_size):
                 optimizer.zero_grad()
                 (-(own := log_likelihood(batch)) / batch_size).backward()
                 optimizer.step()

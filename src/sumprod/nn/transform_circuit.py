@@ -19,7 +19,7 @@ from sumprod.graph.properties import Verdict
 from sumprod.leaves import Family
 from sumprod.nn import queries
 from sumprod.nn.backends import chunk_rows
-from sumprod.nn.derivatives import log_ratio
+from sumprod.nn.derivatives import log_ratio, untraced
 from sumprod.nn.flow_leaves import with_leaves
 from sumprod.nn.folding import Folding
 from sumprod.nn.leaves import Densities
@@ -60,6 +60,7 @@ class TransformCircuit(torch.nn.Module):
         """Return whether each transform's Jacobian is block-diagonal along the products below it, and if not, why."""
         return self._unfolding.tau_decomposability()
 
+    @untraced
     def forward(self, rows: Table, given: Names | None = None) -> Tensor:
         """Return the log-density of each row, or that of the rest of each row given the columns that are named."""
         cells = self.base.codec.cells(rows, self.base.raw.device)

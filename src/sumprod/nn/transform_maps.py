@@ -1,6 +1,7 @@
 """Invertible maps of real variables, and the node that puts them above a part of a circuit."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import numpy as np
@@ -48,30 +49,43 @@ class Map(torch.nn.Module):
 class Affine(Map):
     """z = matrix·x + shift. Zeros in the matrix stay zero in training; by default it is a random rotation."""
 
-    pattern: Tensor
+    scales: Tensor  # of the matrix's entries, and 0 for its zeros; one learning rate then suits x in any units
 
     def __init__(self, variables: Real | Iterable[Real], matrix: Any = None, shift: Any = None) -> None:
         super().__init__(variables)
         count = len(self.variables)
         if matrix is None:
             matrix = torch.nn.init.orthogonal_(torch.empty(count, count, dtype=torch.float64))
-        self.matrix = torch.nn.Parameter(_numbers(matrix, (count, count), "The matrix"))
-        self.shift = torch.nn.Parameter(_numbers(np.zeros(count) if shift is None else shift, (count,), "The shift"))
-        self.register_buffer("pattern", self.matrix != 0)
-        lengths = self.matrix.detach().abs().amax(0)  # so that the variables' units do not matter
-        if not lengths.all() or torch.linalg.matrix_rank(self.matrix.detach() / lengths) < count:
+        matrix = _numbers(matrix, (count, count), "The matrix")
+        lengths = matrix.abs().amax(0)
+        if not lengths.all() or torch.linalg.matrix_rank(matrix / lengths) < count:
             raise InputError(f"The matrix over {self.extra_repr()} has no inverse.")
-        total, labels = scipy.sparse.csgraph.connected_components(self.pattern.numpy(), directed=False)
+        self.raw = torch.nn.Parameter(matrix / lengths)
+        self.shift = torch.nn.Parameter(_numbers(np.zeros(count) if shift is None else shift, (count,), "The shift"))
+        self.register_buffer("scales", lengths * (matrix != 0))
+        self.register_load_state_dict_pre_hook(Affine._require_same_zeros)
+        total, labels = scipy.sparse.csgraph.connected_components((matrix != 0).numpy(), directed=False)
         self.blocks = [np.flatnonzero(labels == label).tolist() for label in range(total)]
 
+    @property
+    def matrix(self) -> Tensor:
+        """The matrix as it now is."""
+        return self.raw * self.scales.clone()  # DistributedDataParallel overwrites buffers before the backward pass
+
+    def _require_same_zeros(self, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+        if not torch.equal(state.get(prefix + "scales", self.scales).cpu() == 0, self.scales.cpu() == 0):
+            raise InputError(
+                f"The saved matrix over {self.extra_repr()} has other zeros. Build it as it was built then."
+            )
+
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        matrix, shares = (self.matrix * self.pattern).to(x), x.new_zeros(x.shape[1])
+        matrix, shares = self.matrix.to(x), x.new_zeros(x.shape[1])
         for block in self.blocks:
             shares[block] = matrix[block][:, block].slogdet().logabsdet / len(block)
         return x @ matrix.T + self.shift, shares.expand_as(x)
 
     def inverse(self, z: Tensor) -> Tensor:
-        return torch.linalg.solve((self.matrix * self.pattern).to(z).T, z - self.shift, left=False)
+        return torch.linalg.solve(self.matrix.to(z).T, z - self.shift, left=False)
 
     def pull_back(self, place: int, family: Family, parameters: Floats) -> Leaves:
         slope, shift = self.matrix[place, place].item(), self.shift[place].item()
@@ -110,13 +124,19 @@ class Bijection(Map):
 
     def __init__(self, variables: Real | Iterable[Real], flow: torch.nn.Module) -> None:
         super().__init__(variables)
-        transform = flow() if isinstance(flow, torch.nn.Module) else None
+        transform = None
+        with suppress(TypeError):  # a layer that wants an input
+            transform = flow() if isinstance(flow, torch.nn.Module) else None
         if not isinstance(transform, torch.distributions.Transform):
             raise InputError(f"Expected a module whose call gives a torch Transform, not a {type(flow).__name__}.")
         ends = [getattr(end, "base_constraint", end) for end in (transform.domain, transform.codomain)]
         if not transform.bijective or any(type(end) is not type(constraints.real) for end in ends):
             raise InputError(f"{transform} must map all real vectors one to one onto all real vectors.")
         self.flow = flow
+        try:
+            self(torch.zeros(2, len(self.variables), device=next(flow.parameters(), torch.empty(0)).device))
+        except (RuntimeError, ValueError) as error:
+            raise InputError(f"The flow must take {self.extra_repr()} and no context, but it failed: {error}") from None
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         transform, own = self.flow(), x.to(next(self.flow.parameters(), x))
