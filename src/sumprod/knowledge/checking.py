@@ -48,17 +48,14 @@ def implied(model: Circuit, effects: Names | None = None, min_strength: float = 
         return []
     masses = {position: level_masses(model, position, levels[position]) for position in causes}
     atoms, parts = evaluator.layout.atoms_of(targets)
-    level_starts = starts_of([masses[position].shape[1] for position in causes])
-    posteriors = np.empty((level_starts[-1], len(atoms)))  # of each target's atoms, given each level of each cause
-    for cause, start, stop in zip(causes, level_starts, level_starts[1:], strict=False):
-        flows = evaluator.machine(look_up=False).flows(inputs_for(model, stop - start, {cause: masses[cause]}), atoms)
-        posteriors[start:stop] = np.where(flows.logs > -np.inf, flows.atoms, np.nan).T
-    at_most = np.hstack(
-        [posteriors[:, own] @ np.exp(masses[t]).cumsum(axis=1) for t, own in zip(targets, parts, strict=True)]
-    )
-    firsts, found = starts_of([masses[position].shape[1] for position in targets])[:-1], []
-    for cause, own in zip(causes, np.split(at_most, level_starts[1:-1]), strict=True):
-        down, up = (np.maximum.reduceat(largest_rises(sign * own).max(axis=0), firsts) for sign in (1, -1))
+    cumulated = [np.exp(masses[target]).cumsum(axis=1) for target in targets]
+    firsts, found = starts_of([own.shape[1] for own in cumulated])[:-1], []
+    for cause in causes:
+        inputs = inputs_for(model, masses[cause].shape[1], {cause: masses[cause]})
+        flows = evaluator.machine(look_up=False).flows(inputs, atoms)
+        posteriors = np.where(flows.logs > -np.inf, flows.atoms, np.nan).T  # of the targets' atoms, at each level
+        at_most = np.hstack([posteriors[:, part] @ below for part, below in zip(parts, cumulated, strict=True)])
+        down, up = (np.maximum.reduceat(largest_rises(sign * at_most).max(axis=0), firsts) for sign in (1, -1))
         for kind, against, along in ((Increases, down, up), (Decreases, up, down)):
             for place in np.flatnonzero((against <= TOLERANCE) & (along >= min_strength) & (along > TOLERANCE)):
                 if targets[place] != cause:
