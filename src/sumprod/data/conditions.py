@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,12 @@ class Interval:
     high: Any = None
     include_low: bool = field(default=True, kw_only=True)
     include_high: bool = field(default=True, kw_only=True)
+
+    def __repr__(self) -> str:
+        given = [
+            f"{own.name}={value!r}" for own in fields(self) if (value := getattr(self, own.name)) is not own.default
+        ]
+        return f"Interval({', '.join(given)})"
 
 
 @dataclass(frozen=True)

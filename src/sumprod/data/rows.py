@@ -43,7 +43,12 @@ def as_pandas(table: Table) -> pd.DataFrame | None:
     if isinstance(table, pd.Series):
         return table.to_frame().T.infer_objects()
     if isinstance(table, Mapping):
-        return pd.DataFrame([table] if all(map(pd.api.types.is_scalar, table.values())) else table)
+        if all(map(pd.api.types.is_scalar, table.values())):
+            return pd.DataFrame([table])
+        for name, column in table.items():
+            if not (pd.api.types.is_scalar(column) or np.ndim(column) == 1):
+                raise InputError(f"Rows hold plain values, and {name} is {column!r}. For an event, use log_prob_of.")
+        return pd.DataFrame(table)
     if isinstance(table, list | tuple):
         return pd.DataFrame(table) if table and isinstance(table[0], Mapping) else None
     return None if (frame := as_narwhals(table)) is None else frame.to_pandas()

@@ -88,6 +88,16 @@ def _select_by_blocks(builder: ir.IRBuilder, table: Any, size: Any, codes: Any, 
         special = Vector(builder, ir.Constant(head.value.type, [0.0, 1.0] * (block // 2)))
         builder.store(_permuted(head.pick([block, block + 1, *range(block - 2)], special), codes).value, result)
     start, stop = INT64(max(block, FIRST_STATE)), builder.add(size, INT64(FIRST_STATE))
+    with builder.if_then(builder.icmp_signed("<", start, stop)):  # a long table is read only up to the highest code
+        kind = ir.FunctionType(codes.type.element, [codes.type])
+        name = f"llvm.vector.reduce.umax.v{codes.type.count}{codes.type.element}"
+        highest = builder.zext(builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [codes]), INT64)
+        _select_further(builder, table, start, builder.add(highest, INT64(1)), codes, block, result)
+
+
+def _select_further(
+    builder: ir.IRBuilder, table: Any, start: Any, stop: Any, codes: Any, block: int, result: Any
+) -> None:
     with cgutils.for_range_slice(builder, start, stop, INT64(block)) as (code, _):
         entries = Vector.load(builder, builder.gep(table, [builder.sub(code, INT64(FIRST_STATE))]), block)
         for line in range(0, block * (block > 1), max(block // 2, 1)):

@@ -182,6 +182,9 @@ class Exponential(Gamma):
     def supports(self, x: Floats) -> Any:
         return x >= 0
 
+    def mode(self, parameters: Floats) -> Floats:
+        return np.zeros_like(parameters[0])
+
     def features(self, x: Floats) -> tuple[Any, Any, Any]:
         return 0.0, x, 0.0
 
