@@ -154,7 +154,7 @@ def _rewrite(
                 logs[terms], new.operand_start[terms + 1] = value, operands
                 terms += 1
                 top = max(top, value) if is_max else np.logaddexp(top, value)
-            operands = np.int64(new.operand_start[terms])
+            operands = int(new.operand_start[terms])
         for term in range(first, terms):
             logs[term] -= top
         tops[step], new.detail[atoms + step], new.term_start[atoms + step + 1] = top, is_max, terms
