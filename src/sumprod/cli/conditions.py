@@ -19,7 +19,7 @@ def parse_conditions(texts: Iterable[str] | None, schema: Schema) -> dict[str, A
     """Return the conditions that some texts state, by variable. Those on one variable all hold.
 
     >>> parse_conditions(["age>=18", "pay=<=50K"], Schema([Real("age"), Discrete("pay", ["<=50K", ">50K"])]))
-    {'age': Interval(low='18', high=None, include_low=True, include_high=True), 'pay': '<=50K'}
+    {'age': Interval(low='18'), 'pay': '<=50K'}
     """
     conditions: dict[Variable, list[Any]] = {}
     for text in texts or ():

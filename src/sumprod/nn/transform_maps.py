@@ -1,5 +1,6 @@
 """Invertible maps of real variables, and the node that puts them above a part of a circuit."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NoReturn
@@ -21,7 +22,7 @@ from sumprod.nn.flow_splines import spline_of
 Leaves = tuple[Family, Floats]  # a normal or spline family, and the parameters of one leaf
 
 
-class Map(torch.nn.Module):
+class Map(torch.nn.Module, ABC):
     """An invertible map z = g(x) of some real variables, in which no variable affects one outside its block.
 
     Calling it on rows by variables gives z, and each variable's share of its block's ln|det J|.
@@ -37,9 +38,9 @@ class Map(torch.nn.Module):
     def extra_repr(self) -> str:
         return ", ".join(variable.name for variable in self.variables)
 
+    @abstractmethod
     def inverse(self, z: Tensor) -> Tensor:
         """Return x."""
-        raise NotImplementedError
 
     def pull_back(self, place: int, family: Family, parameters: Floats) -> Leaves | None:
         """Return the leaf of x, given that of z, for a variable that is a block by itself; or None if there is none."""
