@@ -10,7 +10,8 @@ import sumprod
 PACKAGE = Path(sumprod.__file__).parent
 LAYERS = """
     errors arrays files jit parallel data tables leaves graph engine queries storage circuit
-    algebra information structures knowledge learn bayesnet formats explain nn cli __init__ __main__
+    algebra information structures knowledge learn bayesnet formats logic
+    explain nn cli __init__ __main__
 """.split()  # noqa: SIM905
 
 

@@ -5,7 +5,19 @@ import importlib.util
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sumprod import algebra, bayesnet, explain, formats, information, knowledge, learn, nn, structures, tables
+    from sumprod import (
+        algebra,
+        bayesnet,
+        explain,
+        formats,
+        information,
+        knowledge,
+        learn,
+        logic,
+        nn,
+        structures,
+        tables,
+    )
     from sumprod.circuit import Circuit, load
     from sumprod.data.conditions import AllOf, Interval, Not, Soft
     from sumprod.data.variables import Binary, Count, Date, Discrete, Integer, Real, Variable
@@ -56,6 +68,7 @@ _SUBPACKAGES = (
     "information",
     "knowledge",
     "learn",
+    "logic",
     "nn",
     "structures",
     "tables",

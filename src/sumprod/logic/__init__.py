@@ -1,0 +1,1 @@
+"""Logical constraints: formulas, their compiled circuits, and automata over text."""
