@@ -1,7 +1,9 @@
 """Every refusal and warning that the library raises."""
 
 import difflib
+import reprlib
 from collections.abc import Iterable
+from typing import Any
 
 
 class SumprodError(Exception):
@@ -61,6 +63,19 @@ class ImpossibleEvidenceWarning(SumprodWarning):
     def __init__(self, message: str, rows: Iterable[int] = ()) -> None:
         super().__init__(message)
         self.rows = list(rows)
+
+
+def require_type(name: str, value: object, kind: Any, what: str) -> None:
+    """Raise unless an argument is of a class, or of one in a union. `what` puts the class into words.
+
+    >>> require_type("max_size", "a", int | float, "a number")
+    Traceback (most recent call last):
+    sumprod.errors.InputError: max_size must be a number, not 'a'.
+    """
+    if not isinstance(value, kind):
+        is_short = value is None or isinstance(value, str | int | float)
+        found = reprlib.repr(value) if is_short else f"an object of the type {type(value).__name__}"
+        raise InputError(f"{name} must be {what}, not {found}.")
 
 
 def suggestion(wrong: object, options: Iterable[object]) -> str:

@@ -8,9 +8,10 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from numbers import Integral
 from typing import TypeVar
 
-from sumprod.errors import InputError
+from sumprod.errors import InputError, require_type
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -39,6 +40,7 @@ def get_threads() -> int:
 def set_threads(count: int) -> None:
     """Set the number of threads that batch work uses; the default is one per core. Results do not depend on it."""
     global _threads
+    require_type("The number of threads", count, Integral, "a whole number")
     if count < 1:
         raise InputError(f"The number of threads must be at least 1, not {count}.")
     _threads = count
