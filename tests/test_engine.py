@@ -7,7 +7,9 @@ from oracles import all_rows, assert_fits
 
 import sumprod as sp
 from sumprod import leaves
+from sumprod.data.evidence import Evidence
 from sumprod.engine import reference
+from sumprod.engine.tallies import Pools
 from sumprod.graph.assembler import Assembler, View
 from sumprod.queries.counts import expected_counts
 
@@ -94,7 +96,7 @@ def test_counts_are_derivatives_of_the_reference(count, spread, precision, toler
         flows = np.expm1(reference.log_values(graph, doubled, cells)[-1][0] - base)
         assert_allclose(counts.weights[entry], flows @ row_weights, rtol=tolerance, atol=1e-8)
     unfolded = np.zeros(len(circuit.evaluator.weights), precision)
-    inputs = circuit.evaluator.prepare(sp.data.evidence.Evidence(cells, {})).inputs
+    inputs = circuit.evaluator.prepare(Evidence(cells, {})).inputs
     circuit.evaluator.machine(look_up=False).flows(inputs, np.arange(0), row_weights, unfolded)
     assert_allclose(counts.weights, unfolded[: len(parameters)], rtol=tolerance, atol=1e-8)
 
@@ -111,6 +113,29 @@ def test_posteriors_and_samples_of_vector_circuits(seed, precision, tolerance):
     drawn = circuit.sample(30_000, {"2": sp.Not(0)}, seed=seed).to_numpy()
     joint[:, :, 0] = 0
     assert_fits(np.bincount(np.ravel_multi_index(drawn.T, joint.shape), minlength=joint.size), joint / joint.sum())
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), PRECISIONS)
+@pytest.mark.parametrize("count", [1, 100])
+def test_tables_that_are_looked_up_pass_their_flows_to_their_atoms(count, precision, tolerance):
+    circuit = vector_circuit(3, [2, 0, 20, 1, 170], precision, 30)
+    evaluator, cells = circuit.evaluator, hard_rows(circuit, 1, count)
+    cells[2, 0] = cells[4, 0] = np.nan
+    base = reference.log_prob(circuit.graph, circuit.parameters, cells)
+    cells, base = cells[:, base > -np.inf], base[base > -np.inf]
+    expected = []
+    for position, size in [(2, 20), (3, 1), (4, 170)]:
+        for state in range(size):
+            completed = cells.copy()
+            completed[position] = state
+            chances = np.exp(reference.log_prob(circuit.graph, circuit.parameters, completed) - base)
+            expected.append(np.where(np.isnan(cells[position]), chances, cells[position] == state))
+    inputs, (atoms, _) = evaluator.prepare(Evidence(cells, {})).inputs, evaluator.layout.atoms_of([2, 3, 4])
+    machine, factors = evaluator.machine(look_up=True), np.random.default_rng(0).random(len(atoms))
+    assert_allclose(machine.flows(inputs, atoms).atoms, expected, rtol=tolerance, atol=1e-12)
+    assert_allclose(machine.flows(inputs, atoms[5::7]).atoms, expected[5::7], rtol=tolerance, atol=1e-12)
+    pooled = machine.flows(inputs, atoms, pools=Pools(np.array([8, 13, 170]), factors)).atoms
+    assert_allclose(pooled, np.add.reduceat(factors[:, None] * expected, [0, 8, 21]), rtol=tolerance, atol=1e-12)
 
 
 def test_small_weights_after_a_large_one_do_not_round_out_of_the_flows():

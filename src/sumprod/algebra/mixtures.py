@@ -35,7 +35,7 @@ def side_by_side(circuits: Iterable[Circuit]) -> tuple[Writer, list[int]]:
     require_circuits(*listed)
     require_size(sum(circuit.graph.size + len(circuit.parameters) for circuit in listed), "The mixture")
     writer = Writer(same_schema(*listed))
-    return writer, [writer.scaled(Source(c.graph, c.parameters, writer).copy_all(), -c.log_partition) for c in listed]
+    return writer, [writer.scaled(writer.include(c.graph, c.parameters), -c.log_partition) for c in listed]
 
 
 def joint_schema(*schemas: Schema) -> Schema:

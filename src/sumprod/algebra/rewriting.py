@@ -115,13 +115,6 @@ class Source:
         nodes.append((a.kind[node], a.width[node], *leaf, *weights, len(edges)))
         return len(nodes) - 1
 
-    def copy_all(self) -> int:
-        """Add a copy of every node, and return the root's."""
-        copies: list[int] = []
-        for node in range(len(self.graph)):
-            copies.append(self.copy(node, copies))
-        return copies[-1]
-
 
 def trimmed(graph: Graph, parameters: Floats, root: int) -> tuple[Graph, Floats]:
     """Return a graph without the nodes that are not below a root, and without their parameters."""

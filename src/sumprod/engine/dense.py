@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from sumprod.arrays import Floats
 from sumprod.engine.lanes import flow_per_value, greater, is_wide, load, plus, share, spread, store, tidy, times, total
 from sumprod.engine.matrices import (
     SPARE,
@@ -21,6 +20,7 @@ from sumprod.engine.matrices import (
     top_exponent,
 )
 from sumprod.engine.program import ROW, Program
+from sumprod.engine.tallies import Tallies
 from sumprod.engine.terms import Buffer, Weights, send_flow, term_value
 from sumprod.jit import helper
 
@@ -82,12 +82,19 @@ def matrix_up(p: Program, weights: Weights, values: Buffer, scratch: Buffer, ste
 
 @helper
 def matrix_down(
-    p: Program, weights: Weights, values: Buffer, scratch: Buffer, flows: Buffer, step: int, counts: Floats
+    p: Program,
+    weights: Weights,
+    values: Buffer,
+    scratch: Buffer,
+    flows: Buffer,
+    step: int,
+    tallies: Tallies,
+    start: int,
 ) -> None:
     """Send the flows of a MATRIX step and its rows to its terms, and clear them."""
     (rows, columns), matrix = _shape(p, step), np.int64(p.detail[step])
     top, ratios = _align_inputs(p, weights, values, scratch, step, columns), columns + SPARE
-    nothing, input_ratios = spread(flows, 0.0, None), ratios + rows + SPARE
+    nothing, input_ratios, counts = spread(flows, 0.0, None), ratios + rows + SPARE, tallies.counts
     for row in range(rows):
         first = matrix + row * columns
         flow, value = load(flows, step + row, None), load(values, step + row, None)
@@ -98,7 +105,7 @@ def matrix_down(
             for column in range(columns):
                 if weights.exact[first + column]:
                     part = share(_weighted_input(weights, values, first + column, column, columns), scale)
-                    send_flow(p, weights, values, flows, p.term_start[step] + column, part, counts)
+                    send_flow(p, weights, values, flows, p.term_start[step] + column, part, tallies, start)
                     if len(counts):
                         counts[first + column] += total(part)
         else:
@@ -108,4 +115,4 @@ def matrix_down(
     multiply(weights.fast[matrix:], 1, columns, scratch, ratios, rows, input_ratios, columns, SHORT_RUN)
     for column in range(columns):
         part = times(load(scratch, column, None), load(scratch, input_ratios + column, None))
-        send_flow(p, weights, values, flows, p.term_start[step] + column, part, counts)
+        send_flow(p, weights, values, flows, p.term_start[step] + column, part, tallies, start)

@@ -27,10 +27,10 @@ from sumprod.engine.lanes import (
     tidy,
     times,
     total,
-    write,
 )
-from sumprod.engine.lookups import store_codes
+from sumprod.engine.lookups import FIRST_STATE, code_at, store_codes
 from sumprod.engine.program import ATOM, CODES, CONSTANT, MATRIX, ROW, Program
+from sumprod.engine.tallies import UNWANTED, Tallies, tally_atom, tally_codes
 from sumprod.engine.terms import Buffer, Weights, send_flow, term_value
 from sumprod.jit import helper, kernel
 
@@ -92,14 +92,11 @@ def flows_down(
     logs: Floats,
     flows: Buffer,
     row_weights: Floats,
-    atom_rows: Integers,
-    atom_flows: Floats,
-    counts: Floats,
+    tallies: Tallies,
 ) -> None:
     """Send each row's weight down from the root, splitting it at each sum in proportion to the terms.
 
-    The flow into atom a goes to row `atom_rows[a]` of `atom_flows`, unless that is negative. The flow through each
-    weight is added to `counts`, unless that is empty.
+    `flows` has a slot for each step, and a spare one.
     """
     nothing = spread(flows, 0.0, None)
     for slot in range(len(p.kind)):
@@ -118,13 +115,14 @@ def flows_down(
                 store(flows, step, nothing)
                 for term in range(p.term_start[step], p.term_start[step + 1]):
                     part = share(term_value(p, weights, values, term, None), scale)
-                    send_flow(p, weights, values, flows, term, part, counts)
+                    send_flow(p, weights, values, flows, term, part, tallies, start)
             elif kind == ATOM:
-                if atom_rows[p.detail[step]] >= 0:
-                    write(atom_flows, atom_rows[p.detail[step]], start, load(flows, step, None))
+                tally_atom(tallies, p.detail[step], start, load(flows, step, None), 1.0)
                 store(flows, step, nothing)
+            elif kind == CODES and tallies.use[p.detail[step]] != UNWANTED:
+                tally_codes(p, values, flows, step, tallies, start)
             elif scratch is not None and kind == MATRIX:
-                matrix_down(p, weights, values, scratch, flows, step, counts)
+                matrix_down(p, weights, values, scratch, flows, step, tallies, start)
 
 
 @kernel(_nrt=False)
@@ -160,8 +158,16 @@ def select_down(
                     state, level = _next_uniform(state)
                     term = _term_at_level(p, weights, values, step, lane, np.inf if is_greedy else level)
                     for operand in range(p.operand_start[term], p.operand_start[term + 1]):
-                        stack[waiting] = p.operand[operand]
-                        waiting += p.kind[p.operand[operand]] != CONSTANT
+                        source = stack[waiting] = p.operand[operand]
+                        if p.kind[source] != CODES:
+                            waiting += p.kind[source] != CONSTANT
+                            continue
+                        channel, place = p.detail[source], code_at(values, source, lane) - FIRST_STATE
+                        if place < 0:
+                            state, level = _next_uniform(state)
+                            table = weights.exact[p.table[operand, 0] :][: p.table[operand, 1]]
+                            place = _entry_at_level(table, np.inf if is_greedy else level)
+                        chosen[channel_variable[channel], draw, start + lane] = p.channel_start[channel] + place
 
 
 @helper
@@ -186,6 +192,19 @@ def _term_at_level(p: Program, weights: Weights, values: Buffer, step: int, lane
                 return term
             if part > greatest:
                 picked, greatest = np.int64(term), part
+    return picked
+
+
+@helper
+def _entry_at_level(table: Floats, level: float) -> int:
+    """Return the same for the entries of a table."""
+    for entry in range(len(table)):
+        level -= table[entry]
+        if level < 0:
+            return entry
+    picked = 0
+    for entry in range(len(table)):
+        picked = entry if table[entry] > table[picked] else picked
     return picked
 
 

@@ -224,6 +224,7 @@ def read(lanes: Lanes, buffer: Memory, vector: Memory, start: Any) -> Number:
 
 
 @primitive(lambda *_: types.none)
-def write(_: Any, matrix: Memory, row: Any, start: Any, number: Vector) -> None:
-    """Write plain numbers to consecutive entries of a row of a float64 matrix."""
-    number.resized(64).store(matrix.at(row, start))
+def add_to(_: Any, matrix: Memory, row: Any, start: Any, number: Vector, factor: Vector) -> None:
+    """Add plain numbers, times a factor, to consecutive entries of a row of a float64 matrix."""
+    address = matrix.at(row, start)
+    (number.resized(64) * factor + Vector.load(matrix.builder, address, number.count)).store(address)

@@ -14,7 +14,7 @@ from sumprod.arrays import Floats
 from sumprod.engine.lanes import Lanes, Memory, Number, lane_count, load, primitive, store, total
 from sumprod.engine.matrices import prefetch
 from sumprod.engine.target import HAS_AVX512
-from sumprod.engine.vectors import INT32, INT64, Vector, Wide
+from sumprod.engine.vectors import INT32, INT64, Vector, Wide, vector_type
 from sumprod.jit import helper
 
 OUTSIDE, MISSING, FIRST_STATE = range(3)
@@ -124,17 +124,43 @@ def _permuted(entries: Vector, codes: Any) -> Vector:
 
 
 @primitive(lambda *_: types.int64)
-def _code_at(_: Any, buffer: Memory, slot: Any, lane: Any) -> Any:
+def code_at(_: Any, buffer: Memory, slot: Any, lane: Any) -> Any:
+    """Return the code of one lane."""
     return buffer.builder.zext(buffer.builder.extract_element(_codes(buffer, slot, lane), INT32(0)), INT64)
+
+
+def _matching(buffer: Memory, slot: Any, code: Any, flow: Vector) -> tuple[Any, Vector]:
+    builder, codes = buffer.builder, _codes(buffer, slot)
+    equal = builder.icmp_signed("==", codes, _repeated(builder, code, codes))
+    bits = builder.zext(builder.bitcast(equal, ir.IntType(codes.type.count)), INT64)
+    return bits, flow.where(Vector(builder, equal), 0)
 
 
 @primitive(lambda *_: types.Tuple([types.uint64, types.float64]))
 def _lanes_with(_: Any, buffer: Memory, slot: Any, code: Any, flow: Vector) -> Any:
     """Return the lanes that hold a code, as bits, and their total flow."""
-    builder, codes = buffer.builder, _codes(buffer, slot)
-    equal = builder.icmp_signed("==", codes, _repeated(builder, code, codes))
-    bits = builder.zext(builder.bitcast(equal, ir.IntType(codes.type.count)), INT64)
-    return cgutils.make_anonymous_struct(builder, [bits, flow.where(Vector(builder, equal), 0).total()])
+    bits, own = _matching(buffer, slot, code, flow)
+    return cgutils.make_anonymous_struct(buffer.builder, [bits, own.total()])
+
+
+@primitive(lambda _, __, flow: types.Tuple([types.uint64, flow]))
+def where_missing(_: Any, buffer: Memory, slot: Any, flow: Vector) -> Any:
+    """Return the lanes whose cell is missing, as bits, and the flow with zeros in all others."""
+    bits, own = _matching(buffer, slot, INT64(MISSING), flow)
+    return cgutils.make_anonymous_struct(buffer.builder, [bits, own.value])
+
+
+@primitive(lambda *_: types.float64)
+def dot(_: Any, table: Memory, factors: Memory) -> Any:
+    """Return the sum of a table's entries times as many factors. Both are read a little past their ends."""
+    builder, size = table.builder, table.array.nitems
+    places = Vector(builder, ir.Constant(vector_type(64, 8), list(map(float, range(8)))))
+    result = cgutils.alloca_once_value(builder, places.constant(0).value)
+    with cgutils.for_range_slice(builder, INT64(0), size, INT64(8)) as (first, _):
+        products = Vector.load(builder, table.at(first), 8) * Vector.load(builder, factors.at(first), 8)
+        inside = places < Vector.of(builder, builder.sitofp(builder.sub(size, first), ir.DoubleType()))
+        builder.store((products.where(inside, 0) + Vector(builder, builder.load(result))).value, result)
+    return Vector(builder, builder.load(result)).total()
 
 
 @primitive(lambda *_: types.int64)
@@ -160,13 +186,14 @@ def count_entries(values: Any, slot: int, flows: Any, flow: Any, probabilities: 
     # Lanes with one code would wait for each other, so the first two codes are added up in registers.
     for _ in range(2):
         if left:
-            code = _code_at(values, slot, _first_lane(values, left))
+            code = code_at(values, slot, _first_lane(values, left))
             done, amount = _lanes_with(values, slot, code, flow)
             counts[np.uint64(max(code - FIRST_STATE, 0))] += amount  # no flow reaches a lane that is OUTSIDE
             left &= ~done
+    spare = len(flows) - 1
     if left:
-        store(flows, slot, flow)  # codes have no flow of their own, so their slot is free
+        store(flows, spare, flow)
     while left:
         lane = _first_lane(values, left)
-        counts[np.uint64(max(_code_at(values, slot, lane) - FIRST_STATE, 0))] += total(load(flows, slot, lane))
+        counts[np.uint64(max(code_at(values, slot, lane) - FIRST_STATE, 0))] += total(load(flows, spare, lane))
         left &= left - np.uint64(1)

@@ -17,6 +17,7 @@ from sumprod.engine.buffers import buffer, tile_rows
 from sumprod.engine.inputs import Inputs
 from sumprod.engine.lanes import slot_dtype
 from sumprod.engine.plan import Plan, Routine
+from sumprod.engine.tallies import Pools, Tallies, destinations
 from sumprod.engine.terms import Weights
 
 _LOG_SAFE_ROOT = math.log(1e-280)
@@ -27,7 +28,7 @@ class Flows(NamedTuple):
     """The result of the downward flow pass."""
 
     logs: Floats  # of the root, by row
-    atoms: Floats  # the flow into each wanted atom, by row
+    atoms: Floats  # the flow into each wanted atom, or each pool of them, by row
 
 
 # Takes the arguments that all kernels share, the rows they are for, and the tile size; returns results by row.
@@ -52,25 +53,28 @@ class Machine:
         return self._run(_up, self.plan.upward, inputs)[0]
 
     def flows(
-        self, inputs: Inputs, atoms: Integers, row_weights: Floats | None = None, counts: np.ndarray | None = None
+        self,
+        inputs: Inputs,
+        atoms: Integers,
+        row_weights: Floats | None = None,
+        counts: np.ndarray | None = None,
+        pools: Pools | None = None,
     ) -> Flows:
         """Return the flows into some atoms, and add the flow through each weight to `counts`, of the same type.
 
-        The flow into an atom is its posterior probability times the row's weight. An impossible row has no flow. A plan
-        with lookups gives none to the atoms of their tables.
+        The flow into an atom is its posterior probability times the row's weight. An impossible row has no flow.
         """
         program = self.plan.two_way.program
-        atom_rows = np.full(len(program.atom_channel), -1, np.int32)
-        atom_rows[atoms] = np.arange(len(atoms))
         counts = np.empty(0, self.weights.fast.dtype) if counts is None else counts
+        wanted, size = destinations(program, atoms, pools), len(atoms) if pools is None else len(pools.sizes)
         all_weights = np.ones(inputs.features.shape[1]) if row_weights is None else row_weights
 
         def run(shared: tuple, rows: slice | Integers, lanes: int) -> list[np.ndarray]:
-            flows = buffer("flows", slot_dtype(self.bits, lanes, False), len(program.kind))
+            flows = buffer("flows", slot_dtype(self.bits, lanes, False), len(program.kind) + 1)
             weights = _padded(all_weights[rows], lanes, 0.0).copy()
-            atom_flows = np.zeros((len(atoms), len(weights)))
-            kernels.flows_down(*shared, flows, weights, atom_rows, atom_flows, counts)
-            return [atom_flows]
+            totals = np.zeros((size, len(weights)))
+            kernels.flows_down(*shared, flows, weights, Tallies(counts, *wanted, totals))
+            return [totals]
 
         return Flows(*self._run(run, self.plan.two_way, inputs))
 

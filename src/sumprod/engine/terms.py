@@ -8,6 +8,7 @@ from sumprod.arrays import Flags, Floats
 from sumprod.engine.lanes import load, plus, spread, store, tidy, times, total
 from sumprod.engine.lookups import count_entries, table_value
 from sumprod.engine.program import Program
+from sumprod.engine.tallies import UNWANTED, Tallies, tally_table
 from sumprod.jit import helper
 
 Buffer = np.ndarray
@@ -45,15 +46,19 @@ def term_value(p: Program, weights: Weights, values: Buffer, term: int, lane: in
 
 @helper
 def send_flow(
-    p: Program, weights: Weights, values: Buffer, flows: Buffer, term: int, flow: Any, counts: Floats
+    p: Program, weights: Weights, values: Buffer, flows: Buffer, term: int, flow: Any, tallies: Tallies, start: int
 ) -> None:
-    """Add the flow through a term to each of its operands, and to the counts if they are wanted."""
+    """Add the flow through a term to each of its operands, and to the tallies that are wanted."""
+    counts = tallies.counts
     if len(counts) and p.term_weight[term] < len(counts) - 1:
         counts[p.term_weight[term]] += total(flow)
     for operand in range(np.uint64(p.operand_start[term]), np.uint64(p.operand_start[term + 1])):
         slot = p.operand[operand]
         if not (len(p.table) and p.table[operand, 1]):
             store(flows, slot, plus(load(flows, slot, None), flow))
-        elif len(counts):
-            first, stop = p.table[operand, 0], p.table[operand, 0] + p.table[operand, 1]
+            continue
+        first, stop = p.table[operand, 0], p.table[operand, 0] + p.table[operand, 1]
+        if len(counts):
             count_entries(values, slot, flows, flow, weights.exact[first:stop], counts[first:stop])
+        if tallies.use[p.detail[slot]] != UNWANTED:
+            tally_table(p, values, flows, slot, flow, weights.exact[first:stop], tallies, start)

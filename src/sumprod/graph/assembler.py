@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sumprod.arrays import Floats, starts_of
+from sumprod.arrays import Floats, Integers, starts_of
 from sumprod.data.schema import Schema
 from sumprod.data.variables import Variable
 from sumprod.errors import StructureError
@@ -117,11 +118,27 @@ class Assembler:
         block = self.block(weights)
         return self._add(DENSE, block.rows, [child], block=block.id)
 
+    def include(self, graph: Graph, parameters: Floats) -> int:
+        """Add a copy of a whole graph, whose variables go by name, and return its root."""
+        a, first_node, first_block = graph.arrays, len(self._nodes), len(self._blocks)
+        axes = list(zip(a.axis_size.tolist(), a.axis_stride.tolist(), strict=True))
+        maps = np.array([self._map(tuple(axes[start:stop])) for start, stop in pairwise(a.map_start.tolist())])
+        variables = np.array([*(self.schema.positions[name] for name in graph.schema.names), NONE])
+        families = np.array([*(self._families.setdefault(own, len(self._families)) for own in graph.families), NONE])
+        weights = np.where(a.block == NONE, NONE, a.block + first_block), maps[a.row_map]
+        self._nodes += _records(
+            a.kind, a.width, variables[a.variable], families[a.family], *weights, np.diff(a.edge_start)
+        )
+        self._edges += _records(a.edge_child + first_node, maps[a.edge_map], a.edge_offset)
+        self._blocks += _records(np.diff(a.block_start), a.block_columns)
+        self._parameters.append(parameters)
+        return len(self._nodes) - 1
+
     def finish(self) -> tuple[Graph, Floats]:
         """Return the graph and its parameters. They are checked when they become a circuit."""
 
         def columns(records: Sequence[tuple[int, ...]], count: int) -> np.ndarray:
-            return np.array(records, np.int64).reshape(-1, count).T.copy()
+            return np.fromiter(chain.from_iterable(records), np.int64, len(records) * count).reshape(-1, count).T.copy()
 
         *nodes, edge_counts = columns(self._nodes, 7)
         sizes, block_columns = columns(self._blocks, 2)
@@ -170,3 +187,7 @@ class Assembler:
         family_id = NONE if family is None else self._families.setdefault(family, len(self._families))
         self._nodes.append((kind, width, variable, family_id, block, row_map, len(children)))
         return len(self._nodes) - 1
+
+
+def _records(*columns: Integers) -> Iterable[Any]:
+    return zip(*(column.tolist() for column in columns), strict=True)

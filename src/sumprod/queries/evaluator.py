@@ -9,6 +9,7 @@ import numpy as np
 from sumprod.arrays import Floats
 from sumprod.data.evidence import Evidence
 from sumprod.engine.buffers import FULL_TILE
+from sumprod.engine.inputs import FORM, STATES, Inputs
 from sumprod.engine.lowering import WEIGHTS_TAIL
 from sumprod.engine.machine import Machine, bind
 from sumprod.errors import InputError
@@ -43,12 +44,17 @@ class Evaluator:
         return self._mass_and_gain[0]
 
     def machine(self, *, look_up: bool) -> Machine:
-        """Return the engine. Lookups make tables fast, but take no regions and give no posteriors or samples."""
+        """Return the engine. Lookups make tables fast, but take only cells that are observed or missing."""
         look_up &= self.layout.has_lookups
         if (machine := self._machines.get(look_up)) is None:
             log_gain = self._mass_and_gain[1] + self.features.log_peaks()
             machine = self._machines[look_up] = self._machine(look_up, self._fast_weights, log_gain)
         return machine
+
+    def machine_for(self, inputs: Inputs) -> Machine:
+        """Return the fastest engine that takes some inputs."""
+        is_plain = inputs.channels is self.features.plain_channels or not self.layout.has_lookups
+        return self.machine(look_up=is_plain or (inputs.channels[self.layout.wiring.may_look_up, FORM] == STATES).all())
 
     def release(self) -> None:
         """Free the float32 copy of the weights. The next query makes it again."""
@@ -58,7 +64,7 @@ class Evaluator:
     def log_mass(self, evidence: Evidence) -> Floats:
         """Return the log of the unnormalised probability of each row of some evidence."""
         inputs, log_scale = self.prepare(evidence)
-        return self.machine(look_up=not evidence.regions).up(inputs) + log_scale
+        return self.machine_for(inputs).up(inputs) + log_scale
 
     def chunks(
         self, count: int, machine: Machine, numbers_per_row: int = 0, aim: int = _CHUNKS, passes: int = 1

@@ -35,7 +35,7 @@ class Features:
         self._numeric = [channel for position in layout.numeric for channel in layout.channels_of[position]]
         # Until told otherwise a channel reads its variable's cell as a state, which is right for a missing cell too.
         variables = layout.channel_variable
-        self._channels = np.column_stack([np.full_like(variables, STATES), variables, np.zeros_like(variables)])
+        self.plain_channels = np.column_stack([np.full_like(variables, STATES), variables, np.zeros_like(variables)])
         by_family = defaultdict(list)
         for channel in self._numeric:
             if isinstance(channel.family, LogQuadratic):
@@ -46,7 +46,7 @@ class Features:
             index = np.concatenate([channel.parameter_index for channel in channels], axis=1)
             coefficients.append(np.column_stack(np.broadcast_arrays(*family.coefficients(parameters[index]))))
             for channel in channels:
-                self._channels[channel.number] = CURVES, self._fixed_count, first_row
+                self.plain_channels[channel.number] = CURVES, self._fixed_count, first_row
                 self._fixed_count, first_row = self._fixed_count + 3, first_row + len(channel.atoms)
         self._coefficients = np.concatenate(coefficients)
         self._others = [channel for channel in self._numeric if not isinstance(channel.family, LogQuadratic)]
@@ -70,7 +70,7 @@ class Features:
 
     def of_states(self, cells: Floats) -> Inputs:
         """Return the inputs for cells of variables that are all discrete."""
-        return Inputs(cells, self._channels, self._coefficients)
+        return Inputs(cells, self.plain_channels, self._coefficients)
 
     def prepare(self, evidence: Evidence, tilts: Mapping[int, Floats] | None = None) -> Prepared:
         """Return the inputs for some evidence. `tilts`, by atom or atoms by rows, add to a variable's log-values."""
@@ -94,7 +94,7 @@ class Features:
                 channel.family.locate(features[position], features[position], log_scale)
             else:
                 given.append((channel, _log_densities(NumberAtoms([self._distributions(channel)]), cells[position])))
-        channels, count = self._channels.copy(), len(features)
+        channels, count = self.plain_channels.copy() if given else self.plain_channels, len(features)
         for channel, logs in given:
             channels[channel.number], count = (GIVEN, count, 0), count + len(logs)
         stacked = np.concatenate([features, *(logs for _, logs in given)]) if given else features

@@ -1,7 +1,7 @@
 """Filling in missing cells, with best guesses or with draws."""
 
-import functools
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -10,41 +10,49 @@ from sumprod.data.evidence import Evidence
 from sumprod.data.filling import filled
 from sumprod.data.rows import Rows
 from sumprod.data.variables import Discrete
+from sumprod.engine.buffers import FULL_TILE
+from sumprod.engine.tallies import Pools
 from sumprod.errors import InputError
 from sumprod.queries.evaluator import Evaluator
 from sumprod.queries.impossible import report_impossible
-from sumprod.queries.routing import atom_flows, in_batches
+from sumprod.queries.routing import atom_flows, in_batches, is_routed
 from sumprod.queries.sampling import Seeds, complete
 
 _OUTCOME = "the missing cells there stay missing"
 
 
+class _Reading(NamedTuple):
+    """How flows give a variable's guess: as its mean less an origin, or for text as the posterior of each state."""
+
+    pools: Pools
+    origin: float | None
+
+
+_readings: WeakKeyDictionary[Evaluator, dict[int, _Reading]] = WeakKeyDictionary()
+
+
 def impute(evaluator: Evaluator, rows: Rows) -> Any:
     """Return the table with each missing cell replaced: by the nearest legal value to its posterior mean if it is
     numeric, and otherwise by its most probable state."""
-    variables = evaluator.schema.variables
+    variables, layout = evaluator.schema.variables, evaluator.layout
     logs, guesses = np.zeros(rows.count), np.full((len(variables), rows.count), np.nan)
-
-    @functools.cache  # only the variables with gaps need them
-    def atom_means(position: int) -> Floats | None:
-        variable = variables[position]
-        is_text = isinstance(variable, Discrete) and variable.numbers is None
-        return None if is_text else evaluator.atoms(position).moments()[0]
 
     def chunk(start: int, stop: int) -> None:
         cells, gaps, places = _rows_with_gaps(rows, start, stop)
-        positions = np.flatnonzero(gaps.any(axis=1)).tolist()
-        atoms, parts = evaluator.layout.atoms_of(positions)
-        logs[places], flows = atom_flows(evaluator, evaluator.prepare(Evidence(cells, {})).inputs, atoms)
+        if not (positions := np.flatnonzero(gaps.any(axis=1)).tolist()):
+            return
+        readings = [_reading(evaluator, position) for position in positions]
+        pools = Pools(*map(np.concatenate, zip(*(reading.pools for reading in readings), strict=True)))
+        inputs = evaluator.prepare(Evidence(cells, {})).inputs
+        logs[places], totals = atom_flows(evaluator, inputs, layout.atoms_of(positions)[0], pools)
         gaps &= logs[places] > -np.inf
-        for position, part in zip(positions, parts, strict=True):
-            own, mean = flows[part][:, gaps[position]], atom_means(position)
-            best = (
-                own.argmax(axis=0) if mean is None else variables[position].nearest_cells(np.einsum("a,ar", mean, own))
-            )
+        for position, (own_pools, origin) in zip(positions, readings, strict=True):
+            own, totals = totals[: len(own_pools.sizes), gaps[position]], totals[len(own_pools.sizes) :]
+            best = own.argmax(axis=0) if origin is None else variables[position].nearest_cells(origin + own[0])
             guesses[position, places[gaps[position]]] = best
 
-    in_batches(evaluator, rows.count, chunk, look_up=False, numbers_per_row=int(evaluator.layout.atom_start[-1]))
+    numbers = int(layout.atom_start[-1] if is_routed(layout.graph) else evaluator.schema.state_counts.sum())
+    in_batches(evaluator, rows.count, chunk, look_up=True, numbers_per_row=numbers + len(variables))
     report_impossible(logs, rows, _OUTCOME)
     return filled(rows, guesses)
 
@@ -61,14 +69,30 @@ def impute_draws(evaluator: Evaluator, rows: Rows, draws: int, seed: Seed) -> li
         logs[places], drawn = complete(evaluator, Evidence(cells, {}), draws, seeds.for_chunk(start))
         guesses[:, :, places] = np.where(gaps[:, None], drawn, np.nan)
 
-    in_batches(evaluator, rows.count, chunk, look_up=False, numbers_per_row=width * draws)
+    in_batches(evaluator, rows.count, chunk, look_up=True, numbers_per_row=width * draws)
     report_impossible(logs, rows, _OUTCOME)
     return [filled(rows, guesses[:, draw]) for draw in range(draws)]
+
+
+def _reading(evaluator: Evaluator, position: int) -> _Reading:
+    known, variable = _readings.setdefault(evaluator, {}), evaluator.schema.variables[position]
+    if position in known:
+        return known[position]
+    if isinstance(variable, Discrete) and variable.numbers is None:
+        reading = _Reading(Pools(np.ones(len(variable.states), np.int64), np.ones(len(variable.states))), None)
+    else:
+        means = evaluator.atoms(position).moments()[0]
+        origin = float(np.clip(0.0, means.min(), means.max()))  # far from zero, rounding in the flows would show
+        reading = _Reading(Pools(np.array([len(means)]), means - origin), origin)
+    return known.setdefault(position, reading)
 
 
 def _rows_with_gaps(rows: Rows, start: int, stop: int) -> tuple[Floats, Any, Any]:
     """Return the cells of the incomplete rows of a chunk, which of them are missing, and the numbers of those rows."""
     cells = rows.cells(start, stop)
-    places = np.flatnonzero(np.isnan(cells).any(axis=0))
+    places = np.flatnonzero((gaps := np.isnan(cells)).any(axis=0))
+    if len(places) > FULL_TILE:  # a tile in which a variable has no gap skips that variable's tables
+        largest = np.argsort(rows.schema.state_counts)[-8:]
+        places = places[np.lexsort(gaps[largest][:, places])]
     cells = cells.take(places, axis=1)
     return cells, np.isnan(cells), start + places

@@ -9,13 +9,14 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from sumprod.arrays import Floats, Integers
+from sumprod.arrays import Floats, Integers, starts_of
 from sumprod.data.evidence import Evidence, encode_evidence
 from sumprod.engine.buffers import FULL_TILE
 from sumprod.engine.elimination import BEST, DRAWS, POSTERIORS, eliminate
 from sumprod.engine.factors import Factors, factors_of
 from sumprod.engine.inputs import Inputs
 from sumprod.engine.machine import Flows
+from sumprod.engine.tallies import Pools
 from sumprod.errors import StructureError
 from sumprod.graph.graph import Graph
 from sumprod.parallel import in_order
@@ -66,14 +67,14 @@ def log_partition(evaluator: Evaluator) -> float:
     return _log_partitions[evaluator]
 
 
-def atom_flows(evaluator: Evaluator, inputs: Inputs, atoms: Integers) -> Flows:
-    """Return the log of the root and the posteriors of some atoms, by row."""
-
-    def by_plan(rows: Inputs) -> Flows:
-        return evaluator.machine(look_up=False).flows(rows, atoms)
-
-    factors = _factors_of(evaluator.graph)
-    return by_plan(inputs) if factors is None else _routed(evaluator, factors, inputs, atoms, by_plan)
+def atom_flows(evaluator: Evaluator, inputs: Inputs, atoms: Integers, pools: Pools | None = None) -> Flows:
+    """Return the log of the root and the posteriors of some atoms, or their weighted sums in some pools, by row."""
+    if (factors := _factors_of(evaluator.graph)) is None:
+        return evaluator.machine_for(inputs).flows(inputs, atoms, pools=pools)
+    logs, flows = _routed(evaluator, factors, inputs, atoms, lambda own: evaluator.machine_for(own).flows(own, atoms))
+    if pools is not None:
+        flows = np.add.reduceat(flows * pools.factors[:, None], starts_of(pools.sizes)[:-1])
+    return Flows(logs, flows)
 
 
 def best_atoms(
@@ -94,7 +95,7 @@ def drawn_atoms(evaluator: Evaluator, inputs: Inputs, draws: int, rng: np.random
     seeds = rng.integers(2**64, size=(draws, rows), dtype=np.uint64)
 
     def select(own: Inputs, places: Integers | slice) -> tuple[Floats, Integers]:
-        return evaluator.machine(look_up=False).select(own, seeds[:, places], evaluator.layout.channel_variable)
+        return evaluator.machine_for(own).select(own, seeds[:, places], evaluator.layout.channel_variable)
 
     if (factors := _factors_of(evaluator.graph)) is None:
         return select(inputs, slice(None))

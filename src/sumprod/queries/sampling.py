@@ -50,5 +50,5 @@ def sample(evaluator: Evaluator, count: int, given: Evidence, seed: Seed) -> Flo
         require_possible(logs[0], given, evaluator.schema)
         cells[:, start:stop] = drawn[:, :, 0]
 
-    in_batches(evaluator, count, chunk, look_up=False)
+    in_batches(evaluator, count, chunk, look_up=not given.regions)
     return cells

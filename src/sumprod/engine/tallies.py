@@ -1,0 +1,78 @@
+"""What the flow pass adds up, and how a table that was looked up passes its flow on to its atoms."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sumprod.arrays import Floats, Integers
+from sumprod.engine.lanes import add_to, lane_count, load, plus, spread, store, total
+from sumprod.engine.lookups import FIRST_STATE, OVERREAD, code_at, dot, where_missing
+from sumprod.engine.program import Program
+from sumprod.jit import helper
+
+UNWANTED, APART, POOLED = range(3)  # the atoms of a channel go to no row, to any rows, or all to one
+
+
+class Pools(NamedTuple):
+    """Runs of the wanted atoms whose flows are added up, each times a factor such as its mean."""
+
+    sizes: Integers  # by pool
+    factors: Floats  # by wanted atom
+
+
+class Tallies(NamedTuple):
+    """The flow into atom a, times `factors[a]`, is added to row `rows[a]` of `totals`, unless that is negative."""
+
+    counts: Floats  # by weight, or empty: the flow through it, over all rows
+    rows: Integers  # by atom
+    factors: Floats  # by atom, and OVERREAD more
+    use: Integers  # by channel
+    totals: Floats  # with a column for each row of evidence
+
+
+def destinations(p: Program, atoms: Integers, pools: Pools | None) -> tuple[Integers, Floats, Integers]:
+    """Return the rows, factors and uses of the tallies of some atoms."""
+    rows, factors = np.full(len(p.atom_channel), -1, np.int32), np.ones(len(p.atom_channel) + OVERREAD)
+    use = np.full(len(p.channel_start) - 1, UNWANTED, np.uint8)
+    use[p.atom_channel[atoms]] = APART
+    if pools is None:
+        rows[atoms] = np.arange(len(atoms))
+    elif len(atoms):
+        rows[atoms], factors[atoms] = np.repeat(np.arange(len(pools.sizes)), pools.sizes), pools.factors
+        least, greatest = (extreme.reduceat(rows, p.channel_start[:-1]) for extreme in (np.minimum, np.maximum))
+        use[(least == greatest) & (least >= 0)] = POOLED
+    return rows, factors, use
+
+
+@helper
+def tally_atom(tallies: Tallies, atom: Any, start: int, flow: Any, share: float) -> None:
+    """Add some share of the flows of the tile from `start` to an atom."""
+    if tallies.rows[atom] >= 0:
+        add_to(tallies.totals, tallies.rows[atom], start, flow, share * tallies.factors[atom])
+
+
+@helper
+def tally_table(
+    p: Program, values: Any, flows: Any, slot: Any, flow: Any, table: Floats, tallies: Tallies, start: int
+) -> None:
+    """Share a table's flow among its atoms where the cell is missing. The rest waits in the slot of its codes."""
+    store(flows, slot, plus(load(flows, slot, None), flow))
+    any_missing, unobserved = where_missing(values, slot, flow)
+    if any_missing:
+        first = p.channel_start[p.detail[slot]]
+        if tallies.use[p.detail[slot]] == POOLED:
+            add_to(tallies.totals, tallies.rows[first], start, unobserved, dot(table, tallies.factors[first:]))
+        else:
+            for entry in range(len(table)):
+                tally_atom(tallies, first + entry, start, unobserved, table[entry])
+
+
+@helper
+def tally_codes(p: Program, values: Any, flows: Any, step: int, tallies: Tallies, start: int) -> None:
+    """Give the flow of all tables of a channel to the observed atom of each row, and clear it."""
+    for lane in range(lane_count(values)):
+        place = code_at(values, step, lane) - FIRST_STATE
+        atom = p.channel_start[p.detail[step]] + np.int64(place)
+        if place >= 0 and tallies.rows[atom] >= 0:
+            tallies.totals[tallies.rows[atom], start + lane] += total(load(flows, step, lane)) * tallies.factors[atom]
+    store(flows, step, spread(flows, 0.0, None))
