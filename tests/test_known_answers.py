@@ -41,6 +41,23 @@ def test_a_histogram_serves_every_query():
     assert circuit.sample(1000, seed=0)["v"].between(0, 3).all()
 
 
+def test_moments_by_row_agree_with_single_questions():
+    dose, day, size = sp.Discrete("dose", [5, 1, 20]), sp.Date("day"), sp.Real("size")
+    days = ["1970-01-01", "1970-01-11", "1970-01-31"]
+    model = sp.Circuit(
+        0.3 * sp.Categorical(dose, [0.5, 0.5, 0]) * sp.Histogram(day, days, [0.2, 0.8]) * sp.Normal(size, 1e9, 2)
+        + 0.7 * sp.Indicator(dose, 1) * sp.Histogram(day, days, [0.9, 0.1]) * sp.Normal(size, 1e9 + 3, 1)
+    )
+    rows = pd.DataFrame({"dose": [None, 5, 1, None], "size": [1e9 + 2, None, None, None]})
+    rows["day"] = pd.to_datetime([None, None, "1970-01-15", None])
+    for name in ("dose", "day", "size"):
+        means = [model.expectation(name, row) for _, row in rows.iterrows()]
+        assert list(model.expectation(name, rows)) == (means if name == "day" else pytest.approx(means, abs=1e-6))
+        assert_allclose(model.variance(name, rows), [model.variance(name, row) for _, row in rows.iterrows()])
+    with pytest.warns(sp.ImpossibleEvidenceWarning, match="Row 1 has"):
+        assert np.isnan(model.expectation("size", pd.DataFrame({"dose": [1, 20]}))).tolist() == [False, True]
+
+
 def test_a_one_child_product_equals_its_child():
     assert_allclose(sp.Circuit(sp.Product([sp.Product([sp.Bernoulli(X, 0.3)])])).prob({"X": 1}), 0.3)
 

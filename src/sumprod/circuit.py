@@ -16,7 +16,7 @@ from sumprod.arrays import Floats, Seed
 from sumprod.data.evidence import Conditions, Evidence, encode_evidence
 from sumprod.data.rows import Rows, Table
 from sumprod.data.schema import Name, Schema
-from sumprod.data.variables import Unknown, Variable
+from sumprod.data.variables import Date, Unknown, Variable
 from sumprod.engine.lowering import WEIGHTS_TAIL
 from sumprod.errors import FileFormatError, InputError
 from sumprod.files import PathLike
@@ -186,14 +186,21 @@ class Circuit:
         """
         return posteriors.posteriors(self.evaluator, Rows(rows, self.schema, unknown), self._targets(targets), device)
 
-    def expectation(self, variable: Name, given: Conditions = None, *, unknown: Unknown = "error") -> Any:
-        """Return the mean of a numeric variable; that of a date is a timestamp."""
-        marginal = self._marginal(variable, given, unknown)
-        return marginal.variable.value_at(marginal.mean)
+    def expectation(self, variable: Name, given: Conditions | Table = None, *, unknown: Unknown = "error") -> Any:
+        """Return the mean of a numeric variable; that of a date is a timestamp. Given rows, return one for each."""
+        if isinstance(given, Mapping | pd.Series | None):
+            marginal = self._marginal(variable, given, unknown)
+            return marginal.variable.value_at(marginal.mean)
+        position = self.schema.find(variable)
+        means = moments.by_row(self.evaluator, Rows(given, self.schema, unknown), position, variance=False)
+        return own.decode(means) if isinstance(own := self.variables[position], Date) else means
 
-    def variance(self, variable: Name, given: Conditions = None, *, unknown: Unknown = "error") -> float:
-        """Return the variance of a numeric variable; that of a date is in its unit, squared."""
-        return self._marginal(variable, given, unknown).variance()
+    def variance(self, variable: Name, given: Conditions | Table = None, *, unknown: Unknown = "error") -> Any:
+        """Return the variance of a numeric variable, or one for each given row; a date's is in its unit, squared."""
+        if isinstance(given, Mapping | pd.Series | None):
+            return self._marginal(variable, given, unknown).variance()
+        rows = Rows(given, self.schema, unknown)
+        return moments.by_row(self.evaluator, rows, self.schema.find(variable), variance=True)
 
     def covariance(self, first: Name, second: Name, given: Conditions = None, *, unknown: Unknown = "error") -> float:
         """Return the covariance of two numeric variables."""

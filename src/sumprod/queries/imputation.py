@@ -1,7 +1,6 @@
 """Filling in missing cells, with best guesses or with draws."""
 
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from typing import Any
 
 import numpy as np
 
@@ -15,20 +14,11 @@ from sumprod.engine.tallies import Pools
 from sumprod.errors import InputError
 from sumprod.queries.evaluator import Evaluator
 from sumprod.queries.impossible import report_impossible
+from sumprod.queries.moments import mean_pool
 from sumprod.queries.routing import atom_flows, in_batches, is_routed
 from sumprod.queries.sampling import Seeds, complete
 
 _OUTCOME = "the missing cells there stay missing"
-
-
-class _Reading(NamedTuple):
-    """How flows give a variable's guess: as its mean less an origin, or for text as the posterior of each state."""
-
-    pools: Pools
-    origin: float | None
-
-
-_readings: WeakKeyDictionary[Evaluator, dict[int, _Reading]] = WeakKeyDictionary()
 
 
 def impute(evaluator: Evaluator, rows: Rows) -> Any:
@@ -42,7 +32,7 @@ def impute(evaluator: Evaluator, rows: Rows) -> Any:
         if not (positions := np.flatnonzero(gaps.any(axis=1)).tolist()):
             return
         readings = [_reading(evaluator, position) for position in positions]
-        pools = Pools(*map(np.concatenate, zip(*(reading.pools for reading in readings), strict=True)))
+        pools = Pools(*map(np.concatenate, zip(*(own for own, _ in readings), strict=True)))
         inputs = evaluator.prepare(Evidence(cells, {})).inputs
         logs[places], totals = atom_flows(evaluator, inputs, layout.atoms_of(positions)[0], pools)
         gaps &= logs[places] > -np.inf
@@ -74,17 +64,11 @@ def impute_draws(evaluator: Evaluator, rows: Rows, draws: int, seed: Seed) -> li
     return [filled(rows, guesses[:, draw]) for draw in range(draws)]
 
 
-def _reading(evaluator: Evaluator, position: int) -> _Reading:
-    known, variable = _readings.setdefault(evaluator, {}), evaluator.schema.variables[position]
-    if position in known:
-        return known[position]
-    if isinstance(variable, Discrete) and variable.numbers is None:
-        reading = _Reading(Pools(np.ones(len(variable.states), np.int64), np.ones(len(variable.states))), None)
-    else:
-        means = evaluator.atoms(position).moments()[0]
-        origin = float(np.clip(0.0, means.min(), means.max()))  # far from zero, rounding in the flows would show
-        reading = _Reading(Pools(np.array([len(means)]), means - origin), origin)
-    return known.setdefault(position, reading)
+def _reading(evaluator: Evaluator, position: int) -> tuple[Pools, float | None]:
+    """Return how flows give a variable's guess: as its mean less an origin, or for text as each state's posterior."""
+    if isinstance(variable := evaluator.schema.variables[position], Discrete) and variable.numbers is None:
+        return Pools(np.ones(len(variable.states), np.int64), np.ones(len(variable.states))), None
+    return mean_pool(evaluator, position)
 
 
 def _rows_with_gaps(rows: Rows, start: int, stop: int) -> tuple[Floats, Any, Any]:

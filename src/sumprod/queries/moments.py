@@ -3,15 +3,24 @@
 Given any evidence, one variable is a mixture of its atoms, weighted by their flows. So one pass serves all of these.
 """
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 
 from sumprod.arrays import Floats, log, log_sum
 from sumprod.data.conditions import EVERYWHERE, Region
 from sumprod.data.evidence import Evidence
+from sumprod.data.rows import Rows
+from sumprod.data.variables import Discrete
+from sumprod.engine.tallies import Pools
 from sumprod.leaves.family import first_where
 from sumprod.queries.atoms import NumberAtoms, StateAtoms
 from sumprod.queries.evaluator import Evaluator
+from sumprod.queries.impossible import report_impossible
 from sumprod.queries.posteriors import atom_posteriors
+from sumprod.queries.routing import atom_flows, in_batches
+
+_mean_pools: WeakKeyDictionary[Evaluator, dict[int, tuple[Pools, float]]] = WeakKeyDictionary()
 
 
 class Marginal:
@@ -57,6 +66,40 @@ class Marginal:
             cut = Region(np.full(len(x), low), np.minimum(x, high), np.full(len(x), weight))
             below = np.logaddexp(below, np.where(x >= low, atoms.log_masses_by_range(cut)[present], -np.inf))
         return self.weights[present] @ np.exp(below - log_sum(atoms.log_masses_by_range(self.region), 1)[present, None])
+
+
+def mean_pool(evaluator: Evaluator, position: int) -> tuple[Pools, float]:
+    """Return the pool of a variable's atoms whose flow is its mean less an origin, and that origin."""
+    known = _mean_pools.setdefault(evaluator, {})
+    if position not in known:
+        means = evaluator.atoms(position).moments()[0]
+        origin = float(np.clip(0.0, means.min(), means.max()))  # far from zero, rounding in the flows would show
+        known[position] = Pools(np.array([len(means)]), means - origin), origin
+    return known[position]
+
+
+def by_row(evaluator: Evaluator, rows: Rows, position: int, *, variance: bool) -> Floats:
+    """Return the mean or the variance of a numeric variable given each row; NaN where the row is impossible."""
+    variable, (atoms, _) = evaluator.schema.variables[position], evaluator.layout.atoms_of([position])
+    (pool, origin), spreads = mean_pool(evaluator, position), evaluator.atoms(position).moments()[1]
+    logs, results = np.empty(rows.count), np.empty(rows.count)
+
+    def chunk(start: int, stop: int) -> None:
+        cells = rows.cells(start, stop)
+        inputs, own = evaluator.prepare(Evidence(cells, {})).inputs, cells[position]
+        logs[start:stop], flows = atom_flows(evaluator, inputs, atoms, None if variance else pool)
+        if variance:
+            deviations = pool.factors[:, None] - np.einsum("a,ar", pool.factors, flows)
+            results[start:stop] = np.where(np.isnan(own), (flows * (spreads[:, None] + deviations**2)).sum(axis=0), 0.0)
+        elif isinstance(variable, Discrete):
+            states = variable.numeric_states()[np.nan_to_num(own).astype(int)]
+            results[start:stop] = np.where(np.isnan(own), origin + flows[0], states)
+        else:
+            results[start:stop] = np.where(np.isnan(own), origin + flows[0], own)
+
+    in_batches(evaluator, rows.count, chunk, look_up=True, numbers_per_row=3 * len(atoms) if variance else 1)
+    report_impossible(logs, rows, "the answer there is NaN")
+    return np.where(logs > -np.inf, results, np.nan)
 
 
 def covariance(evaluator: Evaluator, first: int, second: int, given: Evidence) -> float:
