@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sumprod.algebra.limits import require_room
+from sumprod.algebra.rewriting import require_circuits
 from sumprod.algebra.views import axes_of, copy_node, kronecker, views_of
 from sumprod.arrays import Floats, Integers, Seed, generator
 from sumprod.circuit import Circuit
@@ -28,6 +29,7 @@ def grow(circuit: Circuit, noise: float = 0.5, seed: Seed = 0) -> Circuit:
     >>> len(grown.parameters), round(grown.prob({"coin": 1}), 6)
     (6, 0.3)
     """
+    require_circuits(circuit)
     if not (isinstance(noise, Real) and 0 <= noise <= 10):
         raise InputError(f"The noise must be from 0 to 10, not {noise!r}.")
     return _Growth(circuit, noise, generator(seed)).grown()
@@ -41,6 +43,7 @@ def untie(circuit: Circuit) -> Circuit:
     >>> untie(sp.Circuit(coin * coin.tied(sp.Binary("second")))).parameters.tolist()
     [0.7, 0.3, 0.7, 0.3]
     """
+    require_circuits(circuit)
     graph, a, assembler = circuit.graph, circuit.graph.arrays, Assembler(circuit.schema)
     require_room(int(np.diff(a.block_start)[a.block[a.block != NONE]].sum()))
     for node in range(len(graph)):

@@ -5,6 +5,7 @@ from numbers import Real
 
 import numpy as np
 
+from sumprod.algebra.rewriting import require_circuits
 from sumprod.arrays import Flags, Floats, Integers, ranges, starts_of
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Rows, Table
@@ -29,6 +30,7 @@ def prune(circuit: Circuit, rows: Table, fraction: float = 0.5) -> Circuit:
     >>> prune(mixture, [[0.3], [-1.2]]).expectation("x")
     0.0
     """
+    require_circuits(circuit)
     if not (isinstance(fraction, Real) and 0 <= fraction < 1):
         raise InputError(f"The fraction to prune must be at least 0 and below 1, not {fraction!r}.")
     a = circuit.graph.arrays

@@ -6,6 +6,7 @@ factor on the way is one vector node that reads the earlier ones through strides
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from sumprod.bayesnet.causal.claim import assume_causal
 from sumprod.bayesnet.ordering import Scope, search_order
 from sumprod.circuit import Circuit
 from sumprod.data.schema import Name, Schema
-from sumprod.errors import InputError, LimitError, suggestion
+from sumprod.errors import InputError, LimitError, require_type, suggestion
 from sumprod.graph.assembler import Assembler, Axes, View
 from sumprod.graph.validation import MAX_SIZE
 
@@ -129,6 +130,7 @@ class Elimination:
 
     def circuit(self, max_size: float = MAX_SIZE) -> Circuit:
         """Return the circuit, unless it is too large."""
+        require_type("max_size", max_size, Real, "a number")
         if self.size > (limit := min(max_size, MAX_SIZE)):
             raise LimitError(
                 f"In this order the circuit would have a size of {min(self.size, 1e300):.2g}, and the limit is "

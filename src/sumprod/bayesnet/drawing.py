@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from sumprod.bayesnet.arcs import Parents, arcs_of, topological_order
 from sumprod.bayesnet.layout import MAX_STOPS, Routes, lay_out
-from sumprod.errors import InputError, LimitError, MissingExtraError, suggestion
-from sumprod.files import PathLike, replacing
+from sumprod.errors import InputError, LimitError, MissingExtraError, require_type, suggestion
+from sumprod.files import PathLike, as_path, replacing
 
 _DRAWN = (".svg", ".png", ".pdf")
 ENDINGS = (*_DRAWN, ".dot", ".gv")
@@ -44,7 +44,9 @@ class Picture(NamedTuple):
 
 def draw(parents: Parents, path: PathLike, latents: Collection[str] = ()) -> None:
     """Write a picture of each variable's parents, in the format that the ending names. Latent variables are dashed."""
-    ending = Path(path).suffix.lower()
+    require_type("The parents", parents, Mapping, "a dictionary, such as a network's parents")
+    require_type("latents", latents, Collection, "a list of names")
+    ending = as_path(path).suffix.lower()
     if ending not in ENDINGS:
         raise InputError(f"The ending of {path} names no kind of picture. {suggestion(None, ENDINGS)}")
     if ending in _DRAWN:

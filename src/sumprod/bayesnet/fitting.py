@@ -1,6 +1,7 @@
 """Fitting the tables of a network whose arcs are given."""
 
 from collections.abc import Callable, Iterable, Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from sumprod.bayesnet.network import BayesianNetwork
 from sumprod.bayesnet.tables import checked_parents, discrete_schema, entry_numbers, require_room
 from sumprod.data.rows import Table, as_pandas
 from sumprod.data.variables import Discrete, Unknown
-from sumprod.errors import InputError, suggestion
+from sumprod.errors import InputError, require_type, suggestion
 from sumprod.learn.column_kinds import infer_schema
 from sumprod.learn.training import Sample
 from sumprod.queries.routing import table_counts
@@ -46,6 +47,8 @@ def fit(
     >>> fit(rows, {"grass": ["rain"]}, pseudocount=0).table("grass").tolist()
     [[0.5, 0.5], [0.0, 1.0]]
     """
+    for name, number in (("pseudocount", pseudocount), ("epochs", epochs), ("tolerance", tolerance)):
+        require_type(name, number, Real, "a number")
     if not (0 <= pseudocount < np.inf and epochs >= 1 and tolerance >= 0):
         raise InputError("Fitting needs a pseudocount and a tolerance from 0 up, and epochs from 1 up.")
     if isinstance(structure, BayesianNetwork):

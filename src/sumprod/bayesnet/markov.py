@@ -1,7 +1,7 @@
 """Markov networks over discrete variables."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from numpy.typing import ArrayLike
 
@@ -10,7 +10,7 @@ from sumprod.bayesnet.compilation import Order, compile_factors
 from sumprod.bayesnet.tables import checked_factor, checked_scope, discrete_schema
 from sumprod.circuit import Circuit
 from sumprod.data.variables import Discrete
-from sumprod.errors import InputError
+from sumprod.errors import InputError, require_type
 from sumprod.files import PathLike
 
 
@@ -24,8 +24,9 @@ class MarkovNetwork:
     """
 
     def __init__(self, variables: Iterable[Discrete], factors: Iterable[tuple[Sequence[str], ArrayLike]]) -> None:
-        self.variables = tuple(variables)
-        self.schema = discrete_schema(self.variables)
+        self.schema = discrete_schema(variables)
+        self.variables = cast(tuple[Discrete, ...], self.schema.variables)
+        require_type("The factors", factors, Iterable, "a list")
         pairs = list(factors.items() if isinstance(factors, Mapping) else factors)
         if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
             raise InputError("Each factor is a pair: the names of its variables, and an array with an axis for each.")

@@ -5,7 +5,7 @@ Files, drawings and conversions build on this class, so the methods that offer t
 
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -46,8 +46,8 @@ class BayesianNetwork:
         tables: Mapping[str, ArrayLike],
         causal: bool = True,
     ) -> None:
-        self.variables = tuple(variables)
-        self.schema = discrete_schema(self.variables)
+        self.schema = discrete_schema(variables)
+        self.variables = cast(tuple[Discrete, ...], self.schema.variables)
         self.parents = MappingProxyType(checked_parents(self.schema, parents))
         self.order = arcs.topological_order(self.parents)
         self.causal = bool(causal)

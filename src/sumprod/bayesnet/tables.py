@@ -14,9 +14,7 @@ from sumprod.bayesnet.arcs import FamilyError, Parents
 from sumprod.data.schema import Name, Schema
 from sumprod.data.variables import Discrete, Variable
 from sumprod.errors import InputError, LimitError
-
-MAX_ENTRIES = 10**8  # in all the tables that a file or a fit asks for
-MAX_AXES = 32
+from sumprod.limits import MAX_AXES, MAX_ENTRIES
 
 _TOLERANCE = 1e-4  # published networks miss 1 by up to 4e-5
 _EXACT = 1e-13  # a row this near to 1 is kept bit for bit

@@ -10,7 +10,7 @@ import pandas as pd
 
 from sumprod.arrays import Floats, Integers
 from sumprod.data.variables import Discrete, Integer, Real, Variable
-from sumprod.errors import InputError, suggestion
+from sumprod.errors import InputError, require_type, suggestion
 
 Name = str | int | Variable
 
@@ -25,6 +25,7 @@ class Schema:
     """The variables in order, and the names of the columns that a table may hold although the model leaves them out."""
 
     def __init__(self, variables: Iterable[Variable], left_out: Iterable[str] = ()) -> None:
+        require_type("The variables", variables, Iterable, "a list")
         self.variables = tuple(variables)
         for variable in self.variables:
             if not isinstance(variable, Variable):
@@ -48,6 +49,7 @@ class Schema:
 
     def find_all(self, names: Name | Iterable[Name]) -> list[int]:
         """Return the positions of one or several variables, each once."""
+        require_type("The variables", names, Name | np.integer | Iterable, "a name or a list of names")
         return list(dict.fromkeys(map(self.find, [names] if isinstance(names, Name | np.integer) else names)))
 
     @cached_property

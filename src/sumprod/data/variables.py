@@ -5,6 +5,7 @@ variable is the position of its state, that of a date is a count since 1970, and
 """
 
 import math
+import operator
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -15,7 +16,8 @@ import numpy as np
 import pandas as pd
 
 from sumprod.arrays import Floats
-from sumprod.errors import CellError, InputError, suggestion
+from sumprod.errors import CellError, InputError, LimitError, require_type, suggestion
+from sumprod.limits import MAX_STATES
 
 State = str | int | float | bool
 Unknown = Literal["error", "missing"]
@@ -120,6 +122,11 @@ class Date(Variable):
         super().__post_init__()
         if self.unit not in ("D", "s"):
             raise InputError(f"The unit of {self.name} must be 'D' or 's', not {self.unit!r}.")
+        require_type(f"The zone of {self.name}", self.zone, str | None, "text, such as 'Europe/Paris'")
+        try:
+            pd.Timestamp(0, tz=self.zone)
+        except (LookupError, ValueError, OSError):
+            raise InputError(f"The zone of {self.name}, {self.zone!r}, is not a known time zone.") from None
 
     def encode(self, values: Column, unknown: Unknown = "error") -> Floats:
         return np.floor(self._positions(values))
@@ -198,6 +205,10 @@ class Discrete(Variable):
         super().__init__(name)
         if isinstance(states, str | set | frozenset):
             raise InputError(f"The states of {name} must be a list, in order, not {states!r}.")
+        require_type(f"The states of {name}", states, int | np.integer | Iterable, "a list or a count")
+        count = states if isinstance(states, int | np.integer) else operator.length_hint(states)
+        if count > MAX_STATES:
+            raise LimitError(f"{name} would have {count:,} states, and the limit is {MAX_STATES:,}.")
         listed = tuple(range(states)) if isinstance(states, int | np.integer) else tuple(map(_plain, states))
         object.__setattr__(self, "states", listed)
         if not listed:

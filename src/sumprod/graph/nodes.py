@@ -17,7 +17,7 @@ import numpy as np
 from sumprod import leaves
 from sumprod.arrays import Floats
 from sumprod.data.variables import Discrete, Variable
-from sumprod.errors import InputError
+from sumprod.errors import InputError, require_type
 
 TOLERANCE = 1e-5  # how far typed probabilities may miss a total of 1
 
@@ -271,6 +271,7 @@ class Histogram(Leaf):
     """A mass for each bin between rising edges. Bins include their lower edge."""
 
     def __init__(self, variable: Variable, edges: Iterable[Any], masses: Sequence[float] | Floats) -> None:
+        require_type("The edges of a histogram", edges, Iterable, "a list")
         family = leaves.Histogram(tuple(_positions(variable, edges)), whole=variable.whole)
         super().__init__(
             variable, family, probabilities_of(masses, family.size(variable), f"The masses of {variable.name}")

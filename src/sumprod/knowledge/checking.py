@@ -1,10 +1,12 @@
 """Which influences hold in a model, with all other variables summed out."""
 
+from numbers import Real
+
 import numpy as np
 
 from sumprod.arrays import starts_of
 from sumprod.circuit import Circuit, Names
-from sumprod.errors import InputError
+from sumprod.errors import InputError, require_type
 from sumprod.knowledge.influences import (
     Decreases,
     Increases,
@@ -37,6 +39,7 @@ def implied(model: Circuit, effects: Names | None = None, min_strength: float = 
 
     One counts only if it moves some probability by `min_strength`. `effects` narrows the list to some columns.
     """
+    require_type("min_strength", min_strength, Real, "a number")
     orders, schema, evaluator = orders_of(model), model.schema, model.evaluator
     levels = {position: natural_levels(own) for position, own in enumerate(model.variables) if is_ordered(own)}
     levels |= {schema.find(name): given_levels(model.variables[schema.find(name)], own) for name, own in orders.items()}

@@ -6,7 +6,7 @@ from typing import Any
 from sumprod.arrays import Seed
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Table
-from sumprod.errors import InputError, suggestion
+from sumprod.errors import InputError, require_type, suggestion
 from sumprod.knowledge.influences import Knowledge, checked
 from sumprod.knowledge.refitting import refit
 from sumprod.learn.automatic import single_run, tuned_mixture
@@ -64,6 +64,7 @@ def fit(
     >>> fit(table).prob({"pet": "dog"}, given={"kg": 19.5}) > 0.95
     True
     """
+    require_type("on_progress", on_progress, Callable | None, "a function")
     for name, value, choices in (("method", method, tuple(METHODS)), ("effort", effort, EFFORTS)):
         if value not in choices:
             raise InputError(f"There is no {name} {value!r}. {suggestion(value, choices)}")

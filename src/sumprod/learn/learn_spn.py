@@ -1,7 +1,7 @@
 """LearnSPN (Gens and Domingos, 2013): products where columns are independent, and sums over clusters of rows."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice, pairwise
@@ -12,7 +12,7 @@ import numpy as np
 from sumprod.arrays import Floats, Integers, Seed, generator, starts_of
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Table
-from sumprod.errors import InputError, suggestion
+from sumprod.errors import InputError, require_type, suggestion
 from sumprod.graph.assembler import Assembler
 from sumprod.learn.binned import Binned
 from sumprod.learn.column_kinds import Kinds
@@ -99,6 +99,7 @@ def learnspn(
     >>> round(learnspn(rows, pseudocount=0).prob({"0": 1}, given={"1": 1}), 6)
     1.0
     """
+    require_type("split_rows", split_rows, Callable, "a function")
     data, notes = read_training(table, kinds, weights, bins)
     least = default_min_rows(data) if min_rows is None else min_rows
     settings = Settings(least, significance, pseudocount, smoothing, split_columns, split_rows, leaves)

@@ -3,13 +3,14 @@
 import random
 from collections.abc import Callable
 from functools import partial
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
 
 from sumprod.arrays import Floats, Integers
-from sumprod.errors import InputError
+from sumprod.errors import InputError, require_type
 from sumprod.learn.binned import Binned
 from sumprod.learn.splitting.clusters import two_clusters
 from sumprod.learn.splitting.g_test import MOST_GROUPS, dependent_groups
@@ -32,6 +33,7 @@ Splitter = Callable[[Slice], Any]  # gives a label from 0 up to each variable, o
 
 def g_test(significance: float = 0.001) -> Splitter:
     """Return a splitter of columns that links a pair when the G-test rejects its independence at this level."""
+    require_type("The significance", significance, Real, "a number")
     if not 0 < significance < 1:
         raise InputError(f"The significance of the G-test lies between 0 and 1, not at {significance!r}.")
     thresholds = scipy.special.chdtri(np.maximum(np.arange(MOST_GROUPS**2), 1), significance)
@@ -45,6 +47,7 @@ def g_test(significance: float = 0.001) -> Splitter:
 
 def rdc(threshold: float = 0.3) -> Splitter:
     """Return a splitter of columns that links a pair when its randomised dependence coefficient exceeds a threshold."""
+    require_type("The threshold", threshold, Real, "a number")
     if not 0 < threshold < 1:
         raise InputError(f"The threshold of the dependence coefficient lies between 0 and 1, not at {threshold!r}.")
     return partial(_split_by_rdc, threshold)
