@@ -16,4 +16,8 @@ MAX_VARIABLES = 100_000  # a scope takes one bit for each
 MAX_STATES = 5_000_000  # of one variable, and of all that a file merely counts
 MAX_ENTRIES = 100_000_000  # of all the probability tables that a file or a fit asks for
 MAX_AXES = 32  # variables in one table
-MAX_NESTING = 200_000  # brackets or elements that are open at once
+MAX_NESTING = 200_000  # brackets that are open at once in SPFlow's text
+
+# Logic
+MAX_DIAGRAM_TERMS = 3_000_000  # of a compiled formula
+MAX_FORMULA_BYTES = 2**25  # of a DIMACS, SDD or vtree file

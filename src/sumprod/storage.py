@@ -5,7 +5,6 @@ import json
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from sumprod.arrays import Floats
 from sumprod.data.schema import Schema
 from sumprod.data.variables import Binary, Count, Date, Discrete, Integer, Real, Variable
 from sumprod.errors import FileFormatError, InputError
-from sumprod.files import PathLike, replacing
+from sumprod.files import PathLike, as_path, replacing
 from sumprod.graph.graph import Arrays, Graph
 
 VERSION = 1
@@ -43,6 +42,8 @@ def write(path: PathLike, graph: Graph, parameters: Floats, notes: Mapping[str, 
 def read(path: PathLike, kind: str = "model") -> tuple[Graph, Floats, dict[str, Any]]:
     """Return the graph, parameters and notes in a file. They are checked when they become a circuit."""
     with reading(path, kind) as (tensors, description):
+        if not all(isinstance(fields.get("states", []), list) for fields in description["variables"]):
+            raise TypeError("states must be listed")  # a count would take memory that the file does not
         variables = [_VARIABLES[fields.pop("type")](**fields) for fields in description["variables"]]
         families = tuple(_FAMILIES[fields.pop("type")](**fields) for fields in description["families"])
         arrays = Arrays._make(tensors[name].astype(np.int64, casting="safe") for name in Arrays._fields)
@@ -62,10 +63,10 @@ def write_tensors(path: PathLike, kind: str, arrays: Mapping[str, np.ndarray], d
 @contextmanager
 def reading(path: PathLike, kind: str) -> Iterator[tuple[dict[str, np.ndarray], Any]]:
     """Yield the arrays and the description in a file. A block that cannot use them is reported as a damaged file."""
-    if not Path(path).is_file():
+    if not as_path(path).is_file():
         raise InputError(f"There is no {kind} file {path}.")
     try:
-        with safetensors.safe_open(path, "numpy") as file:
+        with safetensors.safe_open(as_path(path), "numpy") as file:
             header = json.loads((file.metadata() or {})["sumprod"])
             if header["version"] > VERSION:
                 raise FileFormatError(f"{path} has format version {header['version']}; upgrade sumprod to open it.")

@@ -12,6 +12,7 @@ import pytest
 from oracles import shared
 
 import sumprod as sp
+from sumprod import limits
 from sumprod.bayesnet import BayesianNetwork, MarkovNetwork, formats, read, read_evidence, read_markov
 
 # In every file, P(c0 | AB = 00, 01, 10, 11) = 0.1, 0.2, 0.3, 0.4. Swapped parents would still give legal rows.
@@ -220,7 +221,6 @@ DAMAGE = [
     ("xdsl", "<genie>", '<genie app="aGrUM 3.3.1">', "from pyAgrum, which .* in reverse", 5),
     ("bif", "C | A, B", "C, A | B", "several variables before", 8),
     ("bif", "probability ( C", "/* probability ( C", "but found '/", 8),
-    ("xdsl", "UTF-8", "klingon", "encoding cannot be read", 1),
     ("uai", "0.3 0.7", "0.5 0.4", "must sum to 1.*read_markov", 10),
     ("uai", "1 2\n1 1\n1 0", "1 2   # C\n1 1   # B\n1 0   # A", "pyAgrum's, which writes .* in reverse", 5),
     ("uai", "BAYES", "MARKOV", "read_markov reads it", 1),
@@ -254,7 +254,7 @@ def test_sizes_are_refused_before_anything_is_allocated(file, monkeypatch):
         read(file("bif", f"{variables}probability ({family}) {{ default 1 0 0 0; }}"))
     with pytest.raises(sp.LimitError, match="900,000,000,000 states"):
         read_markov(file("uai", "MARKOV 1 900000000000 0"))
-    monkeypatch.setattr(formats, "MAX_BYTES", 2**20)
+    monkeypatch.setattr(limits, "MAX_MODEL_BYTES", 2**20)
     with pytest.raises(sp.LimitError, match="limit"):
         read(file("bif.gz", gzip.compress(b" " * 2**21)))
 
@@ -354,7 +354,7 @@ def test_evidence_may_follow_a_sample_count(file, text, expected):
     assert read_evidence(file("evid", text)) == expected
 
 
-@pytest.mark.parametrize("text", ["", "2 1 0", "2\n1 0 0\n1 0 1", "2 1 0 1 1", "1 a 0"])
+@pytest.mark.parametrize("text", [" ", "2 1 0", "2\n1 0 0\n1 0 1", "2 1 0 1 1", "1 a 0"])
 def test_damaged_evidence_is_refused(file, text):
     with pytest.raises(sp.FileFormatError, match="line"):
         read_evidence(file("evid", text))
@@ -392,10 +392,10 @@ def test_pgmpy_reads_what_is_written(file, tmp_path, ending):
 
 
 @pytest.mark.parametrize("ending", ["bif", "net"])
-def test_bytes_of_no_known_encoding_are_refused(file, ending):
-    for mark, stray in [(b"", b"\x81"), (b"\xef\xbb\xbf", b"\xe9")]:
-        with pytest.raises(sp.FileFormatError, match=r"not text in UTF-8, UTF-16 or Latin-1.*line [45]\)"):
-            read(file(ending, mark + FILES[ending].encode().replace(b"c0", b"c" + stray)))
+def test_accents_are_composed_unless_a_name_was_saved_without(file, ending):
+    assert read(file(ending, FILES[ending].replace("c0", "e\u0301"))).variable("C").states == ("\xe9", "c1")
+    BayesianNetwork([sp.Discrete("x", ["e\u0301", "\xe9"])], {}, {"x": [0.5, 0.5]}).save(path := file(ending, ""))
+    assert read(path).variable("x").states == ("e\u0301", "\xe9")
 
 
 @pytest.mark.parametrize(

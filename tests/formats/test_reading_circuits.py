@@ -228,7 +228,7 @@ BERNOULLI = leaf("Bernoulli", 0, p=0.5)
         ("a.nnf", "nnf 1 0 2\nO 0 0", "no model"),
         ("a.nnf", D4 + "2 1 0", "below itself"),
         ("a.nnf", D4[: D4.index("1 2 -1")], "not below the root.*line 2"),
-        ("a.nnf", "", "no node"),
+        ("a.nnf", "c only a comment", "no node"),
         ("a.ac", C2D, "needs Ace's literal map: a.lmap"),
         ("m.lmap", LMAP.replace("NORMAL", "LOG_E"), "LOG_E.*m.lmap, line 3"),
         ("m.lmap", LMAP.replace("x$2", "x$9000000000"), "limit.*line 6"),
@@ -246,7 +246,7 @@ BERNOULLI = leaf("Bernoulli", 0, p=0.5)
         ("a.json", node_link([{"class": "Sum", "weights": [0.5, 0.5]}, BERNOULLI], {0: [1]}), "2 weights.*node 0"),
         ("a.json", node_link([{"class": "Product"}, leaf("Beta", 0)], {0: [1]}), "'Beta' is not.*node 1"),
         ("a.dot", "digraph {}", "cannot be read"),
-        ("a.model", "", "names no format"),
+        ("a.model", "L 1", "names no format"),
     ],
 )
 def test_a_refusal_gives_the_cause_and_the_place(name, text, cause):

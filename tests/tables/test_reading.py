@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import sumprod as sp
-from sumprod.tables import reading
+from sumprod import limits
 
 CLEAN = "town,kg,day\nBonn,1234.5,2024-01-31\nGenève,,2024-02-03\nBonn,-7.25,\nOslo,80,2023-12-01\n"
 EXPECTED = pd.DataFrame(
@@ -72,6 +72,19 @@ SAME_TABLE = {
     "spaces before quotes": CLEAN.replace(",1234.5", ', "1,234.5"'),
     "all quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
     "other gaps": CLEAN.replace(",,", ",n.a.,").replace(",\n", ",#N/A\n"),
+    "code fence": f"```csv\n{CLEAN}```\n",
+    "Markdown": "".join(
+        f"| {line} |\n" for line in CLEAN.replace("day", "day\n---,:---,---").replace(",", " | ").split("\n")[:-1]
+    ),
+    "count of rows": CLEAN + "(4 rows)\n",
+    "DOS": CLEAN + "\x1a",
+    "formulas for text": CLEAN.replace("Bonn", '="Bonn"'),
+    "invisible marks": CLEAN.replace("Oslo", "Oslo\u200b"),
+    "short years with points": dated("31.01.24", "03.02.24", "01.12.23"),
+    "spaced points": dated("31. 1. 2024", "3. 2. 2024", "1. 12. 2023"),
+    "weekdays": dated('"Wednesday, January 31, 2024"', "Sat 3rd Feb 2024", "1st December 2023"),
+    "SAS": dated("31JAN2024:00:00:00", "03FEB2024", "01DEC2023"),
+    "Chinese": dated("2024年1月31日", "2024年2月3日", "2023年12月1日"),
     "day first": dated("31/01/2024", "03/02/2024", "01/12/2023"),
     "month first": dated("1/31/24", "2/3/24", "12/1/23"),
     "points": dated("31.01.2024", "3.2.2024", "1.12.2023"),
@@ -142,6 +155,8 @@ def test_a_named_encoding_is_used(read):
         ("name\tage\nAnn Lee\t3\n", ["name", "age"], 1),
         ("kg\n61,5\n70,25\n", ["kg"], 2),
         ("a,b\n", ["a", "b"], 0),
+        ("My report,,\n,,\n1,0,1\n0,0,1\n", ["0", "1", "2"], 2),
+        ('"a" "b"\n"1" 3 4\n"2" 5 6\n', ["0", "a", "b"], 2),
         ('a,b\n1,"x\ny"\n2,5" disk\n', ["a", "b"], 2),
     ],
 )
@@ -244,6 +259,11 @@ def test_ambiguous_numbers_and_dates_name_the_line_the_value_and_the_option(read
         ("a,b\n1,1/31/62\n", "either century"),
         ("a,b\n1,2024-01-01 10:00Z\n2,2024-01-01 10:00\n", "no time zone"),
         (gzip.compress(CLEAN.encode())[:-10], "gzip file that is cut short"),
+        ("a,b\n1,12%\n2,15\n", "'15' beside values in per cent.*line 3"),
+        ('"a,b,c"\n"1,2,3"\n"4,5,6"\n', "single cell that holds several values"),
+        ('{"a":1,"b":2}\n{"a":3,"b":4}\n', "is JSON"),
+        ("<html><table>\n<tr><td>1</td></tr>", "is HTML"),
+        ("% iris\n@relation x\n@data\n1,2\n", "ARFF"),
         (b"PAR1\0\0\0", "Parquet file that is cut short"),
         (b"PK\x03\x04\0\0", "not a workbook"),
         (np.random.default_rng(0).bytes(4000), "t.csv is not"),
@@ -266,7 +286,7 @@ def test_absent_files_and_wrong_options_are_refused(read, tmp_path):
 
 
 def test_text_past_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(reading, "MAX_BYTES", 10_000)
+    monkeypatch.setattr(limits, "MAX_TABLE_BYTES", 10_000)
     with pytest.raises(sp.LimitError, match="10,000 bytes"):
         read(gzip.compress(b"1,2\n" * 10_000))
 
@@ -320,8 +340,60 @@ def test_damaged_files_give_a_table_or_a_refusal(read, recwarn):
     assert outcomes == {pd.DataFrame, sp.InputError}
 
 
-def test_bytes_of_an_unknown_encoding_are_refused(tmp_path, caplog):
-    (path := tmp_path / "table.csv").write_bytes(b"a,b\n\x81,1\n")
-    with pytest.raises(sp.FileFormatError, match="`encoding` option"):
-        sp.read_table(path)
+def test_bytes_of_an_unknown_encoding_are_announced_and_never_replaced(read, caplog):
+    with pytest.warns(sp.SumprodWarning, match="latin-1.*`encoding` option"):
+        assert read(b"a,b\nx\x81,1\n")["a"][0] == "x\x81"
     assert not caplog.records
+
+
+LONG = "ward,kg,n\n" + "".join(f"{'EW'[row % 2]},{60 + 1.5 * row},{row}\n" for row in range(20))
+
+
+@pytest.mark.parametrize(
+    ("end", "notice"),
+    [
+        ("\nAs told by the wards\n", "note below the table.*As told"),
+        (',,\n"Weighed in May, before breakfast",,\nwith shoes on,,\n', "note below"),
+        ("Source: books, 2024\n", "note below"),
+        ("# end of export\n", "note below"),
+        ("Summe,1485,190\n", "holds the sum"),
+        (",1485,\n", "holds the sum"),
+        ("Total,1485,190\nAverage,74.25,9.5\n\nNote: rounded\n", "row of totals|note below"),
+    ],
+)
+def test_notes_and_totals_below_a_table_are_left_out(read, end, notice):
+    with pytest.warns(sp.SumprodWarning, match=notice):
+        pd.testing.assert_frame_equal(read(LONG + end), read(LONG))
+
+
+@pytest.mark.parametrize("end", ["Intensive care,,\n", "\nE,,\n", "E,1484,191\n", "#N/A,,\n", '"a\n\nlong ward",,\n'])
+def test_a_last_row_that_could_be_data_is_kept(read, end):
+    assert len(read(LONG + end)) == 21
+
+
+def test_one_unit_after_all_numbers_is_dropped_with_a_word(read, column):
+    with pytest.warns(sp.SumprodWarning, match="without the unit 'mg/dl'"):
+        assert column(*(f"{n / 2} mg/dl" for n in range(20)), "-") == [*(n / 2 for n in range(20)), None]
+    with pytest.warns(sp.SumprodWarning, match="without the unit 'kg'"):
+        assert column("61.5kg", variables=[sp.Real("x")]) == [61.5]
+    with pytest.raises(sp.CellError, match="needs a number, not '61 kg'"):
+        column("61 kg", "130 lb", variables=[sp.Real("x")])
+
+
+def test_initials_and_apostrophes_have_one_spelling(column):
+    with pytest.warns(sp.SumprodWarning, match="was read as"):
+        assert column("M", "m", "F", "M", "f", "F") == list("MMFMFF")
+        assert column("don't", "don’t", "don't") == ["don't"] * 3
+    assert column("don't", variables=[sp.Discrete("x", ["don’t", "do"])]) == ["don’t"]
+
+
+def test_day_numbers_in_a_column_of_dates_are_named_as_the_cause(column):
+    with pytest.raises(sp.CellError, match="spreadsheet's day numbers"):
+        column("45586", variables=[sp.Date("x")])
+
+
+@pytest.mark.parametrize("width", [3, 60])
+def test_the_frame_can_be_changed(read, width):
+    table = read("1.5,2.5,3.5\n" * 2 if width == 3 else (",".join(["1.5"] * width) + "\n") * 2)
+    table.iloc[0, 0] = 9.0
+    assert table["0"].tolist() == [9, 1.5]

@@ -4,17 +4,17 @@ import gzip
 from collections.abc import Iterable
 from pathlib import Path
 
+from sumprod import limits
 from sumprod.circuit import Circuit, load
 from sumprod.data.variables import Variable
 from sumprod.errors import FileFormatError, InputError, suggestion
-from sumprod.files import PathLike, replacing
+from sumprod.files import PathLike, as_path, replacing
 from sumprod.formats import ace, deeprob, dot, jpc, nnf, psdd, spflow
 from sumprod.formats.draft import Draft, Names
 from sumprod.tables.decoding import read_bytes
 
 __all__ = ["count_models", "format_of", "read", "write"]
 
-MAX_BYTES = 2**28  # after decompression
 READABLE = ("spflow", "deeprob", "psdd", "jpc", "ace", "nnf")
 WRITABLE = ("spflow", "jpc", "dot")
 ENDINGS = {
@@ -121,7 +121,7 @@ def write(circuit: Circuit, path: PathLike, format: str | None = None, *, number
         text = "\n".join([*(jpc if format == "jpc" else dot).lines(circuit), ""])
     with replacing(path) as scratch:
         scratch.write_bytes(
-            text.encode() if _unzipped(path) == Path(path) else gzip.compress(text.encode(), 6, mtime=0)
+            text.encode() if _unzipped(path) == as_path(path) else gzip.compress(text.encode(), 6, mtime=0)
         )
 
 
@@ -156,7 +156,7 @@ def _count_and_names(variables: Variables) -> tuple[int | None, Names | None]:
 
 
 def _contents(path: PathLike) -> bytes:
-    data = read_bytes(path, MAX_BYTES)
+    data = read_bytes(path, limits.MAX_MODEL_BYTES)
     # From protocol 2 on a pickle starts with its version, and PyTorch wraps one in a zip file.
     if data.startswith((b"\x80", b"PK\x03\x04")) or _unzipped(path).suffix.lower() in (".pkl", ".pickle"):
         raise FileFormatError(f"{path} is a pickle or an archive. It is not opened, because a pickle can run any code.")
@@ -164,7 +164,8 @@ def _contents(path: PathLike) -> bytes:
 
 
 def _unzipped(path: PathLike) -> Path:
-    return Path(path).with_suffix("") if Path(path).suffix.lower() == ".gz" else Path(path)
+    whole = as_path(path)
+    return whole.with_suffix("") if whole.suffix.lower() == ".gz" else whole
 
 
 def _beside(path: PathLike, ending: str) -> Path | None:

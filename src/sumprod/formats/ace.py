@@ -4,9 +4,10 @@ import math
 
 from sumprod.data.variables import Discrete
 from sumprod.errors import InputError
-from sumprod.formats.draft import MAX_STATES, Draft
+from sumprod.formats.draft import Draft
 from sumprod.formats.nnf import FALSE, TRUE, read_c2d
 from sumprod.formats.records import lines_of
+from sumprod.limits import MAX_STATES
 
 
 class LiteralMap:

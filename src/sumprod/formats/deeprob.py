@@ -7,7 +7,8 @@ from typing import Any
 from sumprod import leaves
 from sumprod.data.variables import Discrete
 from sumprod.errors import FileFormatError, InputError
-from sumprod.formats.draft import MAX_ENTRIES, Draft
+from sumprod.formats.draft import Draft
+from sumprod.limits import MAX_ENTRIES
 
 
 def parse(data: bytes, source: str) -> tuple[Draft, int]:

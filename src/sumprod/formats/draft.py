@@ -15,10 +15,8 @@ from sumprod.data.variables import Binary, Count, Discrete, Integer, Real, Varia
 from sumprod.errors import FileFormatError, InputError, LimitError, StructureError, SumprodWarning
 from sumprod.formats.units import Unit, below, graph_of_units
 from sumprod.graph.graph import INPUT, NONE, PRODUCT, SUM, Graph
+from sumprod.limits import MAX_ENTRIES, MAX_STATES, MAX_VARIABLES
 
-MAX_VARIABLES = 50_000
-MAX_STATES = 1_000_000  # of all variables together
-MAX_ENTRIES = 50_000_000  # of all categorical leaves, once each has one for every state
 ROUNDING = 1e-3  # how far a total may miss 1 because the file has few digits
 
 CATEGORICAL, _CONSTANT = leaves.Categorical(), leaves.Constant()

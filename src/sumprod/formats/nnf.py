@@ -5,11 +5,12 @@ from collections.abc import Callable
 from sumprod.circuit import Circuit
 from sumprod.data.variables import Binary
 from sumprod.errors import StructureError
-from sumprod.formats.draft import MAX_VARIABLES, Draft
+from sumprod.formats.draft import Draft
 from sumprod.formats.records import Ids, counted, for_each_record, lines_of
 from sumprod.formats.units import below
 from sumprod.graph.graph import INPUT, NONE, PRODUCT
 from sumprod.graph.properties import determinism
+from sumprod.limits import MAX_VARIABLES
 
 FALSE, TRUE = -1, -2  # they stand in for nodes, and are simplified away
 

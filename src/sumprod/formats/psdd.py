@@ -4,10 +4,11 @@ import math
 from typing import NamedTuple
 
 from sumprod.data.variables import Binary
-from sumprod.formats.draft import MAX_VARIABLES, Draft
+from sumprod.formats.draft import Draft
 from sumprod.formats.records import Ids, counted, for_each_record, lines_of
 from sumprod.formats.units import below
 from sumprod.graph.graph import INPUT
+from sumprod.limits import MAX_VARIABLES
 
 
 class Region(NamedTuple):

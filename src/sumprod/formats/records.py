@@ -12,7 +12,7 @@ Item = TypeVar("Item")
 
 def lines_of(data: bytes, source: str) -> list[str]:
     """Return the lines of a file."""
-    return decode(data, source).split("\n")
+    return decode(data).split("\n")
 
 
 def for_each_record(lines: list[str], draft: Draft, take: Callable[..., None], expected: str) -> None:

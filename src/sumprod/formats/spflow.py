@@ -15,6 +15,7 @@ from sumprod.errors import InputError, LimitError, suggestion
 from sumprod.formats.draft import Draft, Names
 from sumprod.formats.units import Unit, normalized_units
 from sumprod.graph.graph import INPUT, SUM
+from sumprod.limits import MAX_NESTING
 
 MAX_LENGTH = 100_000_000  # of the text that is written, in characters
 
@@ -45,13 +46,16 @@ class _Bracket(NamedTuple):
 
 def parse(data: bytes, source: str, names: Names | None = None) -> tuple[Draft, int]:
     """Return the nodes of a circuit and its root. `names` gives the order of the variables, if the text names them."""
-    scanner = Scanner(decode(data, source), source)
+    scanner = Scanner(decode(data), source)
     draft = Draft(source, where=lambda place: f"line {scanner.draft.line_of(place)}")
     numbers = _numbers(scanner.text, names, source)
     brackets: list[_Bracket] = []
     while True:
         while found := scanner.accept(_OPEN):
             brackets.append(_Bracket([], [float(found[1])] if found[1] else [], found.start()))
+            if len(brackets) > MAX_NESTING:
+                draft.place = found.start()
+                draft.fail(f"More brackets are open than the limit of {MAX_NESTING:,}.", LimitError)
         found = scanner.expect(_LEAF, "a bracket or a leaf such as Bernoulli(V0|p=0.5)")
         draft.place, name = found.start(), found[2].strip()
         draft.variables[numbers[name]] = name

@@ -8,8 +8,7 @@ from sumprod.arrays import Floats, Integers
 from sumprod.errors import InputError, LimitError, StructureError
 from sumprod.graph.graph import DENSE, IDENTITY, INPUT, NONE, PRODUCT, SUM, Arrays, Graph
 from sumprod.leaves import Distribution, Histogram, Indicator
-
-MAX_SIZE = 2_000_000_000  # units, edges between units, or parameters: the engine counts each in 32 bits
+from sumprod.limits import MAX_SIZE, MAX_VARIABLES
 
 
 def check_graph(graph: Graph) -> None:
@@ -87,6 +86,8 @@ def _check_arrays(graph: Graph) -> None:
     size = max(graph.size, a.width.sum(dtype=float), a.block_start[-1])
     if size > MAX_SIZE:
         raise LimitError(f"The circuit has a size of {size:.2g}, and the limit is {MAX_SIZE:.2g}.")
+    if len(graph.schema) > MAX_VARIABLES:
+        raise LimitError(f"The circuit has {len(graph.schema):,} variables, and the limit is {MAX_VARIABLES:,}.")
 
 
 def _block_rows(a: Arrays) -> Integers:

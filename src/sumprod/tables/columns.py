@@ -26,6 +26,9 @@ NUMBER_LIKE = re.compile(r"(?i)[-+−–($€£¥₹ ]*[.,]?\d[\d.,'’\s]*(?:e[
 
 _FEW_NUMBERS = 12  # up to this many whole numbers may be states beside words, as in 2, 3, 4, 5more
 _MAX_MERGED_STATES = 1000
+_INVISIBLE = "\0\u200b\u200e\u200f\ufeff"
+_INITIALS = ({"m", "f"}, {"y", "n"}, {"t", "f"})  # pairs whose letter case means nothing, unlike that of A and a
+_WITH_UNIT = re.compile(r"[-+−]?\d[\d.,]*+( ?(?:°[CF]?|[^\W\d_]{1,10}(?:/\w{1,5})?))")
 
 
 class Distinct:
@@ -33,7 +36,7 @@ class Distinct:
 
     def __init__(self, cells: pa.ChunkedArray, missing: tuple[str, ...] = ("",)) -> None:
         encoded = cells.dictionary_encode().combine_chunks()
-        self.texts = unguarded(pc.utf8_trim(pc.utf8_trim_whitespace(encoded.dictionary), "\0"))
+        self.texts = unguarded(pc.utf8_trim(pc.utf8_trim_whitespace(encoded.dictionary), _INVISIBLE))
         self.codes = np.array(encoded.indices.fill_null(-1))
         self.drop(among(self.texts, missing))
 
@@ -54,7 +57,8 @@ class Distinct:
     def expand(self, values: Column) -> Column:
         """Return the column in which each text has a value."""
         if isinstance(values, pa.Array):
-            return values.take(pa.array(self.codes, mask=self.codes < 0)).to_pandas().array
+            codes = pa.array(self.codes, mask=self.codes < 0) if self.codes.min(initial=0) < 0 else self.codes
+            return values.cast(pa.large_string()).take(codes).to_pandas().array  # the type that pandas keeps
         return pd.api.extensions.take(values, self.codes, allow_fill=True)
 
     @contextmanager
@@ -73,10 +77,12 @@ def as_written(cells: pa.ChunkedArray) -> Column:
 
 
 def inferred(name: str, cells: pa.ChunkedArray, spelling: Spelling, merge: bool = True) -> Column:
-    """Return a column as numbers, dates, booleans or text. `merge` joins states that differ only in letter case."""
+    """Return a column as numbers, dates, booleans or text. `merge` allows joining states and dropping a unit."""
     if (plain := plain_numbers(cells, spelling, are_codes_text=True)) is not None:
         return plain
     distinct = Distinct(cells, spelling.missing)
+    if merge:
+        _drop_unit(name, distinct, _FEW_NUMBERS)
     sample = distinct.texts[:: len(distinct.texts) // 50 + 1].to_pylist()
     with distinct.placing_errors():
         if 5 * sum(map(bool, map(NUMBER_LIKE.fullmatch, sample))) >= len(sample):
@@ -107,12 +113,25 @@ def decoded(variable: Variable, cells: pa.ChunkedArray, spelling: Spelling) -> C
     if isinstance(variable, Discrete) and not is_numeric:
         return _states(variable, distinct, spelling)
     distinct.drop(among(distinct.texts, spelling.missing) | distinct.spelled(MISSING_MARKS + MISSING_WORDS))
+    _drop_unit(variable.name, distinct, 0)
     with distinct.placing_errors():
         numbers = spelled_numbers(variable.name, distinct.texts, spelling)
         if states and np.isnan(numbers).any():
             return distinct.expand(np.where(np.isnan(numbers), np.array(distinct.texts), numbers.astype(object)))
         _refuse_strays(f"{variable.name} needs a number", distinct, np.isnan(numbers))
     return distinct.expand(narrowed(numbers))
+
+
+def _drop_unit(name: str, distinct: Distinct, few: int) -> None:
+    """Leave only the numbers, if there are more than a `few` and one unit follows them all, as in 61.5 kg."""
+    firsts = map(_WITH_UNIT.fullmatch, distinct.texts[:8].to_pylist() if len(distinct.texts) > few else ())
+    if not (unit := next((found[1].strip() for found in firsts if found), None)):
+        return
+    has_unit = matches(distinct.texts, pattern := rf"^([-+−]?[\d.,]+) ?{unit}$")
+    is_gap = distinct.spelled(MISSING_MARKS + MISSING_WORDS)
+    if (has_unit | is_gap).all() and not matches(distinct.texts, r"^0\d").any():
+        distinct.texts = pc.replace_substring_regex(distinct.texts, pattern, r"\1")
+        warnings.warn(f"{name} was read as numbers, without the unit {unit!r}.", SumprodWarning, stacklevel=2)
 
 
 def _numbers(name: str, distinct: Distinct, spelling: Spelling) -> Column | None:
@@ -141,6 +160,8 @@ def _dates(name: str, distinct: Distinct, spelling: Spelling) -> Column:
     distinct.drop(distinct.spelled(MISSING_MARKS + MISSING_WORDS))
     moments = spelled_dates(name, distinct.texts, spelling.date_order)
     advice = " If the column does not hold dates, name it in the `text` option."
+    if matches(distinct.texts, r"^\d{5}(?:[.,]\d+)?$").all():
+        advice = " These look like a spreadsheet's day numbers; format the column as dates there, and save it again."
     _refuse_strays(f"{name} needs a date such as 2024-03-01", distinct, moments.isna(), advice)
     return distinct.expand(moments.array)
 
@@ -155,6 +176,9 @@ def _refuse_strays(need: str, distinct: Distinct, strays: Flags, advice: str = "
 def _states(variable: Discrete, distinct: Distinct, spelling: Spelling) -> Column:
     exact = {unicodedata.normalize("NFC", state): state for state in variable.states if isinstance(state, str)}
 
+    alike = {_essence(text): state for text, state in exact.items()} if len(exact) <= _MAX_MERGED_STATES else {}
+    alike = alike if len(alike) == len(exact) else {}
+
     def value(text: str) -> object:
         if text in exact:
             return exact[text]
@@ -163,7 +187,7 @@ def _states(variable: Discrete, distinct: Distinct, spelling: Spelling) -> Colum
         for spelled in (text, _essence(text)):
             if not np.isnan(cell := variable.encode_one(spelled, "missing")):
                 return variable.states[int(cell)]
-        return None if text.lower() in MISSING_MARKS else text
+        return alike.get(_essence(text), None if text.lower() in MISSING_MARKS else text)
 
     values = list(map(value, distinct.texts.to_pylist()))
     if all(value is None or isinstance(value, str) for value in values):
@@ -183,7 +207,7 @@ def _one_spelling_each(name: str, distinct: Distinct) -> pa.Array:
     for key, text, count in zip(keys, texts, distinct.counts(), strict=True):
         groups[key][text] += count
     changes = {text: max(group, key=group.__getitem__) for group in groups.values() if len(group) > 1 for text in group}
-    if any(map(case_matters, changes)):
+    if any(map(case_matters, changes)) and not any(set(keys) >= pair and len(groups) < 4 for pair in _INITIALS):
         return distinct.texts
     rare, usual = next(pair for pair in changes.items() if pair[0] != pair[1])
     advice = "To keep such spellings apart, name the column in the `text` option."
@@ -192,5 +216,5 @@ def _one_spelling_each(name: str, distinct: Distinct) -> pa.Array:
 
 
 def _essence(text: str) -> str:
-    """Return a text without its letter case, letter width, extra spaces and closing full stop."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
+    """Return a text without its letter case, letter width, curly apostrophes, extra spaces and closing full stop."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("’", "'").split()).removesuffix(".")

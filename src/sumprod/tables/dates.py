@@ -11,19 +11,31 @@ from sumprod.errors import CellError
 from sumprod.tables.spellings import matches
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]? )?"
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
 _DAYS = (
     r"\d{4}[-/.]\d\d?[-/.]\d\d?",
-    r"\d\d?[-/.]\d\d?[-/.]\d{4}",
-    r"\d\d?/\d\d?/\d\d",  # with other marks, this is more often a version or a code
-    rf"\d\d?[-. ]*{_MONTH}[-, ]*\d{{4}}",
+    r"\d{4}年\d\d?月\d\d?日",
+    r"\d\d?(?:[-/]|\. ?)\d\d?(?:[-/]|\. ?)\d{4}",
+    r"\d\d?/\d\d?/\d\d",
+    r"[0-3]\d\.[01]\d\.\d\d",  # with fewer digits or with hyphens, this is more often a version or a code
+    rf"{_WEEKDAY}{_DAY}[-. ]*{_MONTH}[-, ]*\d{{4}}",
     rf"\d\d?[- ]{_MONTH}[- ]\d\d",
-    rf"{_MONTH} \d\d?,? \d{{4}}",
+    rf"{_WEEKDAY}{_MONTH} {_DAY},? \d{{4}}",
 )
 _ZONE = r" ?(?:z|utc|gmt|[+-]\d\d(?::?\d\d)?)"
-DATE = re.compile(rf"(?i)^(?:{'|'.join(_DAYS)})(?:(?:t|,? +)\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?(?:{_ZONE})?)?$")
+_TIME = rf"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?(?:{_ZONE})?"
+DATE = re.compile(rf"(?i)^(?:{'|'.join(_DAYS)})(?:(?:[t:]|,? +){_TIME})?$")
 
+# Rarer spellings, each with the usual one. SAS puts a colon before the time.
+_RESPELLINGS = (
+    (r"(\d+)年(\d+)月(\d+)日", r"\1-\2-\3"),
+    (r"^(\d+)\. ?(\d+)\. ", r"\1.\2."),
+    (r"(\d{4}):", r"\1 "),
+    (r"(:\d\d),", r"\1."),
+)
 _YEAR_LAST = r"^(?P<first>\d\d?)[-/.](?P<second>\d\d?)[-/.](?P<year>\d{4})"
-_SHORT_YEAR = r"^(\d\d?[-/ ]\w+[-/ ])({})($|[ ,T])"
+_SHORT_YEAR = r"^(\d\d?[-/. ]\w+[-/. ])({})($|[ ,T])"
 
 
 def spelled_dates(name: str, texts: pa.Array, date_order: str | None) -> pd.DatetimeIndex:
@@ -38,10 +50,12 @@ def spelled_dates(name: str, texts: pa.Array, date_order: str | None) -> pd.Date
         except pa.ArrowInvalid:
             continue
     is_date = matches(texts, DATE.pattern)
-    has_zone = is_date & matches(texts, rf"(?i):\d\d[\d.]*(?: ?[ap]m)?{_ZONE}$")
+    has_zone = is_date & matches(texts, rf"(?i):\d\d[\d.,]*(?: ?[ap]m)?{_ZONE}$")
     if has_zone.any():
         _refuse(name, texts, is_date & ~has_zone, "which has no time zone, while other times have one.")
     full = pc.if_else(is_date, texts, None)
+    for rare, usual in _RESPELLINGS:
+        full = pc.replace_substring_regex(full, rare, usual) if matches(full, rare).any() else full
     has_short_year = matches(full, _SHORT_YEAR.format(r"\d\d"))
     if has_short_year.any():  # \1 cannot be followed by a digit, so the century goes in after a mark
         for years, century in ((r"69|[7-9]\d", "19"), (r"\d\d", "20")):

@@ -13,13 +13,16 @@ import pyarrow as pa
 import pyarrow.csv
 
 from sumprod.errors import FileFormatError, InputError, LimitError
+from sumprod.jit import kernel
+from sumprod.limits import MAX_COLUMNS, MAX_LINE
 
 HEAD_ROWS = 100
-MAX_COLUMNS = 100_000
 
 _SPACES = " "  # the separator that stands for any run of spaces and tabs
 _SEPARATORS = ("\t", ";", "|", _SPACES, ",")  # a tie goes to the one that is rarer inside a cell
 _NO_SEPARATOR = "\x1f"
+_TAIL = 1 << 16  # the bytes at the end in which notes and empty lines are sought
+_SPACE, _TAB, _LINE_FEED, _RETURN, _QUOTE = b' \t\n\r"'
 _EXCEL_HINT = re.compile(rb'"?sep=([ -~\t])"?(?=[\r\n])', re.IGNORECASE)
 
 
@@ -38,7 +41,7 @@ class Delimited:
     def __init__(self, text: bytes, separator: str | None, name: str) -> None:
         if hint := _EXCEL_HINT.match(text):
             text, separator = text[hint.end() :], separator or hint[1].decode()
-        separator = "\t" if separator == r"\t" else separator or _find_separator(text)
+        separator = "\t" if separator == r"\t" else separator or _find_separator(text, name)
         if len(separator.encode()) != 1 or separator in '"\r\n':
             raise InputError(f"The separator must be one character, such as ';', or ' ' for spaces, not {separator!r}.")
         if separator == _SPACES:
@@ -54,7 +57,7 @@ class Delimited:
         line, start = 1, 0
 
         def lines() -> Iterator[str]:
-            for text in _lines(self.text):
+            for text in _lines(self.text, self.name):
                 taken.append(text)
                 yield text
             taken.append("")  # only a quote that is still open makes the reader ask for more
@@ -66,7 +69,7 @@ class Delimited:
                 raw = "".join(taken)
                 if len(taken) > 1:
                     next(csv.reader(taken, delimiter=self.separator, strict=True))
-                if any(cells := [cell.strip() for cell in cells]):
+                if any(cells := list(map(str.strip, cells))):
                     yield Record(cells, line, start, raw.count('"') >= 2 * len(cells))
                 line, start = line + len(taken), start + len(raw.encode())
                 taken.clear()
@@ -100,20 +103,31 @@ class Delimited:
             self._check_rows(first, width)
         return table.columns
 
+    def last_lines(self) -> list[str]:
+        """Return some whole lines from the end, with their line ends."""
+        lines = self.text[-_TAIL:].splitlines(keepends=True)
+        return [line.decode() for line in lines[len(self.text) > _TAIL :][-HEAD_ROWS:]]
+
+    def cut(self, size: int) -> None:
+        """Drop some bytes from the end."""
+        self.text = self.text[: len(self.text) - size]
+        self.head = [record for record in self.head if record.start < len(self.text)]
+
     def refuse_width(self, record: Record, width: int) -> FileFormatError:
         """Return the error for a row with too few or too many cells."""
         count = f"{len(record.cells)} cell{'s' if len(record.cells) > 1 else ''}"
         return FileFormatError(
-            f"A row has {count} where the others have {width}, separated by {self.separator!r}. Mend it, or set the "
-            f"`separator` option. ({self.name}, line {record.line})"
+            f"The row that starts with {record.cells[0][:40]!r} has {count} where the others have {width}, separated "
+            f"by {self.separator!r}. Mend it, or set the `separator` option. ({self.name}, line {record.line})"
         )
 
     def _ended(self) -> bytes:
         return self.text if self.text.endswith((b"\n", b"\r")) else self.text + b"\n"
 
     def _count_lines(self, start: int) -> int:
-        stop = len(self.text.rstrip())
-        return 1 + max(self.text.count(end, start, stop) for end in (b"\n", b"\r"))
+        stop = len(self.text) - len(tail := self.text[-_TAIL:]) + len(tail.rstrip())
+        letters = np.frombuffer(self.text, np.uint8)[start:stop]
+        return 1 + max(np.count_nonzero(letters == end) for end in (_LINE_FEED, _RETURN))
 
     def _triage(self, row: pyarrow.csv.InvalidRow) -> str:
         return "error" if row.text.replace(self.separator, "").strip() else "skip"
@@ -129,27 +143,40 @@ def usual_width(widths: list[int]) -> int:
     return Counter([width for width in widths if width > 1] or [1]).most_common(1)[0][0]
 
 
-def _lines(text: bytes) -> Iterator[str]:
-    return io.TextIOWrapper(io.BytesIO(text), "utf-8", newline="")
+def _lines(text: bytes, name: str) -> Iterator[str]:
+    stream = io.TextIOWrapper(io.BytesIO(text), "utf-8", newline="")
+    while line := stream.readline(MAX_LINE + 1):
+        if len(line) > MAX_LINE:
+            raise LimitError(f"A line of {name} is longer than the limit of {MAX_LINE:,} characters.")
+        yield line
 
 
 def _with_tabs(text: bytes) -> bytes:
     """Return text with one tab for each run of spaces and tabs between two cells."""
-    letters = np.frombuffer(b"\n" + text + b"\n", np.uint8).copy()
-    is_gap = (letters == ord(" ")) | (letters == ord("\t"))
-    if b'"' in text:
-        is_gap &= ~np.logical_xor.accumulate(letters == ord('"'))
-    np.putmask(letters, is_gap, ord("\t"))
-    is_kept = ~(is_gap & np.roll(is_gap, 1))
-    letters, is_gap = letters[is_kept], is_gap[is_kept]
-    is_end = (letters == ord("\n")) | (letters == ord("\r"))
-    return letters[~(is_gap & (np.roll(is_end, 1) | np.roll(is_end, -1)))][1:].tobytes()
+    letters = np.empty(len(text), np.uint8)
+    return letters[: _copy_with_tabs(np.frombuffer(text, np.uint8), letters)].tobytes()
 
 
-def _find_separator(text: bytes) -> str:
+@kernel
+def _copy_with_tabs(letters: np.ndarray, copy: np.ndarray) -> int:
+    length, is_quoted, is_in_line, owes_tab = 0, False, False, False
+    for letter in letters:
+        if not is_quoted and letter in (_SPACE, _TAB):
+            owes_tab = is_in_line
+            continue
+        is_in_line = letter not in (_LINE_FEED, _RETURN)
+        if owes_tab and is_in_line:
+            copy[length] = _TAB
+            length += 1
+        copy[length] = letter
+        length, owes_tab, is_quoted = length + 1, False, is_quoted != (letter == _QUOTE)
+    return length
+
+
+def _find_separator(text: bytes, name: str) -> str:
     """Return the separator that gives the most of the first rows the same number of cells."""
-    head = "".join(islice(filter(str.strip, _lines(text)), HEAD_ROWS))
-    if re.fullmatch(r"[^\d\s,;][^,;\r\n]*(\s*[\r\n]-?\d+(,\d+)?)+\s*", head):  # one column, with decimal commas
+    head = "".join(islice(filter(str.strip, _lines(text, name)), HEAD_ROWS))
+    if re.fullmatch(r"[^\d\s,;][^,;\r\n]*+([\r\n]+-?\d+(,\d+)? *+)++\s*", head):  # one column, with decimal commas
         return ";"
     shares = {separator: _regularity(head, separator) for separator in _SEPARATORS}
     best = max(shares, key=shares.__getitem__)

@@ -1,6 +1,5 @@
 """The cells of a table as text, without the titles, empty rows and totals around them."""
 
-import warnings
 from collections.abc import Sequence
 from itertools import islice
 
@@ -10,12 +9,11 @@ import pyarrow.compute as pc
 
 from sumprod.arrays import Flags
 from sumprod.data.variables import Variable
-from sumprod.errors import FileFormatError, SumprodWarning
+from sumprod.errors import FileFormatError
 from sumprod.tables.delimited import Delimited
+from sumprod.tables.footers import drop_notes, without_totals
 from sumprod.tables.headers import find_start
 from sumprod.tables.spellings import unguarded
-
-_TOTALS = ("total", "totals", "grand total")
 
 
 class Grid:
@@ -25,23 +23,25 @@ class Grid:
         if not source.head:
             raise FileFormatError(f"{source.name} is empty.")
         self.source = source
+        drop_notes(source)
         self.header, self.first, width = find_start(source, header, variables)
         names = unguarded(pa.array(self.header.cells)).to_pylist() if self.header else []
         if self.first is None:
             self.columns = [pa.chunked_array([], pa.string())] * len(names)
         else:
-            self.columns = _without_empty_rows(source.columns(self.first, width))
-        if self.header and self.first and (any(names[width:]) or not all(map(_is_empty, self.columns[len(names) :]))):
+            self.columns = without_empty_rows(source.columns(self.first, width))
+        if self.header and self.first and (any(names[width:]) or not all(map(is_empty, self.columns[len(names) :]))):
             raise source.refuse_width(self.header if len(source.head) > 2 else self.first, width)
         names += [""] * (len(self.columns) - len(names))
-        kept = [position for position, column in enumerate(self.columns) if names[position] or not _is_empty(column)]
+        kept = [position for position, column in enumerate(self.columns) if names[position] or not is_empty(column)]
         if not self.header:  # positions are all that names these columns, so only those at the end may go
             kept = list(range(max(kept[-1] + 1, len(variables) if len(variables) <= width else 0)))
+        self.width, self.kept = width, kept  # the cells in a row of the file, and the places of the columns among them
         self.names = [names[position] or str(position) for position in kept]
         self.columns = [self.columns[position] for position in kept]
         if variables and not self.header:
             self._name_by(variables)
-        self._drop_totals()
+        self.columns = without_totals(self.columns, source.name)
 
     def line_of(self, row: int) -> int:
         """Return the line on which a row starts. This reads the file again, so it is for messages."""
@@ -59,28 +59,22 @@ class Grid:
             )
         self.names = names
 
-    def _drop_totals(self) -> None:
-        labels = self.columns[0]
-        last = (labels[-1].as_py() or "") if len(labels) > 2 else ""
-        if last.strip(" :").casefold() in _TOTALS and pc.index(labels, last).as_py() == len(labels) - 1:
-            self.columns = [column[:-1] for column in self.columns]
-            message = f"The last row of {self.source.name} starts with {last!r}, so it was left out as a row of totals."
-            warnings.warn(message, SumprodWarning, stacklevel=5)
-
 
 def _blanks(cells: pa.ChunkedArray) -> Flags:
     return np.array(pc.utf8_is_space(cells).fill_null(True))
 
 
-def _is_empty(cells: pa.ChunkedArray) -> bool:
+def is_empty(cells: pa.ChunkedArray) -> bool:
+    """Return whether a column holds nothing but spaces."""
     return not (cells[0].as_py() or "").strip() and bool(_blanks(cells).all()) if len(cells) else True
 
 
-def _without_empty_rows(columns: list[pa.ChunkedArray]) -> list[pa.ChunkedArray]:
-    is_empty = _blanks(columns[0])
+def without_empty_rows(columns: list[pa.ChunkedArray]) -> list[pa.ChunkedArray]:
+    """Return the columns without the rows that are empty in all."""
+    empty = _blanks(columns[0])
     for column in columns[1:]:
-        if not is_empty.any():
+        if not empty.any():
             return columns
-        is_empty &= _blanks(column)
-    kept = pa.array(~is_empty)
-    return [column.filter(kept) for column in columns] if is_empty.any() else columns
+        empty &= _blanks(column)
+    kept = pa.array(~empty)
+    return [column.filter(kept) for column in columns] if empty.any() else columns

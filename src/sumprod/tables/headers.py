@@ -1,5 +1,7 @@
 """Where a table starts, below any title, and whether its first row holds names or data."""
 
+import functools
+import re
 import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,7 +13,8 @@ from sumprod.tables.dates import DATE
 from sumprod.tables.delimited import Delimited, Record, usual_width
 from sumprod.tables.spellings import MISSING, MISSING_MARKS, MISSING_WORDS, bare_name
 
-_COLUMNS_SEEN = 50
+COLUMNS_SEEN = 50
+_DECORATION = re.compile(r"```\w*|:?-{3,}:?")
 _GAPS = {*map(str.lower, MISSING), *MISSING_MARKS, *MISSING_WORDS}
 
 
@@ -25,8 +28,11 @@ class Start(NamedTuple):
 
 def find_start(source: Delimited, header: bool | None, variables: Sequence[Variable]) -> Start:
     """Return how a table starts. `header` says whether it has one; otherwise the variables or the cells tell."""
-    rows = source.head
+    rows = _without_decoration(source.head)
     width = usual_width([len(row.cells) for row in rows])
+    _refuse_rows_in_quotes(rows, source.name)
+    if header is not False and _lacks_row_names(rows, width):
+        return Start(rows[0]._replace(cells=["", *rows[0].cells]), rows[1], width)
     top = _naming_row(rows, variables) if header is not False else None
     if top is None:
         top = _below_titles(rows)
@@ -43,6 +49,34 @@ def find_start(source: Delimited, header: bool | None, variables: Sequence[Varia
     return Start(rows[top], body[0] if body else None, width)
 
 
+def _refuse_rows_in_quotes(rows: list[Record], name: str) -> None:
+    """Raise if every row is one quoted cell, as after a spreadsheet has opened a file with the wrong separator."""
+    for mark in ",;\t" if len(rows) > 2 and all(row.is_quoted and len(row.cells) == 1 for row in rows) else "":
+        if len(counts := {row.cells[0].count(mark) for row in rows}) == 1 and min(counts) > 1:
+            raise FileFormatError(
+                f"Each row of {name} is a single cell that holds several values with {mark!r} between them. Split "
+                "them into columns, or remove the quotes around the rows."
+            )
+
+
+def _lacks_row_names(rows: list[Record], width: int) -> bool:
+    """Return whether the header has no cell for a first column of row names, as R's write.table leaves it."""
+    top, *body = rows
+    is_short = top.is_quoted and len(top.cells) == width - 1 > 1 and not any(map(_is_value, top.cells))
+    return is_short and any(row.cells[-1] for row in body) and len({row.cells[0] for row in body}) == len(body)
+
+
+def _without_decoration(rows: list[Record]) -> list[Record]:
+    """Return the rows without Markdown's fence and rule, and without a lone title that an empty row sets apart."""
+    rows = [row for row in rows[:3] if not all(map(_DECORATION.fullmatch, filter(None, row.cells)))] + rows[3:] or rows
+    if len(rows) > 2 and rows[1].line > rows[0].line + 1 and rows[2].line == rows[1].line + 1:
+        title, *rest = rows[0].cells
+        if rest and not any(rest) and _is_word(title) and "\n" not in title:
+            return rows[1:]
+    return rows
+
+
+@functools.lru_cache(4096)
 def _is_value(cell: str) -> bool:
     return bool(NUMBER_LIKE.fullmatch(cell) or DATE.match(cell)) or cell.lower() in ("true", "false")
 
@@ -58,7 +92,7 @@ def _is_remark(row: Record, width: int) -> bool:
 def _columns(row: Record, below: list[Record]) -> list[tuple[str, list[str], bool]]:
     """Return each cell of a row, with the cells below it and whether those are values rather than words."""
     result = []
-    for position, cell in enumerate(row.cells[:_COLUMNS_SEEN]):
+    for position, cell in enumerate(row.cells[:COLUMNS_SEEN]):
         cells = [other.cells[position] for other in below if position < len(other.cells)]
         known = {cell for cell in cells if cell.lower() not in _GAPS}
         result.append((cell, cells, bool(known) and sum(map(_is_value, known)) >= 0.8 * len(known)))
@@ -133,7 +167,7 @@ def _holds_names(row: Record, below: list[Record], name: str) -> bool:
 
 def _holds_units(row: Record, below: list[Record]) -> bool:
     """Return whether a row has no value at all, and words above several columns of values."""
-    if any(map(_is_value, row.cells[:_COLUMNS_SEEN])):
+    if any(map(_is_value, row.cells[:COLUMNS_SEEN])):
         return False
     columns = _columns(row, below)
     if any(cell and cell in cells for cell, cells, _ in columns):

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from sumprod.arrays import Floats
 from sumprod.errors import CellError
-from sumprod.tables.spellings import Spelling, among, matches
+from sumprod.tables.spellings import MISSING, Spelling, among, matches
 
 _CURRENCY = "[$€£¥₹]"
 _OTHER_MARK = {".": ",", ",": "."}
@@ -40,8 +40,10 @@ def decimal_hints(cells: Iterable[str], separator: str) -> tuple[str | None, str
 
 def plain_numbers(column: pa.ChunkedArray, spelling: Spelling, are_codes_text: bool) -> np.ndarray | None:
     """Return a column of numbers that a program wrote, or None for any other column. This is the fast path."""
+    if len(column) > 1000 and plain_numbers(column[:64], spelling, are_codes_text) is None:  # before any copying
+        return None
     cells = column.combine_chunks()
-    numeric_gaps = [word for word in spelling.missing if word[-1:].isdigit()]  # such as -999
+    numeric_gaps = any(word[-1:].isdigit() for word in spelling.missing[len(MISSING) :])  # such as -999
     letters = _letters(cells)[0]
     if len(letters) == len(cells) and not (cells.null_count or numeric_gaps) and (letters - ord("0") < 10).all():
         return (letters - ord("0")).astype(np.int64)  # one digit in each cell, as in tables of bits
@@ -50,6 +52,7 @@ def plain_numbers(column: pa.ChunkedArray, spelling: Spelling, are_codes_text: b
         numbers = _cast(cells := _with_gaps(cells, spelling))
     if numbers is None or (are_codes_text and holds_codes(cells, numbers)):
         return None
+    numbers = np.require(numbers, requirements="W")  # Arrow's own memory is read-only
     if not (_letters(cells)[0] == ord(".")).any():
         return narrowed(numbers)
     return numbers if (spelling.decimal or spelling.decimal_with_point) == "." else None
@@ -77,17 +80,21 @@ def _cast(cells: pa.Array) -> Floats | None:
 
 def narrowed(numbers: Floats) -> np.ndarray:
     """Return numbers as integers if they all are."""
-    return numbers.astype(np.int64) if ((numbers == np.floor(numbers)) & (np.abs(numbers) < 2.0**53)).all() else numbers
+    if not (numbers.min(initial=0) > -(2.0**53) and numbers.max(initial=0) < 2.0**53):
+        return numbers
+    whole = numbers.astype(np.int64)
+    return whole if (whole == numbers).all() else numbers
 
 
 def holds_codes(texts: pa.Array, numbers: Floats) -> bool:
     """Return whether digits are labels, since as numbers they would lose leading zeros or their last digits."""
     letters, bounds = _letters(texts)
-    starts = bounds[:-1][np.diff(bounds) > 1]
-    has_zero_and_digit = (letters[starts[letters[starts] == ord("0")] + 1] - ord("0") < 10).any()
+    zeros = np.flatnonzero(letters.take(bounds[:-1], mode="clip") == ord("0")) if len(letters) else bounds[:0]
+    starts = bounds[zeros[bounds[zeros + 1] - bounds[zeros] > 1]]
+    has_zero_and_digit = (letters[starts + 1] - ord("0") < 10).any()
     if has_zero_and_digit and matches(texts, r"^0\d+$").any():
         return True
-    is_long = (np.abs(numbers) >= 2.0**53).any() and matches(texts, r"^\d{16,}$").any()
+    is_long = np.fmax.reduce(numbers, initial=0) >= 2.0**53 and matches(texts, r"^\d{16,}$").any()
     return bool(is_long and not (letters == ord(".")).any())
 
 
@@ -99,7 +106,12 @@ def spelled_numbers(name: str, texts: pa.Array, spelling: Spelling) -> np.ndarra
         plain = pc.replace_substring_regex(plain, f" ?{_CURRENCY} ?", "")
     if not (is_owed := matches(plain, r"^\(.*\)$|-$")).all() and is_owed.any():  # accountants' negative numbers
         plain = pc.replace_substring_regex(plain, r"^\(([\d.,' ]+)\)$|^([\d.,' ]+)-$", r"-\1\2")
-    plain = pc.replace_substring_regex(plain, r"(\d) ?%$", r"\1e-2")
+    if (is_percent := matches(plain, "%$")).any():
+        plain = pc.replace_substring_regex(plain, r"(\d) ?%$", r"\1e-2")
+        if (is_bare := ~is_percent & matches(plain, r"^-?(?:[2-9]|[1-9]\d+)(?:[.,]\d+)?$")).any():
+            position = int(is_bare.argmax())
+            problem = f"{name} holds {texts[position].as_py()!r} beside values in per cent"
+            raise CellError(f"{problem}. Write all with %, or none, or name the column in the `text` option.", position)
     fits = {decimal: matches(plain, pattern) for decimal, pattern in _NUMBER.items()}
     decimal = spelling.decimal or max(fits, key=lambda mark: fits[mark].sum())
     if not spelling.decimal and (fits["."] == fits[","]).all():

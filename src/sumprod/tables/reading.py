@@ -1,17 +1,20 @@
 """Reading a table from a file."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from itertools import chain
 from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from sumprod.data.schema import refuse_duplicates
+from sumprod import limits
+from sumprod.data.schema import Schema, refuse_duplicates
 from sumprod.data.variables import Column, Variable
-from sumprod.errors import CellError, FileFormatError, InputError, suggestion
-from sumprod.files import PathLike
+from sumprod.errors import CellError, FileFormatError, InputError, LimitError, require_type, suggestion
+from sumprod.files import PathLike, as_path
 from sumprod.parallel import in_order
 from sumprod.tables import columns, workbooks
 from sumprod.tables.decoding import as_utf8, read_bytes
@@ -20,9 +23,16 @@ from sumprod.tables.grid import Grid
 from sumprod.tables.numbers import decimal_hints
 from sumprod.tables.spellings import MISSING, Spelling, bare_name
 
-MAX_BYTES = 2_000_000_000  # after decompression
-
 _ROWS_FOR_THREADS = 20_000
+_FEW_COLUMNS = 50
+_TOO_LARGE = "; pass the path to fit or to the model, which read it in parts"
+_OTHER_KINDS = {
+    "JSON": re.compile(rb'\s*+(?:\[\s*+)?\{\s*+"[^"]*+"\s*+:'),
+    "HTML or XML": re.compile(rb"(?i)\s*+<(?:\?xml|!doctype|html|table)\b"),
+    "Weka's ARFF": re.compile(rb"(?i)(?:\s|%[^\n]*+)*+@relation\s"),
+    "a file of SPSS, Stata or SAS": re.compile(rb"\$FL[23]@|<stata_dta>|HEADER RECORD\*|\0{12}\xc2\xea\x81"),
+    "compressed with bzip2, xz or Zstandard": re.compile(rb"BZh\d1AY&SY|\xfd7zXZ|\(\xb5/\xfd"),
+}
 
 
 def read_table(
@@ -49,7 +59,8 @@ def read_table(
 class TableFile:
     """A table that has been read, which still knows where each row came from. It takes the options of `read_table`.
 
-    `frame` holds the values, and `grid` the cells as they were written; Parquet has no grid.
+    `frame` holds the values, and `grid` the cells as they were written; Parquet has no grid. `contents` is read in
+    place of the file.
     """
 
     def __init__(
@@ -65,30 +76,36 @@ class TableFile:
         text: Iterable[str] = (),
         encoding: str | None = None,
         sheet: str | None = None,
+        contents: bytes | None = None,
     ) -> None:
         _check_option("header", header, (True, False))
         _check_option("decimal", decimal, (".", ","))
         _check_option("date_order", date_order, ("dmy", "mdy"))
-        self.name = Path(path).name
-        self.variables = {variable.name: variable for variable in variables or ()}
+        for option, value in (("separator", separator), ("encoding", encoding), ("sheet", sheet)):
+            require_type(f"The `{option}` option", value, str | None, "text")
+        self.name = as_path(path).name
+        self.variables = {variable.name: variable for variable in Schema(variables or ()).variables}
         self.grid: Grid | None = None
         self.sheet_rows: list[int] | None = None
-        contents = read_bytes(path, MAX_BYTES, "; read it with pandas and pass the data frame")
-        if contents.startswith(b"PAR1") and (b"\0" in contents[:1000] or self.name.lower().endswith(".parquet")):
+        contents = read_bytes(path, limits.MAX_TABLE_BYTES, _TOO_LARGE) if contents is None else contents
+        if is_parquet(contents, self.name):
             self.frame = _parquet(contents, self.name)
             self.frame.columns = pd.Index(self._matched(list(map(str, self.frame.columns))))
             return
         if contents.startswith(workbooks.SIGNATURES):
             contents, self.sheet_rows = workbooks.sheet_as_csv(contents, sheet, self.name)
             separator, encoding = ",", "utf_8"
+        elif kind := next((kind for kind, start in _OTHER_KINDS.items() if start.match(contents[:10_000])), None):
+            advice = "Save it as CSV, or read it with pandas and pass the data frame."
+            raise FileFormatError(f"{self.name} is {kind}, which is not read as a table. {advice}")
         source = Delimited(as_utf8(contents, encoding, self.name), separator, self.name)
         del contents
         self.grid = Grid(source, header, list(self.variables.values()))
-        hints = decimal_hints((cell for row in source.head for cell in row.cells), source.separator)
+        hints = decimal_hints(chain.from_iterable(row.cells for row in source.head), source.separator)
         self.spelling = Spelling((*MISSING, *_listed(missing)), decimal, date_order, *hints)
         names = self._matched(self.grid.names)
         with self.placing_errors():
-            self.frame = pd.DataFrame(dict(zip(names, self._values(self.grid, names, _listed(text)), strict=True)))
+            self.frame = _frame(names, list(self._values(self.grid, names, _listed(text))))
 
     def place(self, row: int) -> str:
         """Return where in the file a row of the frame is, such as `penguins.csv, line 17`."""
@@ -140,20 +157,52 @@ class TableFile:
         return in_order(convert, positions) if len(grid.columns[0]) > _ROWS_FOR_THREADS else map(convert, positions)
 
 
+def _frame(names: list[str], values: list[Column]) -> pd.DataFrame:
+    """Return a frame of some columns. Many of one type go in as one block, as pandas is slow by the column."""
+    if len(values) > _FEW_COLUMNS and len({c.dtype for c in values}) == 1 and values[0].dtype.kind in "if":
+        return pd.DataFrame(np.array(values).T, columns=names, copy=False)
+    return pd.DataFrame(dict(zip(names, values, strict=True)), copy=len(values) > _FEW_COLUMNS)
+
+
 def _check_option(option: str, value: object, choices: Sequence[object]) -> None:
     if value is not None and value not in choices:
         raise InputError(f"The `{option}` option cannot be {value!r}. {suggestion(None, choices)}")
 
 
 def _listed(items: Iterable[object]) -> list[str]:
-    return list(map(str, [items] if isinstance(items, str | int | float) else items))
+    return list(map(str, items if isinstance(items, Iterable) and not isinstance(items, str) else [items]))
+
+
+def is_parquet(start: bytes, name: str) -> bool:
+    """Return whether a file that starts with some bytes is Parquet, and not text with a column such as PAR1."""
+    return start.startswith(b"PAR1") and (b"\0" in start[:1000] or name.lower().endswith(".parquet"))
+
+
+def arrow_frame(table: pa.Table | pa.RecordBatch) -> pd.DataFrame:
+    """Return Parquet's rows as a frame, in which a saved index is a column if it has a name."""
+    frame = table.to_pandas(date_as_object=False)
+    is_named = any(name not in (None, "__null_dask_index__") for name in frame.index.names)
+    return frame.reset_index(drop=not is_named, allow_duplicates=True)
 
 
 def _parquet(contents: bytes, name: str) -> pd.DataFrame:
     import pyarrow.parquet
 
     try:
-        frame = pyarrow.parquet.ParquetFile(pa.BufferReader(contents)).read().to_pandas(date_as_object=False)
-    except (pa.ArrowException, OSError) as error:
+        file = pyarrow.parquet.ParquetFile(pa.BufferReader(contents))
+        _check_size(file.metadata, name)
+        return arrow_frame(file.read())
+    except (LimitError, MemoryError):
+        raise
+    except (pa.ArrowException, OSError, ValueError, LookupError, TypeError) as error:  # pandas' notes in it are JSON
         raise FileFormatError(f"{name} is a Parquet file that is cut short or damaged ({error}).") from None
-    return frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
+
+
+def _check_size(metadata: Any, name: str) -> None:
+    groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
+    for count, limit, what in (
+        (sum(group.num_rows for group in groups) * metadata.num_columns, limits.MAX_CELLS, "cells"),
+        (sum(group.total_byte_size for group in groups), limits.MAX_TABLE_BYTES, "bytes"),
+    ):
+        if count > limit:
+            raise LimitError(f"{name} holds {count:,} {what}, and the limit is {limit:,}{_TOO_LARGE}.")

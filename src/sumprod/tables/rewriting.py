@@ -13,14 +13,15 @@ from sumprod.tables.spellings import unguarded
 from sumprod.tables.writing import as_texts, is_text_file, write_table
 
 
-def write_like(original: TableFile, changed: pd.DataFrame, target: PathLike | BinaryIO) -> None:
+def write_like(original: TableFile, changed: pd.DataFrame, target: PathLike | BinaryIO, *, header: bool = True) -> None:
     """Write a table that has the rows and columns of a file, and perhaps further columns, as that file has them.
 
     Text keeps the separator, the decimal mark and the header or its absence, and 1.50 or 007 stays as it was written.
+    With `header=False` there is none in any case, for rows that continue others.
     """
     name = Path(target).name.lower().removesuffix(".gz") if isinstance(target, str | Path) else ""
     if (grid := original.grid) is None or not is_text_file(name):
-        write_table(changed, target)
+        write_table(changed, target, header=header)
         return
     has_decimal_commas = (original.spelling.decimal or original.spelling.decimal_with_comma) == ","
     columns = []
@@ -36,7 +37,7 @@ def write_like(original: TableFile, changed: pd.DataFrame, target: PathLike | Bi
     frame = pd.DataFrame(dict(enumerate(columns)))
     frame.columns = pd.Index([*grid.names, *changed.columns[len(grid.names) :]])
     has_header = grid.header is not None or len(columns) > len(grid.names)
-    write_table(frame, target, header=has_header, separator=_separator(grid.source.separator, name))
+    write_table(frame, target, header=header and has_header, separator=_separator(grid.source.separator, name))
 
 
 def _differs(before: pd.Series, after: pd.Series) -> pa.Array:

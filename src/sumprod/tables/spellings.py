@@ -1,5 +1,6 @@
 """How a file spells things: the reader's options, missing values, and text that a spreadsheet must not run."""
 
+import unicodedata
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -9,9 +10,10 @@ import pyarrow.compute as pc
 
 from sumprod.arrays import Flags
 
-_SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!")
+_SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#NV", "#N/D")
+_NOT_AVAILABLE = ("NA", "N/A", "N/a", "n/a", "N.A.", "n.a.", "<NA>")
 
-MISSING = ("", "?", "NA", "N/A", "n/a", "NaN", "nan", "NaT", "NULL", "null", "<NA>", "\\N", *_SPREADSHEET_ERRORS)
+MISSING = ("", "?", "NaN", "nan", "NaT", "NULL", "Null", "null", "\\N", *_NOT_AVAILABLE, *_SPREADSHEET_ERRORS)
 # These could be states of a column of text. They are in lower case, and match in any case.
 MISSING_MARKS = ("-", "--", "–", "—", ".", "..", "na", "n/a", "n.a.", "nan", "null")
 # These could also be states beside a few numbers or booleans, so they are missing only among measurements and dates.
@@ -33,7 +35,7 @@ class Spelling(NamedTuple):
 
 def bare_name(name: str) -> str:
     """Return what the spellings of a column's name have in common, such as Body Mass and body_mass."""
-    return "_".join(name.casefold().split())
+    return "_".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def matches(texts: pa.Array, pattern: str) -> Flags:
@@ -62,7 +64,9 @@ def guarded(texts: pa.Array) -> pa.Array:
 
 
 def unguarded(texts: pa.Array) -> pa.Array:
-    """Undo `guarded`."""
+    """Undo `guarded`, and the ="007" by which other programs keep a spreadsheet from reading text as a number."""
+    if pc.any(pc.starts_with(texts, '="')).as_py():
+        texts = pc.replace_substring_regex(texts, '^="([^"]*)"$', r"\1")
     if not pc.any(pc.starts_with(texts, "'")).as_py():
         return texts
     return pc.if_else(matches(texts, f"(?s)^'{_FORMULA[1:]}"), pc.utf8_slice_codeunits(texts, 1), texts)

@@ -1,7 +1,6 @@
 """Writing a table to a file."""
 
 import gzip
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -12,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sumprod.data.rows import Table, as_pandas
-from sumprod.errors import InputError
-from sumprod.files import PathLike, replacing
+from sumprod.errors import InputError, require_type
+from sumprod.files import PathLike, as_path, replacing
 from sumprod.parallel import in_order
 from sumprod.tables.columns import NUMBER_LIKE
 from sumprod.tables.delimited import HEAD_ROWS
@@ -37,10 +36,13 @@ def write_table(table: Table, path: PathLike | BinaryIO, *, header: bool = True,
     """
     if (frame := as_pandas(table)) is None:
         raise InputError(f"Only a data frame can be written as a table, not a {type(table).__name__}.")
-    if not isinstance(path, str | os.PathLike):
+    require_type("The separator", separator, str | None, "one character")
+    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+        raise InputError(f"The separator must be one character, such as ';', not {separator!r}.")
+    if hasattr(path, "writelines"):
         path.writelines(_text_pieces(frame, header, separator or ","))
         return
-    name = Path(path).name.lower()
+    name = as_path(path).name.lower()
     if name.endswith(_NOT_WRITTEN) or (name.endswith(".gz") and not is_text_file(name.removesuffix(".gz"))):
         raise InputError(f"Cannot write {path}: a table's name ends in .csv, .tsv, .csv.gz, .parquet or .xlsx.")
     with replacing(path) as scratch:

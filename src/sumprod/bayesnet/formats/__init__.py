@@ -6,14 +6,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from sumprod import limits
 from sumprod.bayesnet.formats import bif, hugin, notes, uai, xdsl, xmlbif
 from sumprod.bayesnet.markov import MarkovNetwork
 from sumprod.bayesnet.network import BayesianNetwork
 from sumprod.errors import InputError, suggestion
-from sumprod.files import PathLike, replacing
+from sumprod.files import PathLike, as_path, replacing
 from sumprod.tables.decoding import read_bytes
-
-MAX_BYTES = 2**28  # after decompression
 
 # By name, and by the ending of a file.
 FORMATS: dict[str, ModuleType] = {
@@ -76,16 +75,16 @@ def write(network: BayesianNetwork | MarkovNetwork, path: PathLike, format: str 
 
 def _ending(path: PathLike) -> str:
     """Return the ending of a file's name, without the dot and before any ".gz"."""
-    return Path(Path(path).name.lower().removesuffix(".gz")).suffix[1:]
+    return Path(as_path(path).name.lower().removesuffix(".gz")).suffix[1:]
 
 
 def _module(path: PathLike, format: str | None) -> ModuleType:
     name = _ending(path) if format is None else format
-    if name not in FORMATS:
+    if not isinstance(name, str) or name not in FORMATS:
         problem = f"The ending of {path} names no network format" if format is None else f"{format!r} is not a format"
         raise InputError(f"{problem}. {suggestion(None, FORMATS)}")
     return FORMATS[name]
 
 
 def _contents(path: PathLike) -> bytes:
-    return read_bytes(path, MAX_BYTES)
+    return read_bytes(path, limits.MAX_MODEL_BYTES)

@@ -34,7 +34,7 @@ _END = re.compile(r"\}\s*;?")
 
 def parse(data: bytes, source: str) -> Draft:
     """Return the network in a file."""
-    text = decode(data, source)
+    text = decode(data)
     scanner = Scanner(without_comments(text, _COMMENTS) if "//" in text or "/*" in text else text, source)
     families = []
     while not scanner.is_done:

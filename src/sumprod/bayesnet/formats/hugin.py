@@ -30,7 +30,7 @@ Attributes = dict[str, re.Match[str]]
 
 def parse(data: bytes, source: str) -> Draft:
     """Return the network in a file."""
-    text = decode(data, source)
+    text = decode(data)
     scanner = Scanner(without_comments(text, _COMMENTS) if "%" in text else text, source)
     draft, potentials = scanner.draft, []
     while not scanner.is_done:

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import math
-import re
 from collections.abc import Collection, Sequence
 from typing import Any
 from xml.etree import ElementTree
@@ -14,9 +13,6 @@ from sumprod.bayesnet.formats.draft import Draft, shape_of, word_start
 from sumprod.bayesnet.formats.scanner import decode
 from sumprod.data.variables import Discrete
 
-# Programs declare ASCII or UTF-8, or nothing, whatever they write. Any other declaration is meant.
-_OTHER_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["'](?!(us-)?ascii|utf-?8)""", re.IGNORECASE)
-
 
 class _Stop(Exception):
     """Ends a scan early."""
@@ -26,9 +22,11 @@ class Document:
     """A parsed file and the network found in it so far. A place is a line, an element, or an element and a word."""
 
     def __init__(self, data: bytes, source: str, root: str) -> None:
-        whole: Any = data if _OTHER_ENCODING.match(data) else decode(data, source)
+        from bs4.dammit import EncodingDetector
+
+        whole = decode(data, EncodingDetector.find_declared_encoding(data))
         self._body = whole.lstrip()  # XML forbids space before the declaration, but real files have it
-        skipped = len(whole[: len(whole) - len(self._body) + 1].splitlines()[1:])
+        skipped = whole.count("\n", 0, len(whole) - len(self._body))
         self.draft = Draft(source, lambda place: skipped + self._line(place))
         try:
             line, entity = self._scan(0)
@@ -37,8 +35,8 @@ class Document:
         except (expat.ExpatError, ElementTree.ParseError) as error:
             line = error.lineno if isinstance(error, expat.ExpatError) else error.position[0]
             self.draft.fail(f"The XML is damaged: {expat.ErrorString(error.code)}.", line)
-        except (LookupError, ValueError) as error:
-            self.draft.fail(f"The declared encoding cannot be read: {error}. Save the file as UTF-8.", 1)
+        except UnicodeError:
+            self.draft.fail("The text does not fit the encoding that it declares. Save the file as UTF-8.", 1)
         if entity is not None:
             self.draft.fail(f"XML entities such as {entity!r} are not supported.", line)
         for element in self.root.iter() if "}" in self.root.tag else ():

@@ -5,6 +5,7 @@ That is a network's arrows not being causal, and the real names behind those tha
 
 import json
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -50,7 +51,7 @@ def restored(network: BayesianNetwork, data: bytes, source: str) -> BayesianNetw
 def _stand_ins(names: Sequence[str], legal: re.Pattern[str]) -> Renaming:
     taken, stand_ins = set(names), {}
     for position, name in enumerate(names):
-        if not (name.isprintable() and legal.fullmatch(name)):
+        if not (name.isprintable() and unicodedata.is_normalized("NFC", name) and legal.fullmatch(name)):
             plain = re.sub(r"\W", "_", name, flags=re.ASCII)
             plain = plain if plain[:1].isalpha() else f"x{plain}"
             while plain in taken:

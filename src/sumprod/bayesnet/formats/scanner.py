@@ -1,27 +1,19 @@
 """Reading the text of a file from left to right, a statement at a time."""
 
-import codecs
 import io
 import re
+import unicodedata
 from typing import NoReturn
 
 from sumprod.bayesnet.formats.draft import Draft
-from sumprod.errors import FileFormatError
 from sumprod.tables import decoding
 
 _SPACE = re.compile(r"\s*")
 
 
-def decode(data: bytes, source: str) -> str:
-    """Return the text of a file in UTF-8, UTF-16 or Latin-1, with every line ending in a line feed."""
-    text, encoding = decoding.decode(data)
-    if data.startswith(codecs.BOM_UTF8) or not encoding.startswith(("utf", "cp1252")):
-        encoding = "utf-8"
-    try:
-        data.decode(encoding)  # the library replaces or guesses where it cannot decode, which would garble names
-    except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding).count("\n") + 1
-        raise FileFormatError(f"The file is not text in UTF-8, UTF-16 or Latin-1. ({source}, line {line})") from None
+def decode(data: bytes, declared: str | None = None) -> str:
+    """Return the text of a file, with every line ending in a line feed and each accented letter composed."""
+    text = unicodedata.normalize("NFC", decoding.decode(data, declared)[0])
     return io.StringIO(text, newline=None).read() if "\r" in text else text
 
 

@@ -14,9 +14,9 @@ from sumprod.bayesnet.markov import MarkovNetwork
 from sumprod.bayesnet.network import BayesianNetwork
 from sumprod.data.variables import Discrete
 from sumprod.errors import LimitError
+from sumprod.limits import MAX_STATES
 
 COMMENT = "# {}"
-MAX_STATES = 5_000_000  # of all variables together; a state costs memory, but no text
 
 
 class _Factor(NamedTuple):
@@ -30,7 +30,7 @@ class _Words:
     """A position among the words of a file."""
 
     def __init__(self, data: bytes, source: str) -> None:
-        text = decode(data, source)
+        text = decode(data)
         self.labelled_lines = text.count("   # ")  # pyAgrum ends each scope with such a comment; the format has none
         text = re.sub("#.*", "", text)
         self.words, self.place = text.split(), 0

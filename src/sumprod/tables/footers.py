@@ -1,0 +1,84 @@
+"""What people put below a table: notes, and rows of totals."""
+
+import re
+import warnings
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sumprod.errors import SumprodWarning
+from sumprod.tables.columns import NUMBER_LIKE
+from sumprod.tables.delimited import Delimited, usual_width
+from sumprod.tables.headers import COLUMNS_SEEN
+from sumprod.tables.numbers import plain_numbers
+from sumprod.tables.spellings import Spelling
+
+_END_MARK = re.compile(r"```|\x1a|\(\d+ rows?(?: affected)?\)")  # of Markdown, DOS and database shells
+_REMARK = re.compile(r'(?i)"?(?:[#*†] |(?:sources?|notes?):)')
+_PHRASE = re.compile(r"[^\W\d]{2}:? +\S")
+_TOTALS = ("total", "totals", "grand total")
+_SUMMARIES = ("sum", "mean", "average", "median")  # these could be states, so only a long table ends in one
+_LONG = 12
+
+
+def drop_notes(source: Delimited) -> None:
+    """Cut off the last lines if each is marked as a remark, or is a phrase by itself below an empty row."""
+    if (width := usual_width([len(row.cells) for row in source.head])) == 1:
+        return
+    lines, padding = source.last_lines(), f'{source.separator} \t\r\n"'
+    start, is_sure = len(lines), True
+    for position in reversed(range(len(lines))):
+        cells = re.sub(r'"[^"]*"', "_", lines[position].rstrip()).rstrip(padding).split(source.separator)
+        text = lines[position].strip(padding)
+        if lines[position].count('"') % 2:  # the line may be the end of a long cell
+            break
+        if text and not _END_MARK.fullmatch(text):
+            if len(cells) >= width or (len(cells) > 1 and not _REMARK.match(text)):
+                break
+            if not (_REMARK.match(text) or _PHRASE.search(text)):
+                break
+            is_sure = is_sure and bool(_REMARK.match(text))
+        is_sure = is_sure or not text
+        start = position if is_sure else start
+    size = len("".join(lines[start:]).encode())
+    texts = [text for line in lines[start:] if (text := line.strip(padding))]
+    if texts and len(source.text) - size > source.head[0].start:
+        source.cut(size)
+        if notes := [text for text in texts if not _END_MARK.fullmatch(text)]:
+            message = f"The note below the table in {source.name} was left out: {notes[0][:60]!r}."
+            warnings.warn(message, SumprodWarning, stacklevel=5)
+
+
+def without_totals(columns: list[pa.ChunkedArray], name: str) -> list[pa.ChunkedArray]:
+    """Return the columns without any last rows that sum up the others."""
+    for _ in range(len(_SUMMARIES) + 1):
+        if len(columns[0]) < 3 or not (reason := _why_totals(columns)):
+            break
+        columns = [column[:-1] for column in columns]
+        message = f"The last row of {name} {reason}, so it was left out as a row of totals."
+        warnings.warn(message, SumprodWarning, stacklevel=5)
+    return columns
+
+
+def _why_totals(columns: list[pa.ChunkedArray]) -> str | None:
+    labels = columns[0]
+    label, words = labels[-1].as_py() or "", _TOTALS + (_SUMMARIES if len(labels) > _LONG else ())
+    if label.strip(" :").casefold() in words and pc.index(labels, label).as_py() == len(labels) - 1:
+        return f"starts with {label!r}"
+    if len(labels) > _LONG and not NUMBER_LIKE.fullmatch(label) and any(map(_ends_in_its_sum, columns[:COLUMNS_SEEN])):
+        return "holds the sum of the rows above it"
+    return None
+
+
+def _ends_in_its_sum(cells: pa.ChunkedArray) -> bool:
+    """Return whether the last cell is the sum of many positive numbers above it, which chance does not explain."""
+    if not NUMBER_LIKE.fullmatch(cells[-1].as_py() or ""):
+        return False
+    last = plain_numbers(cells[-1:], Spelling(), are_codes_text=False)
+    for above in (cells[:_LONG], cells[:-1]):  # most columns are ruled out by their first cells
+        numbers = plain_numbers(above, Spelling(), are_codes_text=False)
+        if last is None or numbers is None or not (np.abs(numbers[~np.isnan(numbers)]) < last[0] / 2).all():
+            return False
+    assert last is not None and numbers is not None
+    return bool((numbers > 0).sum() >= _LONG and np.isclose(np.nansum(numbers), last[0], 1e-9, 0))
