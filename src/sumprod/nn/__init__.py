@@ -10,7 +10,9 @@ if find_spec("torch") is None:
 from sumprod.nn.conditional import ConditionalCircuit, InterventionalCircuit
 from sumprod.nn.conditional_distribution import ConditionalDistribution
 from sumprod.nn.flow_leaves import with_spline_leaves
+from sumprod.nn.knowledge_graphs import KnowledgeGraph, read_triples
 from sumprod.nn.module import CircuitModule
+from sumprod.nn.semantic import SemanticDistribution, SemanticLayer, SemanticLoss
 from sumprod.nn.training import train
 from sumprod.nn.transform_circuit import TransformCircuit
 from sumprod.nn.transform_maps import Affine, Bijection, Transform, Warp
@@ -22,9 +24,14 @@ __all__ = [
     "ConditionalCircuit",
     "ConditionalDistribution",
     "InterventionalCircuit",
+    "KnowledgeGraph",
+    "SemanticDistribution",
+    "SemanticLayer",
+    "SemanticLoss",
     "Transform",
     "TransformCircuit",
     "Warp",
+    "read_triples",
     "train",
     "with_spline_leaves",
 ]

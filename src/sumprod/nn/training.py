@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any
 
@@ -22,14 +23,15 @@ def train(
     epochs: int = 30,
     batch_size: int = 256,
     learning_rate: float = 0.01,
-    validation: float | None = 0.1,
+    validation: float | Callable[[], float] | None = 0.1,
     seed: int = 0,
 ) -> list[float]:
     """Train a module in place with Adam, whose rate falls to zero along a cosine, and leave it in evaluation mode.
 
     `inputs` are the x of a conditional circuit, or the actions of an interventional one, row by row. A fraction
     `validation` of the rows is held out, and the module ends as it was when it did best there. The result is the mean
-    log-likelihood by epoch: of those rows, or with `validation=None` of the training rows.
+    log-likelihood by epoch: of those rows, or with `validation=None` of the training rows. A function in its place
+    gives each epoch's score, and no row is held out.
 
     >>> import sumprod as sp
     >>> module = sp.nn.CircuitModule(sp.Circuit(sp.Bernoulli(sp.Binary("coin"), 0.5)))
@@ -40,12 +42,13 @@ def train(
     require_counts(epochs=epochs, batch_size=batch_size)
     if not (isinstance(learning_rate, Real) and learning_rate > 0):
         raise InputError(f"learning_rate must be a number above 0, not {learning_rate!r}.")
-    if not (validation is None or (isinstance(validation, float) and 0 < validation < 1)):
+    if not (validation is None or callable(validation) or (isinstance(validation, float) and 0 < validation < 1)):
         raise InputError("validation is None, or the fraction of the rows to hold out, between 0 and 1.")
     if not (isinstance(seed, Integral) and seed >= 0):
         raise InputError(f"A seed is a whole number from 0 up, not {seed!r}.")
     y, x = _tensors(model, rows, inputs)
-    generator, held = torch.Generator().manual_seed(int(seed)), math.ceil((validation or 0) * len(y))
+    generator = torch.Generator().manual_seed(int(seed))
+    held = math.ceil(validation * len(y)) if isinstance(validation, float) else 0
     if held >= len(y):
         raise InputError(f"{len(y)} rows leave none to learn from.")
     held_out, kept = torch.randperm(len(y), generator=generator).tensor_split([held])
@@ -61,6 +64,8 @@ def train(
 
     def score() -> float:
         model.eval()
+        if callable(validation):
+            return float(validation())
         model.training = isinstance(model, InterventionalCircuit)  # a held-out action may be new, and is not refused
         with torch.no_grad():
             return sum(log_likelihood(batch).item() for batch in held_out.split(batch_size)) / held
@@ -79,8 +84,8 @@ def train(
                 optimizer.step()
                 decay.step()
                 total += own.item()
-            scores.append(score() if held else total / len(kept))
-            if not held or scores[-1] == max(scores):
+            scores.append(score() if validation else total / len(kept))
+            if not validation or scores[-1] == max(scores):
                 best = copy.deepcopy(model.state_dict())
     finally:  # an interruption or a divergence keeps the best so far too
         model.load_state_dict(best)

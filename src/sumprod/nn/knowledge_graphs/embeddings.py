@@ -1,0 +1,57 @@
+"""The parameters of each kind of model, and the tables that they stand for."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sumprod.algebra.limits import require_counts, require_room
+from sumprod.errors import InputError, suggestion
+from sumprod.nn.knowledge_graphs.domains import Domains
+from sumprod.nn.knowledge_graphs.scores import NonNegative, Scores, Squared
+from sumprod.nn.knowledge_graphs.triples import RELATION
+
+
+class Embeddings(torch.nn.Module):
+    """Parameters for subjects, relations and, in CP, objects. ComplEx reads an object from the table of subjects."""
+
+    def __init__(self, score: str, form: str, rank: int, domains: Domains, rng: np.random.Generator) -> None:
+        super().__init__()
+        require_choice("score", score, ("complex", "cp"))
+        require_choice("form", form, ("squared", "non-negative"))
+        require_counts(rank=rank)
+        self.score, self.form, self.rank, self.domains = score, form, int(rank), domains
+        self.parts = 2 if score == "complex" else 1
+        entities, relations = domains.members.shape[1], domains.choice.shape[1]
+        sizes = [entities, relations] if score == "complex" else [entities, relations, entities]
+        width = self.rank * self.parts
+        require_room(sum(sizes) * width + (10 * width**2 if form == "squared" else 0))
+        self.tables = torch.nn.ParameterList()
+        for size in sizes:
+            values = rng.standard_normal((size, width), np.float32)
+            if form == "squared":  # ln score² is a barrier at zero, so all scores start on the same side of it
+                values *= 0.1
+                values[:, :: self.parts] += 1
+            self.tables.append(torch.from_numpy(values))
+
+    def scores(self, dtype: torch.dtype | None = None, dropout: Tensor | None = None) -> Scores:
+        """Return the model that the parameters stand for, with each component of the rank times `dropout`."""
+        tables = [table.to(dtype) for table in self.tables]
+        if self.form == "non-negative":
+            tables = list(map(self._positive, tables))
+        if dropout is not None:
+            tables[RELATION] = tables[RELATION] * dropout.to(tables[RELATION]).repeat_interleave(self.parts)
+        kind = Squared if self.form == "squared" else NonNegative
+        return kind([*tables, tables[0]][:3], self.score == "complex", self.domains)
+
+    def _positive(self, table: Tensor) -> Tensor:
+        """Imaginary parts below the real ones keep the one negative term of ComplEx below the others."""
+        if self.score == "cp":
+            return table.exp()
+        real = table[:, 0::2].exp()
+        return torch.stack([real, real * table[:, 1::2].sigmoid()], 2).flatten(1)
+
+
+def require_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    """Raise unless an option has one of its values."""
+    if value not in choices:
+        raise InputError(f"There is no {name} {value!r}. {suggestion(value, choices)}")

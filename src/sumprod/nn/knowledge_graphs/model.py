@@ -1,0 +1,280 @@
+"""The model that users hold: names, embeddings, and the questions that they answer."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from sumprod import storage
+from sumprod.algebra.limits import require_counts
+from sumprod.algebra.squares import SquaredCircuit
+from sumprod.arrays import Floats, Seed, generator
+from sumprod.circuit import Circuit, Names
+from sumprod.data.rows import Rows
+from sumprod.data.schema import Schema
+from sumprod.data.variables import Discrete, State
+from sumprod.errors import CellError, ImpossibleEvidenceError, InputError
+from sumprod.files import PathLike
+from sumprod.nn.knowledge_graphs.circuits import as_circuit
+from sumprod.nn.knowledge_graphs.domains import Declared, Domains, declared_domains
+from sumprod.nn.knowledge_graphs.embeddings import Embeddings
+from sumprod.nn.knowledge_graphs.objective import Objective
+from sumprod.nn.knowledge_graphs.ranking import ranking_summary
+from sumprod.nn.knowledge_graphs.sampling import sample_triples
+from sumprod.nn.knowledge_graphs.scores import Scores, others
+from sumprod.nn.knowledge_graphs.triples import RELATION, SLOTS, SUMMED, Triples, as_triples, require_complete
+from sumprod.nn.tensors import seeded
+from sumprod.nn.training import train
+from sumprod.queries.impossible import report_impossible
+
+Given = Mapping[str, State] | None
+
+_KIND = "knowledge graph"
+
+
+class KnowledgeGraph(torch.nn.Module):
+    """A distribution over (subject, relation, object), with the names in `triples` and any further `entities`.
+
+    A triple's probability is its ComplEx or CP score, squared or kept non-negative, over the exact sum for all triples.
+    `domains` maps a relation to its (subjects, objects), as lists of entities, or of types if `types` maps entities to
+    them; "observed" takes both from `triples`. A triple outside its relation's domains has probability zero.
+
+    >>> facts = [("aspirin", "treats", "pain"), ("insulin", "treats", "diabetes"), ("diabetes", "causes", "pain")]
+    >>> model = KnowledgeGraph(facts, domains={"treats": (["aspirin", "insulin"], ["pain", "diabetes"])})
+    >>> scores = model.fit(facts)
+    >>> model.predict({"subject": "insulin", "relation": "treats"}).round(1).to_dict()
+    {'diabetes': 1.0, 'pain': 0.0}
+    """
+
+    def __init__(
+        self,
+        triples: Triples,
+        *,
+        score: Literal["complex", "cp"] = "complex",
+        form: Literal["squared", "non-negative"] = "squared",
+        rank: int = 64,
+        domains: Declared = None,
+        types: Mapping[State, State] | pd.Series | None = None,
+        entities: Iterable[State] = (),
+        seed: Seed = 0,
+    ) -> None:
+        super().__init__()
+        frame = require_complete(as_triples(triples))
+        entities = [entities] if isinstance(entities, str) else entities
+        self.schema = _schema(_sorted(frame.subject, frame.object, entities), _sorted(frame.relation))
+        seen = Rows(frame, self.schema).cells().T.astype(np.int64)
+        declared = declared_domains(domains, types, Discrete("entity", self.entities), self.variables[RELATION], seen)
+        self.embeddings = Embeddings(score, form, rank, declared, generator(seed))
+
+    def extra_repr(self) -> str:
+        own = self.embeddings
+        return f"{own.form} {own.score}, {len(self.entities):,} entities, {len(self.relations):,} relations"
+
+    @property
+    def variables(self) -> tuple[Any, ...]:
+        """The `Discrete` variables "subject", "relation" and "object"."""
+        return self.schema.variables
+
+    @property
+    def entities(self) -> pd.Index:
+        """The names of the entities, in the order of their embeddings."""
+        return self.variables[0].labels.rename("entity")
+
+    @property
+    def relations(self) -> pd.Index:
+        """The names of the relations, in the order of their embeddings."""
+        return self.variables[RELATION].labels
+
+    @property
+    def log_partition(self) -> float:
+        """The log of the total weight of all well-typed triples, by which every answer is divided."""
+        return float(self._exact().log_partition())
+
+    def vectors(self) -> dict[str, pd.DataFrame]:
+        """Return each slot's embeddings, as names by rank. Those of ComplEx are complex numbers."""
+        scores = self._exact()
+        arrays = (table.numpy(force=True).view(complex if scores.is_complex else float) for table in scores.tables)
+        return {own.name: pd.DataFrame(array, own.labels) for own, array in zip(self.variables, arrays, strict=True)}
+
+    def encode(self, triples: Triples) -> Tensor:
+        """Return triples as rows of positions in `entities` and `relations`."""
+        return self._numbers(Rows(require_complete(self._frame(triples)), self.schema))
+
+    def forward(self, triples: Tensor) -> Tensor:
+        """Return the log-probability of each encoded triple, for a loss of your own."""
+        if not (isinstance(triples, Tensor) and triples.dtype == torch.int64 and triples.shape[1:] == (3,)):
+            raise InputError("The module takes what `encode` returns. For triples of names, call log_prob.")
+        if ((triples < 0) | (triples >= triples.new_tensor(self.schema.state_counts))).any():
+            raise InputError("An encoded triple holds a number that is not the position of a name.")
+        scores = self.embeddings.scores()
+        return scores.log_weights(triples, scores.rows(triples)) - scores.log_partition()
+
+    def fit(
+        self,
+        triples: Triples,
+        *,
+        validation: Triples = None,
+        objective: Literal["pseudo-likelihood", "likelihood"] = "pseudo-likelihood",
+        epochs: int = 60,
+        batch_size: int = 512,
+        learning_rate: float = 0.1,
+        penalty: float | None = None,
+        dropout: float | None = None,
+        seed: int = 0,
+    ) -> list[float]:
+        """Train in place, and return the mean objective by epoch, or with `validation` its filtered MRR.
+
+        With `validation` triples, the model ends as it was when it ranked them best. `penalty` weighs a nuclear norm,
+        and `dropout` is the share of the rank that each step leaves out; the default is whichever suits the form.
+        """
+        is_squared = self.embeddings.form == "squared"
+        penalty = 0.2 * is_squared if penalty is None else penalty
+        dropout = 0.4 * (not is_squared) if dropout is None else dropout
+        learned = self._well_typed(triples)
+        held_out = None if validation is None else self.encode(validation)
+        return train(
+            Objective(self.embeddings, objective, penalty, dropout, seed),
+            learned,
+            epochs=epochs,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
+            validation=None if held_out is None else lambda: ranking_summary(self._exact(), held_out, learned)["mrr"],
+            seed=seed,
+        )
+
+    def log_prob(self, triples: Triples, given: Names | None = None) -> Floats:
+        """Return the log-probability of each triple, given the slots that are named. Missing cells are summed out."""
+        if isinstance(given, Mapping):
+            raise InputError("`given` names slots here, such as ['subject', 'relation'].")
+        rows, scores = Rows(self._frame(triples), self.schema), self._exact()
+        numbers, kept = self._numbers(rows), self.schema.find_all(() if given is None else given)
+        conditions = torch.full_like(numbers, SUMMED)
+        conditions[:, kept] = numbers[:, kept]
+        totals = scores.log_totals(conditions)
+        report_impossible(totals.numpy(force=True), rows, "the answer there is NaN")
+        return (scores.log_totals(numbers) - totals).clamp(max=0).numpy(force=True)
+
+    def predict(self, given: Given = None, target: str | None = None, *, exclude: Triples = None) -> pd.Series:
+        """Return the probability of each possible name in the `target` slot, the most probable first.
+
+        With two slots given, the target is the third. Names that would repeat a triple of `exclude` are not listed,
+        which leaves the new links; their probabilities stay as they were.
+        """
+        fixed = self._given(given)
+        slot = np.argmin(fixed) if target is None else self.schema.find(target)
+        if fixed[slot] != SUMMED or (fixed.count(SUMMED) > 1 and (target is None or exclude is not None)):
+            raise InputError("Give two slots, or name a `target` that is not given. `exclude` needs two slots given.")
+        weights = self._possible_weights(self._exact(), int(slot), fixed).numpy(force=True)
+        answer = pd.Series(weights / weights.sum(), self.variables[slot].labels, name="probability")
+        if exclude is not None:
+            known = self._known(exclude).numpy(force=True)
+            weights[known[(np.delete(known, slot, 1) == others(int(slot), fixed)).all(1), slot]] = 0
+        return answer[weights > 0].sort_values(ascending=False, kind="stable")
+
+    def evaluate(self, triples: Triples, *, known: Triples) -> pd.Series:
+        """Return the filtered "mrr", "hits@1", "hits@3" and "hits@10" of predicting each subject and each object.
+
+        A true answer does not compete with the others in `triples` or in `known`, which is usually the training and
+        validation triples together. Names that tie share their mean rank.
+        """
+        return ranking_summary(self._exact(), self.encode(triples), self._known(known))
+
+    def sample(self, count: int, given: Given = None, seed: Seed = None) -> pd.DataFrame:
+        """Return independent triples drawn from the model, given some slots."""
+        require_counts(count=count or 1)
+        scores, fixed = self._exact(), self._given(given)
+        self._possible_weights(scores, RELATION, fixed)
+        return self.schema.to_frame(sample_triples(scores, count, fixed, seeded(seed)).T.astype(float))
+
+    def to_circuit(self) -> Circuit | SquaredCircuit:
+        """Return the same distribution as a `Circuit`, or as a `SquaredCircuit` if it needs negative weights."""
+        return as_circuit(self._exact(), self.schema)
+
+    def save(self, path: PathLike) -> None:
+        """Write the names, domains and embeddings to a file, which `KnowledgeGraph.load` reads."""
+        own = self.embeddings
+        description = {"names": [v.states for v in self.variables[:2]], "options": [own.score, own.form, own.rank]}
+        arrays = {name: tensor.numpy(force=True) for name, tensor in own.state_dict().items()}
+        storage.write_tensors(path, _KIND, arrays, description)
+
+    @staticmethod
+    def load(path: PathLike) -> "KnowledgeGraph":
+        """Return the model in a file."""
+        model = KnowledgeGraph.__new__(KnowledgeGraph)
+        torch.nn.Module.__init__(model)
+        with storage.reading(path, _KIND) as (arrays, description):
+            model.schema = _schema(*description["names"])
+            domains = Domains(arrays["domains.members"], arrays["domains.choice"], *model.schema.state_counts[:2])
+            score, form, rank = description["options"]
+            model.embeddings = Embeddings(score, form, rank, domains, generator(0))
+            for number, table in enumerate(model.embeddings.tables):
+                table.data = torch.tensor(arrays[f"tables.{number}"].reshape(table.shape))
+            model._exact()
+        return model
+
+    def _exact(self) -> Scores:
+        """Return the scores in float64, without gradients."""
+        with torch.no_grad():
+            scores = self.embeddings.scores(torch.float64)
+        scores.tables = [table.detach() for table in scores.tables]
+        if not all(table.sum().isfinite() for table in scores.tables):
+            raise InputError("Some embeddings are not finite numbers, so the model describes no distribution.")
+        return scores
+
+    def _frame(self, triples: Triples) -> pd.DataFrame:
+        return as_triples(triples, self.relations)
+
+    def _numbers(self, rows: Rows) -> Tensor:
+        numbers = np.nan_to_num(rows.cells().T, nan=SUMMED).astype(np.int64, order="C")
+        return torch.from_numpy(numbers).to(self.embeddings.tables[0].device)
+
+    def _known(self, triples: Triples) -> Tensor:
+        """Return the triples whose names the model has. No other could be an answer."""
+        numbers = self._numbers(Rows(self._frame(triples), self.schema, "missing"))
+        if len(numbers) and (numbers == SUMMED).any(1).all():
+            self.encode(triples)  # raises: the table is another graph's, or its columns are in another order
+        return numbers[(numbers != SUMMED).all(1)]
+
+    def _well_typed(self, triples: Triples) -> Tensor:
+        numbers = self.encode(frame := self._frame(triples))
+        for row in (~self.embeddings.domains.allow(*numbers.T)).nonzero()[:1, 0].tolist():
+            problem = f"The triple {tuple(frame.iloc[row].tolist())} is outside the domains of its relation."
+            raise CellError(problem, row, f"row {frame.index[row]}")
+        return numbers
+
+    def _given(self, given: Given) -> list[int]:
+        if not isinstance(given, Mapping | None):
+            raise InputError(f"`given` maps slots to names, such as {{'subject': 'aspirin'}}, not {given!r}.")
+        fixed = [SUMMED] * 3
+        for slot, name in (given or {}).items():
+            if not isinstance(name, State | np.generic) or pd.isna(name):
+                raise InputError(f"The {slot} must be one name, not {name!r}. For sets of names, use to_circuit.")
+            position = self.schema.find(slot)
+            fixed[position] = int(self.variables[position].encode_one(name))
+        return fixed
+
+    def _possible_weights(self, scores: Scores, slot: int, fixed: list[int]) -> Tensor:
+        weights = scores.marginal(slot, fixed)
+        if not (weights if fixed[slot] == SUMMED else weights[fixed[slot]]).any():
+            names = {own.name: own.states[n] for own, n in zip(self.variables, fixed, strict=True) if n != SUMMED}
+            raise ImpossibleEvidenceError(f"No triple with {names} is possible under the model and its domains.")
+        return weights
+
+
+def _schema(entities: list[State], relations: list[State]) -> Schema:
+    return Schema(map(Discrete, SLOTS, (entities, relations, entities)))
+
+
+def _sorted(*columns: Iterable[State]) -> list[State]:
+    """Return the distinct names in an order that does not depend on the order of the triples."""
+    names = set()
+    for column in columns:
+        cells = column if isinstance(column, pd.Series) else pd.Series(list(column), dtype=object)
+        try:
+            names.update(cells.unique().tolist())
+        except TypeError:
+            raise InputError("The name of an entity or a relation is text or a number, not a collection.") from None
+    return sorted(names, key=lambda name: (0, name, "") if isinstance(name, int | float) else (1, 0, str(name)))

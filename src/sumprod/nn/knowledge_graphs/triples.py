@@ -1,0 +1,87 @@
+"""Triples from files, data frames and lists, as a table of subjects, relations and objects."""
+
+import os
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sumprod.data.rows import as_pandas
+from sumprod.data.variables import Column
+from sumprod.errors import CellError, FileFormatError, InputError
+from sumprod.files import PathLike
+from sumprod.tables import TableFile
+from sumprod.tables.grid import Grid
+
+Triples = Any  # a file, a data frame, or a list or array of (subject, relation, object)
+
+SLOTS = ("subject", "relation", "object")
+SUBJECT, RELATION, OBJECT = range(3)
+SUMMED = -1  # in place of a name's number, for a slot that is summed out
+
+_HEADINGS = ("subject head source from s h", "relation predicate property p r", "object tail target to o t")
+_SLOT_OF = {heading: slot for slot, headings in zip(SLOTS, _HEADINGS, strict=True) for heading in headings.split()}
+
+
+def read_triples(path: PathLike, *, header: bool | None = None, **options: Any) -> pd.DataFrame:
+    """Return the triples in a file of three columns, with every name as it is written, such as 007 or NA.
+
+    The first row is a header if it holds the usual headings, and a triple if its relation comes again. Otherwise
+    `header` must say. The other options are those of `read_table`.
+    """
+    return _read(path, header, (), options)
+
+
+def as_triples(triples: Triples, relations: Collection[Any] = ()) -> pd.DataFrame:
+    """Return a table with the columns of `SLOTS`. A file that starts with one of `relations` has no header."""
+    if isinstance(triples, str | os.PathLike):
+        return _read(triples, None, relations, {})
+    if (frame := as_pandas(triples)) is None:
+        cells = np.array(triples, object) if isinstance(triples, list | tuple) else np.asarray(triples)
+        if cells.ndim != 2 and cells.size:
+            raise InputError("Triples are a file, a data frame, or a list of (subject, relation, object).")
+        frame = pd.DataFrame(cells if cells.size else np.empty((0, 3), object))
+    slots = [_SLOT_OF.get(str(name).strip().casefold()) for name in frame.columns]
+    if set(SLOTS) <= set(frame.columns):
+        return frame[list(SLOTS)]
+    if len(slots) == 3:  # columns with other headings take the remaining slots, in order
+        remaining = (slot for slot in SLOTS if slot not in set(slots))
+        slots = [slot or next(remaining) for slot in slots]
+    if sorted(filter(None, slots)) != sorted(SLOTS):
+        raise InputError(f"Triples need three columns, or the columns {SLOTS}. These have {list(frame.columns)}.")
+    return frame.iloc[:, list(map(slots.index, SLOTS))].set_axis(list(SLOTS), axis=1)
+
+
+def require_complete(triples: pd.DataFrame) -> pd.DataFrame:
+    """Return the triples, unless there are none or one has a gap."""
+    if not len(triples):
+        raise InputError("There are no triples.")
+    for row, slot in np.argwhere(triples.isna())[:1].tolist():
+        raise CellError(f"A triple has no {SLOTS[slot]}.", row, f"row {triples.index[row]}")
+    return triples
+
+
+class _TextFile(TableFile):
+    """A table of three columns of text."""
+
+    def _values(self, grid: Grid, names: list[str], text: list[str]) -> Iterator[Column]:
+        if len(names) != 3:
+            raise FileFormatError(f"{self.name} has {len(names)} columns, and a file of triples has three.")
+        return super()._values(grid, names, names)
+
+
+def _read(path: PathLike, header: bool | None, relations: Collection[Any], options: dict[str, Any]) -> pd.DataFrame:
+    file = _TextFile(path, header=False, **options)  # by its cells alone, a header looks like any triple
+    frame = file.frame
+    if file.grid is None:
+        return as_triples(frame)
+    first, rest = frame.iloc[0], frame.iloc[1:].reset_index(drop=True)
+    if header is None:
+        header = first.iloc[RELATION] not in {*map(str, relations), *rest.iloc[:, RELATION].unique()}
+        if header and not all(str(cell).casefold() in _SLOT_OF for cell in first):
+            raise FileFormatError(
+                f"The row {first.tolist()} could be a header or a triple. Call read_triples with the `header` option. "
+                f"({file.place(0)})"
+            )
+    return as_triples(rest.set_axis(first.tolist(), axis=1) if header else frame)
