@@ -1,1 +1,37 @@
 """Logical constraints: formulas, their compiled circuits, and automata over text."""
+
+from sumprod.logic.automata import Automaton
+from sumprod.logic.constraint import Constraint
+from sumprod.logic.families import hierarchy, permutation
+from sumprod.logic.formulas import Formula, all_of, any_of, at_least, at_most, exactly, var
+from sumprod.logic.grids import grid_paths
+from sumprod.logic.guidance import Guidance, TokenModel
+from sumprod.logic.probability import log_prob, prob
+from sumprod.logic.reading import read_cnf, read_sdd
+from sumprod.logic.text import Banned, Keywords, Length
+from sumprod.logic.vocabulary import Vocabulary
+
+__all__ = [
+    "Automaton",
+    "Banned",
+    "Constraint",
+    "Formula",
+    "Guidance",
+    "Keywords",
+    "Length",
+    "TokenModel",
+    "Vocabulary",
+    "all_of",
+    "any_of",
+    "at_least",
+    "at_most",
+    "exactly",
+    "grid_paths",
+    "hierarchy",
+    "log_prob",
+    "permutation",
+    "prob",
+    "read_cnf",
+    "read_sdd",
+    "var",
+]
