@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sumprod.algebra.rewriting import trimmed
 from sumprod.arrays import Integers
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Rows, Table
@@ -75,6 +76,9 @@ def context_tree(
     ):
         if not ((isinstance(value, Real) and 0 <= float(value) <= most) or (value is None and most > 1)):
             raise InputError(f"min_{name} must be a number from 0 {'up' if most > 1 else 'to 1'}, not {value!r}.")
+    if len(model.notes.get("members", ())) > 1:  # of the default mixture, only the first has contexts to read
+        first = model.graph.children(model.graph.root)[0]
+        model = Circuit.from_graph(*trimmed(model.graph, model.parameters, first), model.notes)
     settings = model.notes.get("settings", {})
     components = settings.get("runs", settings.get("members", 1))
     explainer = _Explainer(model, Rows(table, model.schema, unknown))

@@ -99,6 +99,13 @@ class Assembler:
         """Add the unit-by-unit product of children of equal width."""
         return self._add(PRODUCT, self.width(children[0]), children)
 
+    def scalar_products(self, children: Integers) -> range:
+        """Add one product for each row of single-unit `children`, faster than one `product` each."""
+        first, (count, factors) = len(self._nodes), children.shape
+        self._edges += [(child, IDENTITY, 0) for child in children.ravel().tolist()]
+        self._nodes += [(PRODUCT, 1, NONE, NONE, NONE, IDENTITY, factors)] * count
+        return range(first, first + count)
+
     def sum(self, children: Sequence[int | View], weights: ArrayLike | Block | None, rows: Axes | None = None) -> int:
         """Add the unit-by-unit weighted sum of children of equal width, or with no weights their plain sum.
 

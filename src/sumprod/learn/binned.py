@@ -56,6 +56,10 @@ class Binned:
         """Return some of the rows, with the same bins."""
         return replace(self, sample=self.sample.take(rows), codes=self.codes[rows])
 
+    def some(self, most: int, rng: np.random.Generator) -> "Binned":
+        """Return at most so many rows, chosen at random."""
+        return self if len(self.codes) <= most else self.take(np.sort(rng.choice(len(self.codes), most, replace=False)))
+
     def reweighted(self, weights: Floats) -> "Binned":
         """Return the rows that have weight under other weights."""
         return replace(self, sample=Sample(self.sample.cells, weights)).take(np.flatnonzero(weights))

@@ -10,6 +10,7 @@ from sumprod.leaves import Histogram
 _LEAST_GAIN = 6.0  # nats of likelihood that pay for one more edge
 _LEAST_STEP = 4.0  # the ratio of the densities on its two sides; rounding alone makes smaller steps
 _REFINEMENTS = 5
+_CROWDING = 1.4
 _LONGEST_STRETCH = 0.25  # so that one wide gap does not set the bandwidth of all smoothing
 _MOST_CUTS = 4000  # to try: a long column offers so many evenly spaced ones, and those beside its widest gaps
 
@@ -39,7 +40,7 @@ def histogram_of(variable: Variable, cells: Floats, weights: Floats, bins: int |
     lows[heavy], highs[heavy] = values[heavy], values[heavy] + variable.whole
 
     reached = np.cumsum(counts)
-    quantiles = np.searchsorted(reached, np.arange(1, bins) / bins * reached[-1])
+    quantiles = np.searchsorted(reached, _levels(bins) * reached[-1])
     if not variable.whole:  # a point mass already ends a bin, and would hide the density around it
         quantiles, counts = quantiles[~heavy[quantiles]], np.where(heavy, 0.0, counts)
     edges = np.unique(np.concatenate([lows[:1], highs[-1:], highs[quantiles], lows[heavy], highs[heavy]]))
@@ -66,6 +67,12 @@ def bin_lengths(family: Histogram, masses: Floats) -> Floats:
     stretched = masses[plain] * np.sqrt(np.median(densities) / densities)
     lengths[plain] = np.maximum(masses[plain], np.minimum(stretched, _LONGEST_STRETCH))
     return lengths
+
+
+def _levels(bins: int) -> Floats:
+    """Return the shares of a column below its inner edges. They crowd toward the tails, where values lie far apart."""
+    even = np.arange(1, bins) / bins
+    return even**_CROWDING / (even**_CROWDING + (1 - even) ** _CROWDING)
 
 
 def _without_near_ties(values: Floats, counts: Floats) -> tuple[Floats, Floats]:

@@ -1,28 +1,34 @@
 """From a table to a model, in one call."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from sumprod.arrays import Seed
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Table
+from sumprod.data.schema import Name
 from sumprod.errors import InputError, require_type, suggestion
 from sumprod.knowledge.influences import Knowledge, checked
 from sumprod.knowledge.refitting import refit
-from sumprod.learn.automatic import single_run, tuned_mixture
+from sumprod.learn.auto import best_mixture
 from sumprod.learn.column_kinds import Kinds
 from sumprod.learn.cutset import methods as readable
 from sumprod.learn.decompilable import decompilable
 from sumprod.learn.deep import einsum_network, hidden_chain, hidden_tree, random_tensorised
+from sumprod.learn.fitting_in_parts import fit_in_parts
+from sumprod.learn.forests import forest, single_run
 from sumprod.learn.job import Job, read_training, read_validation
+from sumprod.parts import in_parts
 from sumprod.queries.devices import device_support
 from sumprod.queries.sampling import generator
 
 EFFORTS = ("fast", "normal", "best")
 _DEEP_METHODS = ("hclt", "einsum", "rat-spn", "hmm")
 METHODS: dict[str, Callable[..., Circuit]] = {
-    "auto": tuned_mixture,
+    "auto": best_mixture,
     "learnspn": single_run,
+    "learnspn-ensemble": forest,
     "hclt": hidden_tree,
     "einsum": einsum_network,
     "rat-spn": random_tensorised,
@@ -41,6 +47,7 @@ def fit(
     *,
     method: str = "auto",
     effort: str = "normal",
+    target: Name | None = None,
     kinds: Kinds = None,
     weights: Any = None,
     validation: Table | float | None = None,
@@ -55,8 +62,10 @@ def fit(
     The kind of each column is inferred, unless `kinds` gives it as "discrete", "count", "integer", "real", "date",
     "ignore" or a variable; `model.notes["columns"]` tells what was chosen and why. Identifiers, free text and empty
     columns are left out with a warning. Settings are chosen on `validation`, which is rows or a fraction to hold out,
-    and `options` fix some of them. `on_progress` receives the fraction of the work that is done. `knowledge` lists
+    and `options` fix some of them. With a `target`, they are chosen for predicting that column from the others.
+    `on_progress` receives the fraction of the work that is done. `knowledge` lists
     influences that the model must obey, such as `Increases("bmi", "diabetes")`; the default method is then "cutset".
+    A path or a Dask data frame is read in parts, so it may be larger than memory; `weights` then names a column.
     The deep methods train on a GPU with `device="cuda"`.
 
     >>> import pandas as pd
@@ -73,8 +82,13 @@ def fit(
         if method not in _DEEP_METHODS:
             raise InputError(f"The method {method!r} runs only on the CPU. For a GPU, choose one of {_DEEP_METHODS}.")
         options["device"] = device
+    if target is not None:
+        options["target"] = target
     report = on_progress or (lambda fraction: None)
     report(0.0)
+    if in_parts(table):
+        learn = partial(fit, method=method, effort=effort, knowledge=knowledge, **{"device": device, **options})
+        return fit_in_parts(learn, table, kinds, weights, validation, effort, seed, report, target)
     data, notes = read_training(table, kinds, weights, options.pop("bins", None))
     influences = checked(knowledge, data.schema, table)
     method = "cutset" if influences and method == "auto" else method

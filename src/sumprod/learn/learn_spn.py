@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sumprod.arrays import Floats, Integers, Seed, generator, starts_of
+from sumprod.arrays import Flags, Floats, Integers, Seed, generator, starts_of
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Table
 from sumprod.errors import InputError, require_type, suggestion
@@ -25,6 +25,7 @@ from sumprod.learn.splitting.tallies import estimate, tally
 from sumprod.parallel import in_order
 
 _CELLS_PER_BATCH = 100_000  # less work than this is not worth handing to a thread
+_LEAK = 1e-4  # what is left of an outcome's mass on the other side of a cut
 
 
 @dataclass(frozen=True)
@@ -55,12 +56,25 @@ class Settings:
         return g_test(self.significance) if self.split_columns == "g-test" else rdc()
 
 
+class Cut(NamedTuple):
+    """A split of rows by one variable. The leaves on each side all but rule out the outcomes of the other."""
+
+    variable: int
+    side: Flags  # by outcome
+    labels: Flags  # by row
+
+
+Cutter = Callable[[Slice], Cut | None]
+
+
 class _Task(NamedTuple):
     """A slice that waits in the queue, with the masses of its parent, toward which its own are shrunk."""
 
     part: Slice
     parent: Floats
     parent_starts: Integers
+    marginals: Floats  # of the whole table, within the cuts above
+    cut: Cutter | None = None
 
 
 class Branch(NamedTuple):
@@ -112,11 +126,14 @@ def default_min_rows(data: Binned, parameters: float = 2e6) -> float:
     return max(10.0, 2 * float(data.sample.weights.sum() / slices))
 
 
-def grow(data: Binned, settings: Settings, seed: Seed) -> list[Branch]:
-    """Return the branches of one run, breadth first. The slices of one depth are split on all cores."""
+def grow(data: Binned, settings: Settings, seed: Seed, cut: Cutter | None = None) -> list[Branch]:
+    """Return the branches of one run, breadth first. The slices of one depth are split on all cores.
+
+    A run begins as a decision tree for as long as `cut` finds splits.
+    """
     rng = generator(seed)
     rows, variables = map(np.arange, data.codes.shape)
-    queue = [_Task(Slice(data, rows, variables, 0), data.marginals, data.starts)]
+    queue = [_Task(Slice(data, rows, variables, 0), data.marginals, data.starts, data.marginals, cut)]
     coarse = Ranges.of(data).coarse(data) if settings.leaves == "tree" else None
     split = partial(_split, settings, settings.column_splitter(), coarse)
     branches = []
@@ -137,8 +154,12 @@ def _split(
 ) -> tuple[Branch, list[_Task]]:
     data, rows, variables, _ = task.part
     counts, starts = tally(data.codes, data.sample.weights, rows, variables, data.sizes)
-    priors = data.marginals, data.starts[variables], task.parent, task.parent_starts
+    priors = task.marginals, data.starts[variables], task.parent, task.parent_starts
     masses = estimate(counts, starts, data.lengths, *priors, float(settings.pseudocount), float(settings.smoothing))
+    if task.cut is not None and (cut := task.cut(Slice(data, rows, variables, seed))) is not None:
+        sides = [_side(task, masses, cut, is_second) for is_second in (False, True)]
+        shares = np.array([_weight(data, side.part.rows) for side in sides]) / _weight(data, rows)
+        return Branch(variables[:0], masses[:0], [shares]), sides
     if _weight(data, rows) < settings.min_rows or len(variables) == 1:
         tree = None if coarse is None or len(variables) == 1 else chow_liu(coarse, rows, variables)[0]
         return Branch(variables, masses, [], tree and (tree, tree.tables(settings.pseudocount))), []
@@ -154,8 +175,20 @@ def _split(
         if len(clusters) > 1:
             is_leaf[places] = False
             sums.append(np.array([_weight(data, cluster) for cluster in clusters]) / _weight(data, rows))
-            tasks += [_Task(Slice(data, cluster, own, 0), masses, own_starts) for cluster in clusters]
+            tasks += [_Task(Slice(data, cluster, own, 0), masses, own_starts, task.marginals) for cluster in clusters]
     return Branch(variables[is_leaf], masses[is_leaf.repeat(starts[1:] - starts[:-1])], sums), tasks
+
+
+def _side(task: _Task, masses: Floats, cut: Cut, is_second: bool) -> _Task:
+    """Return the task on one side of a cut. It has all variables, so its masses are laid out like the marginals."""
+    data, parent, marginals = task.part.data, masses.copy(), task.marginals.copy()
+    for tallied in (parent, marginals):
+        own = tallied[data.starts[cut.variable] :][: len(cut.side)]
+        is_beyond = (cut.side != is_second) & (own > _LEAK**2)  # so that many cuts do not leave nothing
+        own[is_beyond] *= _LEAK
+        own /= own.sum()
+    part = task.part._replace(rows=task.part.rows[cut.labels == is_second])
+    return _Task(part, parent, data.starts, marginals, task.cut)
 
 
 def _weight(data: Binned, rows: Integers) -> float:

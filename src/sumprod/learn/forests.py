@@ -1,4 +1,4 @@
-"""The default learner: a mixture of runs of LearnSPN, with settings chosen on held-out rows."""
+"""Even mixtures of runs of LearnSPN, with settings chosen on held-out rows."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
@@ -12,7 +12,7 @@ from sumprod.data.evidence import Evidence
 from sumprod.errors import InputError, suggestion
 from sumprod.learn.binned import Binned
 from sumprod.learn.job import Job
-from sumprod.learn.learn_spn import Branch, Settings, assemble, default_min_rows, grow
+from sumprod.learn.learn_spn import Branch, Cutter, Settings, assemble, default_min_rows, grow
 from sumprod.learn.polishing import polished
 from sumprod.learn.splitters import mixture_clusters, varied_clusters
 from sumprod.learn.training import Sample
@@ -38,9 +38,18 @@ _EM_EPOCHS = 3
 _SEARCH_SHARE = 0.6  # of the progress
 
 
-def tuned_mixture(job: Job, **options: Any) -> Circuit:
+def forest(job: Job, runs: int | None = None, em: bool | None = None, **options: Any) -> Circuit:
     """Return an even mixture of runs of LearnSPN, each improved by EM if that helps on held-out rows."""
-    return _tuned(job, _BUDGETS[job.effort], options)
+    budget = _BUDGETS[job.effort]
+    if runs is not None and not (isinstance(runs, int | np.integer) and runs >= 1):
+        raise InputError(f"runs must be a whole number from 1 up, not {runs!r}.")
+    return _tuned(job, budget._replace(runs=runs or budget.runs), options, em)
+
+
+def cut_forest(job: Job, cut: Cutter, **options: Any) -> Circuit:
+    """Return an even mixture of runs with given settings, which begin as decision trees."""
+    settings = Settings(**options, split_rows=varied_clusters)
+    return assemble(job.data, _runs(job, _BUDGETS[job.effort], settings, cut))
 
 
 def single_run(job: Job, **options: Any) -> Circuit:
@@ -48,7 +57,7 @@ def single_run(job: Job, **options: Any) -> Circuit:
     return _tuned(job, _BUDGETS[job.effort]._replace(runs=1, em_work=0), options)
 
 
-def _tuned(job: Job, budget: _Budget, options: dict[str, Any]) -> Circuit:
+def _tuned(job: Job, budget: _Budget, options: dict[str, Any], uses_em: bool | None = None) -> Circuit:
     known = [field.name for field in fields(Settings)]
     if wrong := [name for name in options if name not in known]:
         raise InputError(f"LearnSPN has no option {wrong[0]!r}. {suggestion(wrong[0], [*known, 'bins'])}")
@@ -59,22 +68,30 @@ def _tuned(job: Job, budget: _Budget, options: dict[str, Any]) -> Circuit:
     )
     if settings.leaves == "tree":  # polishing smooths the leaves of products only
         budget = budget._replace(em_work=0)
-    train, held_out = job.split(0.25)
+    tuned = [name for name in budget.tuned if name not in options]
+    train, held_out = job.split(0.25) if tuned or uses_em is None else (data, None)
     trials = None if held_out is None else _Trials(job, budget, train, held_out)
     if trials is not None:
-        settings = trials.best_settings(settings, [name for name in budget.tuned if name not in options])
+        settings = trials.best_settings(settings, tuned)
 
-    first, *seeds = job.rng.integers(2**31, size=budget.runs).tolist()
-    runs = [grow(data, settings, first)]
-    seeds = seeds[: int(budget.parameters / sum(len(branch.masses) for branch in runs[0]))]
-    for run in in_order(lambda seed: grow(data, settings, seed), seeds):
-        runs.append(run)
-        job.report(_SEARCH_SHARE + 0.25 * len(runs) / (len(seeds) + 1))
+    runs = _runs(job, budget, settings)
     model = assemble(data, runs)
-    uses_em = trials is not None and len(model.graph) * len(data.codes) <= budget.em_work and trials.em_helps(settings)
+    if uses_em is None:
+        is_affordable = len(model.graph) * len(data.codes) <= budget.em_work
+        uses_em = trials is not None and is_affordable and trials.em_helps(settings)
     parameters = _polished_runs(model, data, runs, settings) if uses_em else model.parameters
     chosen = {name: float(getattr(settings, name)) for name in _BUDGETS["normal"].tuned}
     return model.with_parameters(parameters, {"settings": {**chosen, "runs": len(runs), "em": uses_em}})
+
+
+def _runs(job: Job, budget: _Budget, settings: Settings, cut: Cutter | None = None) -> list[list[Branch]]:
+    first, *seeds = job.rng.integers(2**31, size=budget.runs).tolist()
+    runs = [grow(job.data, settings, first, cut)]
+    seeds = seeds[: int(budget.parameters / sum(len(branch.masses) for branch in runs[0]))]
+    for run in in_order(lambda seed: grow(job.data, settings, seed, cut), seeds):
+        runs.append(run)
+        job.report(_SEARCH_SHARE + 0.25 * len(runs) / (len(seeds) + 1))
+    return runs
 
 
 def _polished_runs(model: Circuit, data: Binned, runs: list[list[Branch]], settings: Settings) -> Floats:
@@ -89,8 +106,8 @@ class _Trials:
 
     def __init__(self, job: Job, budget: _Budget, train: Binned, held_out: Sample) -> None:
         most = max(int(budget.trial_cells / len(train.schema)), 2000)
-        self.train = train.take(_some(len(train.codes), most, job.rng))
-        self.held_out = held_out.take(_some(len(held_out.weights), min(most, 5000), job.rng))
+        self.train = train.some(most, job.rng)
+        self.held_out = held_out.take(np.sort(job.rng.permutation(len(held_out.weights))[: min(most, 5000)]))
         self.scale = self.train.sample.weights.sum() / train.sample.weights.sum()
         # A mixture wants deeper runs than one run alone does, so a trial has at least two if the model will.
         runs = min(max(int(budget.trial_cells / self.train.codes.size), 2), -(-budget.runs // 3))
@@ -136,7 +153,3 @@ class _Trials:
         gains, weights = np.maximum(new, -1e9) - np.maximum(old, -1e9), self.held_out.weights
         mean = np.average(gains, weights=weights)
         return bool(mean > np.sqrt(np.average((gains - mean) ** 2, weights=weights) / weights.sum()))
-
-
-def _some(count: int, most: int, rng: np.random.Generator) -> Any:
-    return np.arange(count) if count <= most else np.sort(rng.choice(count, most, replace=False))
