@@ -26,6 +26,7 @@ from sumprod.graph.graph import Graph
 from sumprod.graph.nodes import Node
 from sumprod.graph.properties import Verdict, structural_properties
 from sumprod.graph.validation import check_graph, check_parameters
+from sumprod.parts import in_parts
 from sumprod.queries import devices, imputation, moments, posteriors, probability, routing, sampling
 from sumprod.queries.evaluator import Evaluator
 from sumprod.queries.layout import Layout
@@ -40,6 +41,7 @@ class Circuit:
 
     A *condition* on a variable is a value, a set of values, an `Interval`, `Not`, `AllOf` or `Soft` evidence. *Rows*
     are a data frame, matched by column name, or an array of values in the order of `variables`; NaN is a missing cell.
+    They may also be the path of a table or a Dask data frame, which are read in parts.
     With `unknown="missing"`, a state that the model does not know counts as missing instead of being an error.
 
     >>> import sumprod as sp
@@ -146,6 +148,8 @@ class Circuit:
         `given` is conditions that hold for all rows, or the names of columns to condition each row on. With
         `device="cuda"` it runs on a GPU.
         """
+        if in_parts(rows):
+            return self._over(rows).log_prob(given, unknown=unknown, device=device)
         if device != "cpu":
             if isinstance(given, Mapping | pd.Series):
                 raise InputError("On a GPU, `given` names columns. Put the conditions in the rows, or use the CPU.")
@@ -184,6 +188,8 @@ class Circuit:
 
         An observed cell gets a point mass. An impossible row gets NaN, with a warning that names it.
         """
+        if in_parts(rows):
+            return self._over(rows).posteriors(targets, unknown=unknown, device=device)
         return posteriors.posteriors(self.evaluator, Rows(rows, self.schema, unknown), self._targets(targets), device)
 
     def expectation(self, variable: Name, given: Conditions | Table = None, *, unknown: Unknown = "error") -> Any:
@@ -191,6 +197,8 @@ class Circuit:
         if isinstance(given, Mapping | pd.Series | None):
             marginal = self._marginal(variable, given, unknown)
             return marginal.variable.value_at(marginal.mean)
+        if in_parts(given):
+            return self._over(given).moment("expectation", variable, unknown)
         position = self.schema.find(variable)
         means = moments.by_row(self.evaluator, Rows(given, self.schema, unknown), position, variance=False)
         return own.decode(means) if isinstance(own := self.variables[position], Date) else means
@@ -199,6 +207,8 @@ class Circuit:
         """Return the variance of a numeric variable, or one for each given row; a date's is in its unit, squared."""
         if isinstance(given, Mapping | pd.Series | None):
             return self._marginal(variable, given, unknown).variance()
+        if in_parts(given):
+            return self._over(given).moment("variance", variable, unknown)
         rows = Rows(given, self.schema, unknown)
         return moments.by_row(self.evaluator, rows, self.schema.find(variable), variance=True)
 
@@ -250,6 +260,9 @@ class Circuit:
             return finder.best(evidence, k)
         if k is not None:
             raise InputError("The k best are found for one set of conditions at a time, not for a table.")
+        if in_parts(given):
+            options = {"time_limit": time_limit, "approximate": approximate, "unknown": unknown}
+            return self._over(given).most_probable(positions, **options)
         return finder.by_row(Rows(given, self.schema, unknown))
 
     def sample(
@@ -264,6 +277,8 @@ class Circuit:
         A numeric cell gets its posterior mean, moved to the nearest legal value; any other gets its most probable
         state. With `draws`, return a list of that many copies whose missing cells are drawn from their posterior.
         """
+        if in_parts(rows):
+            return self._over(rows).impute(draws, seed, unknown)
         bound = Rows(rows, self.schema, unknown)
         if draws is None:
             return imputation.impute(self.evaluator, bound)
@@ -272,6 +287,9 @@ class Circuit:
     @cached_property
     def _single_row(self) -> SingleRow:
         return SingleRow(self.evaluator)
+
+    def _over(self, rows: Table) -> Any:
+        return import_module("sumprod.large").InParts(self, rows)
 
     def _evidence(self, conditions: Conditions, unknown: Unknown) -> Evidence:
         return encode_evidence(self.schema, conditions, unknown)

@@ -1,14 +1,18 @@
 """The commands that take or give many rows: `score`, `impute` and `sample`."""
 
+import json
 import sys
-import warnings
+import tempfile
+from array import array
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 import sumprod as sp
-from sumprod.cli.models import load_model, read_for
+from sumprod.cli.models import load_model
 from sumprod.cli.options import (
     Given,
     Json,
@@ -21,13 +25,10 @@ from sumprod.cli.options import (
     check_output,
     reads_table,
 )
-from sumprod.cli.output import counted, print_json, print_rows, printable, report
-from sumprod.errors import ImpossibleEvidenceWarning, InputError
+from sumprod.cli.output import _finite, counted, print_json, print_rows, printable
 
 if TYPE_CHECKING:
-    import pandas as pd
-
-    from sumprod.tables import TableFile
+    from sumprod.parts.writing import Piece
 
 
 @reads_table
@@ -44,24 +45,18 @@ def score(
     """Show how likely a table's rows are, as natural logarithms."""
     check_output(output, model_path, table)
     model = load_model(model_path)
-    file = read_for(model, table, reading)
-    if not len(file.frame):
-        raise InputError(f"{file.name} has no rows to score.")
-    with file.placing_errors():
-        logs = model.log_prob(file.frame, unknown=unknown)
-    if output is not None:
-        name = "log_prob"
-        while name in file.frame:
-            name += "_"
-        sp.tables.write_like(file, file.frame.assign(**{name: logs}), output)
-    impossible = int((logs == float("-inf")).sum())
-    if as_json:
-        summary = {"rows": len(logs), "mean_log_prob": float(logs.mean()), "impossible_rows": impossible}
-        print_json({**summary, "log_prob": logs.tolist()})
-        return
-    lowest = f"{logs.min():.4f} ({file.place(int(logs.argmin()))})"
-    rows = [("rows", f"{len(logs):,}"), ("mean log-probability", f"{logs.mean():.4f}"), ("lowest", lowest)]
-    print_rows([*rows, ("impossible rows", f"{impossible:,}")] if impossible else rows)
+    with tempfile.TemporaryFile() as spool:  # so that an error in a late row leaves no half of a JSON document
+        on_part = spool.write if as_json else None
+        scores = sp.large.score(model, sp.large.Files(table, **reading), output, unknown=unknown, on_part=on_part)
+        if as_json:
+            summary = {"rows": scores.rows, "mean_log_prob": scores.mean, "impossible_rows": scores.impossible}
+            spool.seek(0)
+            lists = (array("d", block).tolist() for block in iter(partial(spool.read, 1 << 20), b""))
+            _print_list(lists, json_text(summary)[:-1] + ', "log_prob": [', "]}")
+            return
+    lowest = f"{scores.lowest:.4f} ({scores.lowest_place})"
+    rows = [("rows", f"{scores.rows:,}"), ("mean log-probability", f"{scores.mean:.4f}"), ("lowest", lowest)]
+    print_rows([*rows, ("impossible rows", f"{scores.impossible:,}")] if scores.impossible else rows)
 
 
 @reads_table
@@ -78,19 +73,7 @@ def impute(
     """Fill in a table's missing cells, and leave all others as they are."""
     check_output(output, model_path, table)
     model = load_model(model_path)
-    file = read_for(model, table, reading)
-    with file.placing_errors(), warnings.catch_warnings(record=True) as notices:
-        filled = model.impute(file.frame, 1 if draw else None, seed, unknown=unknown)
-    for notice in notices:
-        report("warning", _placed(notice.message, file))
-    _deliver(filled[0] if draw else filled, output, as_json, file)
-
-
-def _placed(notice: Warning | str, file: "TableFile") -> Warning | str:
-    if not isinstance(notice, ImpossibleEvidenceWarning):
-        return notice
-    rows, first = counted(len(notice.rows), "row"), file.place(notice.rows[0])
-    return f"The model gives probability zero to {rows}, whose missing cells stay missing. (the first: {first})"
+    _deliver(sp.large.imputed_parts(model, sp.large.Files(table, **reading), draw, seed, unknown), output, as_json)
 
 
 def sample(
@@ -108,20 +91,33 @@ def sample(
     check_output(output, model_path)
     model = load_model(model_path)
     evidence = parse_conditions(given, model.schema)
-    _deliver(model.sample(rows, evidence, seed, unknown=unknown), output, as_json)
+    _deliver(sp.large.sampled_parts(model, rows, evidence, seed, unknown), output, as_json)
 
 
-def _deliver(frame: "pd.DataFrame", output: Path | None, as_json: bool, source: "TableFile | None" = None) -> None:
+def _deliver(pieces: "Iterator[Piece]", output: Path | None, as_json: bool) -> None:
     """Write or print rows, in the manner of the file that they came from, if any."""
+    from sumprod.parts.writing import write_parts
+
     if output is None and as_json:
-        print_json(frame.astype(object).where(frame.notna(), None).to_dict("records"))
+        _print_list(
+            (frame.astype(object).where(frame.notna(), None).to_dict("records") for _, frame in pieces), "[", "]"
+        )
         return
-    target: Any = output or sys.stdout.buffer
-    if source is None:
-        sp.write_table(frame, target)
-    else:
-        sp.tables.write_like(source, frame, target)
+    count = write_parts(pieces, output or sys.stdout.buffer)
     if as_json:
-        print_json({"output": output, "rows": len(frame)})
+        print_json({"output": output, "rows": count})
     elif output is not None:
-        print(f"Wrote {counted(len(frame), 'row')} to {printable(output)}.")
+        print(f"Wrote {counted(count, 'row')} to {printable(output)}.")
+
+
+def json_text(document: Any) -> str:
+    return json.dumps(_finite(document), allow_nan=False, default=str)
+
+
+def _print_list(lists: Iterable[list[Any]], opening: str, closing: str) -> None:
+    """Print the items of some lists as those of one in JSON. Nothing is printed before the first list is made."""
+    has_begun = False
+    for items in filter(None, lists):
+        print((", " if has_begun else opening) + json_text(items)[1:-1], end="")
+        has_begun = True
+    print(closing if has_begun else opening + closing)

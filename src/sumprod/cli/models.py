@@ -9,7 +9,7 @@ import sumprod as sp
 from sumprod.cli.influences import Decreases, Increases, parse_influences
 from sumprod.cli.options import Json, ModelPath, Reading, Seed, TablePath, check_output, reads_table
 from sumprod.cli.output import counted, print_json, print_rows, printable, progress
-from sumprod.errors import CellError, InputError, suggestion
+from sumprod.errors import InputError
 
 if TYPE_CHECKING:
     from sumprod.tables import TableFile
@@ -46,6 +46,7 @@ def fit(
     validation: Annotated[
         str | None, Option(metavar="TABLE|FRACTION", help="The rows on which to choose settings, or a share of TABLE.")
     ] = None,
+    target: Annotated[str | None, Option(metavar="COLUMN", help="Tune the model for predicting this column.")] = None,
     increases: Increases = None,
     decreases: Decreases = None,
     seed: Seed = 0,
@@ -56,30 +57,28 @@ def fit(
     kinds = dict(map(_column_and_kind, kind or ()))
     ignored = [name for name, choice in kinds.items() if choice == "ignore"]
     reading["text"] = [*reading.get("text", ()), *ignored]
-    file = sp.tables.TableFile(table, **reading)
-    rows, held_out = file.frame, _validation(validation, file, reading)
-    with file.placing_errors(), progress("Learning") as on_progress:
-        if weights is not None:
-            kinds[weights] = "ignore"
+    rows = sp.large.Files(table, **reading)
+    with progress("Learning") as on_progress:
         model = sp.fit(
             rows,
             method=method,
             effort=effort,
             kinds=kinds,
-            weights=None if weights is None else _weights(file, weights),
-            validation=held_out,
-            knowledge=parse_influences(increases, decreases, rows.columns),
+            weights=weights,
+            validation=_validation(validation, rows, reading),
+            knowledge=parse_influences(increases, decreases, rows.names if increases or decreases else ()),
             seed=seed,
             on_progress=on_progress,
+            **({} if target is None else {"target": target}),
         )
     model.save(output)
     if as_json:
-        print_json({"model": output, "rows": len(rows), **_size(model), "columns": _columns(model)})
+        print_json({"model": output, "rows": model.notes["rows"], **_size(model), "columns": _columns(model)})
     else:
         _print_columns(model)
         if findings := sp.knowledge.check(model):
             print("", *map(printable, findings), sep="\n")
-        print(f"\nLearned from {counted(len(rows), 'row')} and saved as {printable(output)}.")
+        print(f"\nLearned from {counted(model.notes['rows'], 'row')} and saved as {printable(output)}.")
 
 
 def _column_and_kind(text: str) -> tuple[str, str]:
@@ -89,24 +88,13 @@ def _column_and_kind(text: str) -> tuple[str, str]:
     return name.strip(), kind.strip()
 
 
-def _weights(file: "TableFile", name: str) -> Any:
-    if name not in file.frame:
-        raise InputError(f"{file.name} has no column {name!r}. {suggestion(name, file.frame.columns)}")
-    weights = sp.Real(name).encode(file.frame[name].to_numpy())
-    if (wrong := ~(weights >= 0)).any():
-        raise CellError(f"{name} needs a weight from 0 up in every row.", int(wrong.argmax()))
-    return weights
-
-
-def _validation(text: str | None, training: "TableFile", reading: Reading) -> Any:
+def _validation(text: str | None, training: "sp.large.Files", reading: Reading) -> Any:
     if text is None:
         return None
     try:
         return float(text)
     except ValueError:
-        header = None if training.grid is None else training.grid.header is not None
-        rows = sp.read_table(text, **{"header": header, **reading})
-        return rows.rename(index=lambda row: f"{row + 1} of {Path(text).name}")  # so that an error names this file
+        return sp.large.Files(text, **{"header": training.has_header, **reading})
 
 
 def info(model_path: ModelPath, as_json: Json = False) -> None:

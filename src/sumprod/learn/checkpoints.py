@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterable
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from sumprod import storage
 from sumprod.arrays import Floats
 from sumprod.errors import InputError
-from sumprod.files import PathLike
+from sumprod.files import PathLike, as_path
 
 
 class Progress(NamedTuple):
@@ -31,11 +30,11 @@ class Checkpoint:
         for array in inputs:
             digest.update(repr(array.shape).encode())
             digest.update(array.ravel("K").data)
-        self.path, self.run = path, digest.hexdigest()
+        self.path, self.run = as_path(path), digest.hexdigest()
 
     def read(self, epochs: int) -> Progress | None:
         """Return the saved progress of a run of so many epochs, or None if there is no file yet."""
-        if not Path(self.path).exists():
+        if not self.path.exists():
             return None
         with storage.reading(self.path, "checkpoint") as (tensors, state):
             run, best = state.pop("run"), tensors.get("best_parameters", tensors["parameters"])

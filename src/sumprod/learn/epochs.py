@@ -1,5 +1,6 @@
 """The loop around the steps of EM, for any model: batches, step sizes, early stopping and checkpoints."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -8,7 +9,7 @@ from typing import Protocol, Self, TypeVar
 import numpy as np
 
 from sumprod.arrays import Floats, Integers, Seed
-from sumprod.errors import InputError
+from sumprod.errors import InputError, require_type
 from sumprod.files import PathLike
 from sumprod.learn.checkpoints import Checkpoint, Progress
 from sumprod.queries.sampling import Seeds
@@ -59,6 +60,8 @@ class Schedule:
             raise InputError(f"A step size must be above 0 and at most 1, not {self.step_size!r}.")
         if not (isinstance(self.pseudocount, Real) and 0 <= float(self.pseudocount) < np.inf):
             raise InputError(f"The pseudocount must be a number from 0 up, not {self.pseudocount!r}.")
+        require_type("checkpoint", self.checkpoint, str | os.PathLike | None, "the path of a file, such as 'run.ckpt'")
+        require_type("on_epoch", self.on_epoch, Callable | None, "a function")
         if self.checkpoint is not None and self.seed is None:
             raise InputError("A run with a checkpoint needs a seed, so that it can resume with the same batches.")
         Seeds(self.seed)

@@ -1,22 +1,28 @@
 """Fitting the parameters of a circuit by expectation-maximisation."""
 
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sumprod.arrays import Floats, Integers, Seed, generator
 from sumprod.circuit import Circuit
-from sumprod.data.evidence import Evidence
 from sumprod.data.rows import Table
 from sumprod.data.variables import Unknown
-from sumprod.errors import ImpossibleEvidenceError, InputError
+from sumprod.errors import ImpossibleEvidenceError, InputError, require_type
 from sumprod.files import PathLike
 from sumprod.learn.epochs import Schedule, run_epochs
-from sumprod.learn.training import Sample, split_validation
-from sumprod.learn.update import BinPrior, Trainer
+from sumprod.learn.feeds import Feed, InMemory, InParts, Shuffled, require_possible
+from sumprod.learn.tallying import Choice, Outline, Tallier
+from sumprod.learn.training import Sample, log_likelihoods, split_validation, weighted_sum
+from sumprod.learn.update import BinPrior, Trainer, require_free_weights
+from sumprod.parts import as_parts, in_parts
 from sumprod.queries.counts import learnable_channels
 from sumprod.queries.devices import device_support
 
@@ -50,6 +56,8 @@ def em(
     receives the number of each epoch and a mean log-likelihood: of the validation rows after it, or else of the
     training rows during it.
 
+    The rows may be a path or a Dask data frame of any length, and `weights` then names a column.
+
     With `device="cuda"` it runs on a GPU, in float32. With `distributed`, the processes of `torchrun` all make the same
     call, and each counts a share of every batch.
 
@@ -61,6 +69,14 @@ def em(
     if not isinstance(circuit, Circuit):
         raise InputError(f"em fits a Circuit, not this {type(circuit).__name__}. For an HMM, use baum_welch.")
     schedule = Schedule(epochs, batch_size, step_size, pseudocount, patience, seed, checkpoint, on_epoch)
+    if in_parts(rows):
+        if device != "cpu" or distributed:
+            raise InputError(
+                "A file or a Dask frame is learned from on CPUs, so `device` and `distributed` do not apply."
+            )
+        require_type("For a file or a Dask frame, weights", weights, str | None, "the name of a column")
+        choice = Choice(weights, unknown, int(generator(seed).integers(2**63)))
+        return _em_in_parts(circuit, rows, choice, validation, schedule, min_std)
     sample = Sample.compact(rows, circuit.schema, weights, unknown)
     train, held_out = split_validation(sample, validation, circuit.schema, generator(seed), unknown)
     try:
@@ -80,82 +96,111 @@ def em_on_samples(
     distributed: bool = False,
 ) -> Circuit:
     """Run `em` on rows that are already encoded and split."""
-    if not (min_std is None or (isinstance(min_std, Real) and min_std > 0)):
-        raise InputError(f"min_std must be above 0, not {min_std!r}.")
-    if not all(sample.weights.any() for sample in (train, held_out) if sample is not None):
-        raise InputError("The training or the validation rows have no weight at all.")
-    floors = default_floors(circuit, train) if min_std is None else np.full(len(circuit.variables), min_std)
+    _require_weight(sample.weights.sum() for sample in (train, held_out) if sample is not None)
+    floors = _floors(circuit, train, min_std)
     train = train.evened(schedule.batch_size)
     score = None if held_out is None else lambda current: mean_log_likelihood(current, held_out, device)
     inputs = [*circuit.graph.arrays, floors, *train, *(held_out or ())]
-    learner: Any = _InPlace
+    learner: Any = partial(_Steps, feed=InMemory(circuit, train))
     if device != "cpu" or distributed:
-        learner = partial(device_support().learner, device=device, distributed=distributed)
-    begin = partial(learner, train=train, pseudocount=schedule.pseudocount, floors=floors, bins=BinPrior(circuit))
-    fitted = run_epochs(circuit, len(train.weights), schedule, begin, score, inputs)
-    if "causal" in fitted.notes:  # the arrows of a learned circuit only describe the data
-        return fitted.with_parameters(fitted.parameters, {k: v for k, v in fitted.notes.items() if k != "causal"})
-    return fitted
+        learner = partial(device_support().learner, train=train, device=device, distributed=distributed)
+    begin = partial(learner, pseudocount=schedule.pseudocount, floors=floors, bins=BinPrior(circuit))
+    return _not_causal(run_epochs(circuit, len(train.weights), schedule, begin, score, inputs))
 
 
-class _InPlace:
-    """The steps of plain EM."""
+def _em_in_parts(
+    circuit: Circuit, rows: Any, choice: Choice, validation: Any, schedule: Schedule, min_std: float | None
+) -> Circuit:
+    schema, parts = circuit.schema, as_parts(rows).read_by(circuit.variables)
+    require_free_weights(circuit.graph)
+    tallier = judge = Tallier(parts, circuit)
+    held, score, inputs = choice._replace(weights=None), None, []
+    if isinstance(validation, Real):
+        if not 0 < float(validation) < 1:
+            raise InputError(f"Cannot hold out {validation!r} of the rows: give rows, or a fraction between 0 and 1.")
+        choice, held = choice._replace(low=float(validation)), choice._replace(high=float(validation))
+    elif in_parts(validation):
+        judge = Tallier(as_parts(validation).read_by(circuit.variables), circuit)
+    if isinstance(validation, Real) or in_parts(validation):
+        judged = Outline.of(judge.parts, schema, held, [])
+        _require_weight([judged.weight])
+        inputs = [np.array(judged.checksums)]
+        score = partial(_mean_of_parts, judge=judge, choice=held)
+    elif validation is not None:
+        inputs = list(held_out := Sample.of(validation, schema, unknown=choice.unknown))
+        score = partial(mean_log_likelihood, sample=held_out)
 
-    def __init__(self, start: Circuit, train: Sample, pseudocount: float, floors: Floats, bins: BinPrior) -> None:
-        self.start, self.train, self.pseudocount, self.total_weight = start, train, pseudocount, train.weights.sum()
-        self.trainer, self.bins = Trainer(start, floors), bins
+    positions = sorted({channel.variable for channel in learnable_channels(circuit.evaluator)})
+    outline = Outline.of(parts, schema, choice, positions)
+    if not outline.rows:
+        raise InputError("The table has no rows to learn from.")
+    _require_weight([outline.weight])
+    floors = _floors(circuit, Sample(outline.kept[1:], np.ones(outline.kept.shape[1])), min_std, positions)
+    batches = -(-outline.rows // (schedule.batch_size or outline.rows))
+    inputs += [*circuit.graph.arrays, floors, np.array([batches, *outline.checksums])]
+    with ExitStack() as stack:
+        feed = InParts(tallier, choice, outline, batches)
+        if batches > 1 and parts.is_local:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sumprod-")))
+            feed = Shuffled(tallier, choice, outline, batches, schema, folder)
+        begin = partial(_Steps, feed=feed, pseudocount=schedule.pseudocount, floors=floors, bins=BinPrior(circuit))
+        # What each epoch shuffles and takes one at a time is here whole batches, not rows.
+        return _not_causal(run_epochs(circuit, batches, replace(schedule, batch_size=1), begin, score, inputs))
+
+
+def _mean_of_parts(circuit: Circuit, judge: Tallier, choice: Choice) -> float:
+    total = judge.tally(circuit.parameters, choice, counted=False)
+    return total.log_likelihood / total.weight
+
+
+class _Steps:
+    """The steps of plain EM, wherever the rows are."""
+
+    def __init__(self, start: Circuit, feed: Feed, pseudocount: float, floors: Floats, bins: BinPrior) -> None:
+        self.trainer, self.feed, self.pseudocount, self.bins = Trainer(start, floors), feed, pseudocount, bins
 
     def step(self, rows: Integers | None, size: float) -> float:
-        batch = self.train if rows is None else self.train.take(rows)
-        scale = batch.weights.max() or 1.0  # float32 counts need weights near 1, and only ratios matter
-        log_likelihood = _weighted_sum(self.trainer.count(batch.cells, batch.weights / scale), batch.weights)
-        if log_likelihood == -np.inf:
-            require_possible(self.start, self.train)
-        prior = self.pseudocount * batch.weights.sum() / self.total_weight  # one prior in an epoch
+        log_likelihood, weight, scale = self.feed.count(self.trainer, rows)
+        prior = self.pseudocount * weight / self.feed.weight  # one prior in an epoch
         self.trainer.update(prior / scale, size, self.bins)
-        return float(log_likelihood / self.total_weight)
+        return float(log_likelihood / self.feed.weight)
 
     def model(self) -> Circuit:
         return self.trainer.circuit()
 
 
+def _require_weight(totals: Iterable[float]) -> None:
+    if not all(totals):
+        raise InputError("The training or the validation rows have no weight at all.")
+
+
+def _not_causal(fitted: Circuit) -> Circuit:
+    """Return a circuit that makes no causal claim, since the arrows of a learned one only describe the data."""
+    if "causal" not in fitted.notes:
+        return fitted
+    return fitted.with_parameters(fitted.parameters, {k: v for k, v in fitted.notes.items() if k != "causal"})
+
+
 def mean_log_likelihood(circuit: Circuit, sample: Sample, device: str = "cpu") -> float:
     """Return the weighted mean log-likelihood of encoded rows."""
-    return _weighted_sum(_log_likelihoods(circuit, sample, device), sample.weights) / sample.weights.sum()
+    return weighted_sum(log_likelihoods(circuit, sample, device), sample.weights) / sample.weights.sum()
 
 
-def _log_likelihoods(circuit: Circuit, sample: Sample, device: str = "cpu") -> Floats:
-    evaluator = circuit.evaluator
-    if device != "cpu":  # a copy that is not kept, since each epoch's circuit is scored once
-        resident = device_support().Resident(evaluator, device)
-        return resident.log_likelihoods(lambda start, stop: sample.cells[:, start:stop], len(sample.weights))
-
-    def chunk(start: int, stop: int) -> Floats:
-        cells = sample.cells[:, start:stop].astype(float, order="C")
-        return evaluator.log_mass(Evidence(cells, {})) - evaluator.log_partition
-
-    return np.concatenate(list(evaluator.in_chunks(len(sample.weights), chunk, evaluator.machine(look_up=True))))
+def _floors(circuit: Circuit, sample: Sample, min_std: float | None, positions: list[int] | None = None) -> Floats:
+    if not (min_std is None or (isinstance(min_std, Real) and min_std > 0)):
+        raise InputError(f"min_std must be above 0, not {min_std!r}.")
+    return default_floors(circuit, sample, positions) if min_std is None else np.full(len(circuit.variables), min_std)
 
 
-def _weighted_sum(logs: Floats, weights: Floats) -> float:
-    return float((logs[weights > 0] * weights[weights > 0]).sum())
+def default_floors(circuit: Circuit, sample: Sample, positions: list[int] | None = None) -> Floats:
+    """Return the narrowest that each variable's leaves may become: a thousandth of its spread.
 
-
-def require_possible(circuit: Circuit, sample: Sample) -> None:
-    """Raise if a row that has weight has probability zero."""
-    impossible = np.flatnonzero((_log_likelihoods(circuit, sample) == -np.inf) & (sample.weights > 0))
-    if len(impossible):
-        raise ImpossibleEvidenceError(
-            f"EM cannot learn from rows that have probability zero under the circuit, as {len(impossible)} do; the "
-            f"first is at position {impossible[0]}. Remove them, or start from a circuit that allows them."
-        ) from None
-
-
-def default_floors(circuit: Circuit, sample: Sample) -> Floats:
-    """Return the narrowest that each variable's leaves may become: a thousandth of its spread."""
+    The sample may hold only the variables at some `positions`.
+    """
     floors = np.ones(len(circuit.variables))
     for position in {channel.variable for channel in learnable_channels(circuit.evaluator)}:
-        x = sample.cells[position][~np.isnan(sample.cells[position]) & (sample.weights > 0)].astype(float)
+        cells = sample.cells[position if positions is None else positions.index(position)]
+        x = cells[~np.isnan(cells) & (sample.weights > 0)].astype(float)
         if len(x):
             # Outliers inflate the standard deviation, and ties can empty the interquartile range.
             spread = np.ptp(np.quantile(x, [0.25, 0.75])) or x.std() or abs(x[0]) or 1.0

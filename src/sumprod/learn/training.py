@@ -4,12 +4,16 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from sumprod.arrays import Floats, Integers
+from sumprod.circuit import Circuit
+from sumprod.data.evidence import Evidence
 from sumprod.data.rows import Rows, Table, row_weights
 from sumprod.data.schema import Schema
-from sumprod.data.variables import Unknown
-from sumprod.errors import InputError
+from sumprod.data.variables import Unknown, Variable
+from sumprod.errors import CellError, InputError, suggestion
+from sumprod.queries.devices import device_support
 
 _CHUNK_CELLS = 1 << 19
 
@@ -62,6 +66,17 @@ def _some_rows(table: Table, schema: Schema, unknown: Unknown) -> Rows:
     return rows
 
 
+def column_weights(frame: pd.DataFrame, name: str) -> Floats:
+    """Return the row weights that a column holds."""
+    names = list(map(str, frame.columns))
+    if name not in names:
+        raise InputError(f"The table has no column {name!r}. {suggestion(name, names)}")
+    weights = Variable(name).encode(frame.iloc[:, names.index(name)].to_numpy())
+    if (wrong := ~(weights >= 0)).any():
+        raise CellError(f"{name} needs a weight from 0 up in every row.", int(wrong.argmax()))
+    return weights
+
+
 def split_validation(
     sample: Sample,
     validation: Table | float | None,
@@ -84,3 +99,22 @@ def held_out_rows(count: int, fraction: Real, rng: np.random.Generator) -> tuple
         raise InputError(f"Cannot hold out {fraction!r} of {count} rows: give rows, or a fraction between 0 and 1.")
     held, kept = np.split(rng.permutation(count), [min(max(round(float(fraction) * count), 1), count - 1)])
     return np.sort(kept), np.sort(held)
+
+
+def log_likelihoods(circuit: Circuit, sample: Sample, device: str = "cpu") -> Floats:
+    """Return the log-likelihood of each of some encoded rows."""
+    evaluator = circuit.evaluator
+    if device != "cpu":  # a copy that is not kept, since each epoch's circuit is scored once
+        resident = device_support().Resident(evaluator, device)
+        return resident.log_likelihoods(lambda start, stop: sample.cells[:, start:stop], len(sample.weights))
+
+    def chunk(start: int, stop: int) -> Floats:
+        cells = sample.cells[:, start:stop].astype(float, order="C")
+        return evaluator.log_mass(Evidence(cells, {})) - evaluator.log_partition
+
+    return np.concatenate([[], *evaluator.in_chunks(len(sample.weights), chunk, evaluator.machine(look_up=True))])
+
+
+def weighted_sum(logs: Floats, weights: Floats) -> float:
+    """Return the weighted sum of log-likelihoods, in which a row with no weight may be impossible."""
+    return float((logs[weights > 0] * weights[weights > 0]).sum())

@@ -61,6 +61,10 @@ class Trainer:
         """Add rows to the next update, and return the log-probability of each."""
         return self._counter.add(self.evaluator, cells, row_weights)
 
+    def add(self, counts: Counts) -> None:
+        """Give the next update counts that were gathered elsewhere, in place of rows."""
+        self._counter.carried, self._counter.leaves = counts
+
     def update(self, pseudocount: float, step: float, bins: BinPrior | None = None) -> None:
         """Move the parameters a fraction `step` of the way to those that fit the rows counted since the last update."""
         old, counter = self.evaluator, self._counter

@@ -1,0 +1,85 @@
+"""Rows that come in parts: the blocks of a file, or the partitions of a Dask data frame.
+
+A job maps a function over the parts and adds up the results, so only one part at a time is ever in a process's memory.
+"""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from sumprod.arrays import Floats
+from sumprod.data.variables import Variable
+
+Result = TypeVar("Result")
+
+
+class Parts(ABC):
+    """A table that is read one data frame at a time. Rows are numbered through all the parts, from 0."""
+
+    is_local = True  # whether jobs run in this process, one part after another
+
+    @abstractmethod
+    def fold(
+        self, function: Callable[..., Result], add: Callable[[Result, Result], Result], *shared: Any, raw: bool = False
+    ) -> Result:
+        """Return the sum, in order, of `function(frame, first_row, *shared)` over the parts.
+
+        With `raw`, the cells of a text file come as they were written, and `typed` gives them their types.
+        """
+
+    @abstractmethod
+    def joined(self, function: Callable[..., pd.DataFrame], *shared: Any) -> Any:
+        """Return the table made of `function(frame, part_number, *shared)`, which has a row for each of the frame's."""
+
+    def share(self, value: Any) -> Any:
+        """Return a stand-in for a value that many jobs will share, so that it travels only once."""
+        return value
+
+    def read_by(self, variables: Iterable[Variable]) -> Self:
+        """Return the same rows, with text read as the values of some variables."""
+        return self
+
+    def typed(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Return raw rows, indexed by their numbers, with the types that their columns have in the whole table."""
+        return rows
+
+    def place(self, row: int) -> str:
+        """Return where a row is, for a message."""
+        return f"position {row}"
+
+
+def in_parts(rows: Any) -> bool:
+    """Return whether rows are a path or a Dask collection, which are never read whole."""
+    return _comes_in_parts(type(rows))
+
+
+@cache  # every question about a single row asks this
+def _comes_in_parts(kind: type) -> bool:
+    return issubclass(kind, str | os.PathLike | Parts) or kind.__module__.startswith("dask.")
+
+
+def as_parts(rows: Any) -> Parts:
+    """Return the parts of a file, a folder or a Dask data frame."""
+    if isinstance(rows, Parts):
+        return rows
+    if isinstance(rows, str | os.PathLike):
+        from sumprod.parts.files import Files
+
+        return Files(rows)
+    from sumprod.parts.partitions import Partitions
+
+    return Partitions(rows)
+
+
+def lots(key: int, start: int, count: int) -> Floats:
+    """Return a uniform number from 0 to 1 for each of some consecutive rows, however the table is cut into parts.
+
+    >>> lots(7, 0, 5)[3:].tolist() == lots(7, 3, 2).tolist()
+    True
+    """
+    return np.random.Generator(np.random.PCG64(key).advance(start)).random(count)

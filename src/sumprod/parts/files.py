@@ -1,0 +1,161 @@
+"""A table on disk, of any length."""
+
+import copy
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, reduce
+from typing import Any, Self
+
+import pandas as pd
+
+from sumprod.data.variables import Variable
+from sumprod.errors import CellError, ImpossibleEvidenceWarning, InputError
+from sumprod.files import PathLike, as_path
+from sumprod.parts import Parts, Result
+from sumprod.tables import workbooks
+from sumprod.tables.blocks import opened
+from sumprod.tables.long_text import Block, TextFile, columns_of, context_of
+from sumprod.tables.reading import TableFile, is_parquet
+
+BLOCK_BYTES = 1 << 23  # of text
+BATCH_CELLS = 1 << 20  # of Parquet, and of rows that are drawn
+
+
+class Files(Parts):
+    """A file of any length, or a folder of Parquet files. It takes the options of `read_table`.
+
+    Wherever a path is taken as rows, this can stand for it, as in `sp.fit(Files("visits.csv", missing=["-999"]))`.
+    """
+
+    def __init__(self, path: PathLike, **options: Any) -> None:
+        self.path, self._options = as_path(path), options
+        if not self.path.exists():
+            raise InputError(f"There is no file {path}.")
+        self._context: pd.DataFrame | None = None
+
+    def __iter__(self) -> Iterator[TableFile]:
+        """Yield the parts, of which there is at least one. Each knows where its rows are in the file."""
+        if self.whole is not None:
+            return iter([self.whole])
+        if self._text is not None:
+            return iter(self._text)
+        from sumprod.tables.long_parquet import batches
+
+        return batches(self.path, BATCH_CELLS, self._options.get("variables") or ())
+
+    @cached_property
+    def whole(self) -> TableFile | None:
+        """The table, if it is short or cannot be read in parts, as a workbook or a pipe cannot."""
+        if self.path.is_dir():
+            return None
+        if self.path.is_file():
+            if self._is_parquet:
+                return None
+            with opened(self.path) as stream:
+                start = stream.read(BLOCK_BYTES + 1)
+            if len(start) > BLOCK_BYTES and not start.startswith((*workbooks.SIGNATURES, b"PAR1\x15")):
+                return None
+        return TableFile(self.path, **self._options)
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the columns."""
+        return (next(iter(self)) if self._text is None else self._text.head).frame.columns.tolist()
+
+    @property
+    def has_header(self) -> bool | None:
+        """Whether a row of the file names the columns, or None for Parquet."""
+        table = self.whole or (self._text and self._text.head)
+        return None if table is None or table.grid is None else table.grid.header is not None
+
+    @property
+    def spelling(self) -> Any:
+        """How raw cells are spelled, or None if they have types already."""
+        return self._text and self._text.head.spelling
+
+    def fold(
+        self, function: Callable[..., Result], add: Callable[[Result, Result], Result], *shared: Any, raw: bool = False
+    ) -> Result:
+        def results() -> Iterator[Result]:
+            start = 0
+            for part in self:
+                frame = part.raw if raw and isinstance(part, Block) else part.frame
+                with part.placing_errors():
+                    yield function(frame, start, *shared)
+                start += len(frame)
+
+        return reduce(add, results())
+
+    def joined(self, function: Callable[..., pd.DataFrame], *shared: Any) -> pd.DataFrame:
+        return pd.concat([answer for _, answer in self.answers(function, *shared)], ignore_index=True)
+
+    def answers(self, function: Callable[..., Result], *shared: Any) -> Iterator[tuple[TableFile, Result]]:
+        """Yield each part with `function(frame, part_number, *shared)`. One warning tells of all impossible rows."""
+        start, count, first, rows, outcome = 0, 0, "", list[int](), ""
+        for number, part in enumerate(self):
+            frame = part.frame
+            with part.placing_errors(), _impossible_rows() as notices:
+                answer = function(frame, number, *shared)
+            for notice in notices:
+                first, outcome = first or part.place(notice.rows[0]), str(notice).rpartition(", so ")[2]
+                count += len(notice.rows)
+                rows += [start + row for row in notice.rows[: BATCH_CELLS - len(rows)]]
+            yield part, answer
+            start += len(frame)
+        if count:
+            message = f"The model gives probability zero to {count:,} row{'s' * (count > 1)}, so {outcome}"
+            warnings.warn(ImpossibleEvidenceWarning(f"{message} (the first: {first})", rows), stacklevel=2)
+
+    def read_by(self, variables: Iterable[Variable]) -> Self:
+        other = copy.copy(self)
+        other._options = {**self._options, "variables": tuple(variables)}
+        for cached in ("whole", "_text"):
+            vars(other).pop(cached, None)
+        return other
+
+    def typed(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Also let these rows settle, for later passes, what a block of the file leaves open."""
+        if self._text is None:
+            return rows
+        self._context, self._options = context_of(rows), {**self._options, "header": self.has_header}
+        try:
+            return self._text.head.values(columns_of(rows)).set_axis(rows.index)
+        except CellError as error:
+            row = int(rows.index[error.row])
+            raise CellError(error.problem, row, self.place(row)) from None
+
+    def place(self, row: int) -> str:
+        """This reads the file again, up to the row."""
+        for part in self:
+            if row < (count := len(part.raw if isinstance(part, Block) else part.frame)):
+                return part.place(row)
+            row -= count
+        return self.path.name
+
+    @cached_property
+    def _is_parquet(self) -> bool:
+        if self.path.is_dir():
+            return True
+        with self.path.open("rb") as file:
+            return is_parquet(file.read(1000), self.path.name)
+
+    @cached_property
+    def _text(self) -> TextFile | None:
+        if self.whole is not None or self._is_parquet:
+            return None
+        return TextFile(self.path, BLOCK_BYTES, self._context, **self._options)
+
+
+@contextmanager
+def _impossible_rows() -> Iterator[list[ImpossibleEvidenceWarning]]:
+    """Yield a list that takes the warnings about impossible rows. Other warnings pass."""
+    kept: list[ImpossibleEvidenceWarning] = []
+    with warnings.catch_warnings(record=True) as notices:
+        warnings.simplefilter("always", ImpossibleEvidenceWarning)
+        yield kept
+    for notice in notices:
+        if isinstance(notice.message, ImpossibleEvidenceWarning):
+            kept.append(notice.message)
+        else:
+            warnings.warn(notice.message, stacklevel=2)

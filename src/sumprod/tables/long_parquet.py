@@ -1,0 +1,71 @@
+"""A Parquet file, or a folder of them, read one batch of rows at a time."""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset
+import pyarrow.parquet
+
+from sumprod.data.variables import Variable
+from sumprod.errors import FileFormatError
+from sumprod.tables.reading import TableFile, arrow_frame
+
+_BUFFER_BYTES = 1 << 16  # for each column; with no buffer, Arrow reads a whole row group at once
+
+
+class Batch(TableFile):
+    """Some consecutive rows of a Parquet file."""
+
+    def __init__(self, frame: pd.DataFrame, name: str, rows_before: int, variables: Iterable[Variable]) -> None:
+        self.name, self.grid, self.variables = name, None, {variable.name: variable for variable in variables}
+        self.frame, self._rows_before = (
+            frame.set_axis(self._matched(list(map(str, frame.columns))), axis=1),
+            rows_before,
+        )
+
+    def place(self, row: int) -> str:
+        return super().place(self._rows_before + row)
+
+
+def batches(path: Path, cells: int, variables: Iterable[Variable]) -> Iterator[Batch]:
+    """Yield batches of about so many cells, and at least one. A folder named like `year=2024` adds that column."""
+    names = None
+    for file, constants in _files(path):
+        name, before = str(file.relative_to(path.parent)), 0
+        for frame in _frames(file, cells, name):
+            frame = frame.assign(**{key: value for key, value in constants.items() if key not in frame})
+            names = frame.columns if names is None else names
+            if not names.equals(frame.columns):
+                if len(odd := names.symmetric_difference(frame.columns)):
+                    raise FileFormatError(f"The column {odd[0]!r} is in only some of the files. ({name})")
+                frame = frame[names]
+            yield Batch(frame, name, before, variables)
+            before += len(frame)
+
+
+def _files(path: Path) -> list[tuple[Path, dict[str, Any]]]:
+    if not path.is_dir():
+        return [(path, {})]
+    try:
+        pieces = pyarrow.dataset.dataset(path, format="parquet", partitioning="hive").get_fragments()
+    except (pa.ArrowException, OSError) as error:
+        raise FileFormatError(f"A folder must hold only Parquet files, and {path} does not ({error}).") from None
+    files = [(Path(piece.path), pyarrow.dataset.get_partition_keys(piece.partition_expression)) for piece in pieces]
+    if not files:
+        raise FileFormatError(f"The folder {path} holds no Parquet file.")
+    # Numbers in names count as numbers, so that part.10 follows part.9.
+    return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file[0])))
+
+
+def _frames(path: Path, cells: int, name: str) -> Iterator[pd.DataFrame]:
+    try:
+        with pyarrow.parquet.ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file:
+            size = max(cells // max(len(file.schema_arrow), 1), 1)
+            for batch in file.iter_batches(size) if file.metadata.num_rows else [file.schema_arrow.empty_table()]:
+                yield arrow_frame(batch)
+    except (pa.ArrowException, OSError, ValueError, LookupError, TypeError) as error:
+        raise FileFormatError(f"{name} is not a Parquet file, or is cut short or damaged ({error}).") from None

@@ -1,0 +1,130 @@
+"""Delimited text, read block by block as `read_table` would read all of it."""
+
+import copy
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from sumprod.data.variables import Column
+from sumprod.errors import CellError, FileFormatError
+from sumprod.tables.blocks import blocks
+from sumprod.tables.delimited import Delimited
+from sumprod.tables.footers import drop_notes, without_totals
+from sumprod.tables.grid import Grid, is_empty, without_empty_rows
+from sumprod.tables.reading import TableFile
+from sumprod.tables.writing import as_texts
+
+_CONTEXT_ROWS = 200
+
+
+class _Head(TableFile):
+    """The first block, which settles the separator, the header and the names. Its frame holds the cells as text."""
+
+    grid: Grid
+
+    def _values(self, grid: Grid, names: list[str], text: list[str]) -> Iterator[Column]:
+        self.text = text
+        return map(pd.arrays.ArrowExtensionArray, grid.columns)
+
+    def values(self, columns: list[pa.ChunkedArray]) -> pd.DataFrame:
+        """Return the values of any cells of the file's columns."""
+        grid, names = copy.copy(self.grid), self.frame.columns.tolist()
+        grid.columns = columns
+        return pd.DataFrame(dict(zip(names, super()._values(grid, names, self.text), strict=True)), copy=False)
+
+
+class TextFile:
+    """A text file of any length. It takes the options of `read_table`.
+
+    One block may not show whether 01/02/2024 starts with the day, or what 1,234 means. So each is read together with
+    a few rows of `context`, which come from the first block unless they are given.
+    """
+
+    def __init__(self, path: Path, block_bytes: int, context: pd.DataFrame | None = None, **options: Any) -> None:
+        self._path, self._block_bytes, self._encoding = path, block_bytes, options.get("encoding")
+        first, _ = next(blocks(path, block_bytes, options.get("separator"), self._encoding))
+        self.head = head = _Head(path, contents=first, **{**options, "encoding": "utf_8"})
+        source = head.grid.source  # in which runs of spaces have become tabs
+        has_spaces = (
+            source.separator == "\t" and Delimited(first, "\t", head.name).text[:10_000] != source.text[:10_000]
+        )
+        self._separator = " " if has_spaces else source.separator
+        self.context = context_of(head.frame) if context is None else context
+
+    def __iter__(self) -> Iterator["Block"]:
+        lines = 0
+        for text, is_last in blocks(self._path, self._block_bytes, self._separator, self._encoding):
+            try:
+                grid = self._grid(text, not lines, is_last)
+            except FileFormatError as error:
+                message, line = re.fullmatch(r"(?s)(.*?)(?:line (\d+)\))?", str(error)).groups()  # type: ignore[union-attr]
+                raise FileFormatError(f"{message}line {lines + int(line)})" if line else message) from None
+            yield Block(self, grid, lines)
+            lines += text.count(b"\n") or text.count(b"\r")
+
+    def _grid(self, text: bytes, is_first: bool, is_last: bool) -> Grid:
+        grid = copy.copy(self.head.grid)
+        if not is_first:
+            grid.source = Delimited(text, self._separator, self.head.name)
+            if is_last and grid.source.head:
+                drop_notes(grid.source)
+            grid.first = next(iter(grid.source.head), None)
+        if grid.first is None:
+            grid.columns = [pa.chunked_array([], pa.string())] * len(grid.kept)
+            return grid
+        columns = without_empty_rows(grid.source.columns(grid.first, grid.width))
+        for place, column in enumerate(columns):
+            if place not in grid.kept and not is_empty(column):
+                raise FileFormatError(
+                    f"Column {place + 1} of {self.head.name} has no name, and values only far down. Give it a name."
+                )
+        grid.columns = [columns[place] for place in grid.kept]
+        if is_last:
+            grid.columns = without_totals(grid.columns, self.head.name)
+        return grid
+
+
+class Block(TableFile):
+    """Some consecutive rows of a text file, whose cells become values only when `frame` is asked for."""
+
+    grid: Grid
+
+    def __init__(self, file: TextFile, grid: Grid, lines_before: int) -> None:
+        self.name, self.spelling, self.grid = file.head.name, file.head.spelling, grid
+        self._file, self._lines_before = file, lines_before
+
+    @property
+    def raw(self) -> pd.DataFrame:
+        """The cells as they were written."""
+        columns = map(pd.arrays.ArrowExtensionArray, self.grid.columns)
+        return pd.DataFrame(dict(zip(self._file.head.frame.columns, columns, strict=True)), copy=False)
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:  # type: ignore[override]
+        """The values."""
+        count, context = len(self.grid.columns[0]), columns_of(self._file.context)
+        pairs = zip(self.grid.columns, context, strict=True)
+        try:
+            return self._file.head.values([pa.chunked_array(own.chunks + more.chunks) for own, more in pairs])[:count]
+        except CellError as error:
+            raise CellError(
+                error.problem, error.row, self.place(error.row) if error.row < count else self.name
+            ) from None
+
+    def place(self, row: int) -> str:
+        return f"{self.name}, line {self._lines_before + self.grid.line_of(row)}"
+
+
+def columns_of(raw: pd.DataFrame) -> list[pa.ChunkedArray]:
+    """Return the columns of a frame of text."""
+    return [pa.chunked_array([as_texts(column)]) for _, column in raw.items()]
+
+
+def context_of(raw: pd.DataFrame) -> pd.DataFrame:
+    """Return a few rows from all over some others."""
+    return raw.take(range(0, len(raw), len(raw) // _CONTEXT_ROWS + 1))
