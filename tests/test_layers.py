@@ -11,7 +11,7 @@ PACKAGE = Path(sumprod.__file__).parent
 LAYERS = """
     errors limits arrays files jit parallel data tables parts leaves graph engine queries storage circuit large
     algebra information structures knowledge learn bayesnet formats logic
-    explain nn cli __init__ __main__
+    explain nn estimators cli __init__ __main__
 """.split()  # noqa: SIM905
 
 

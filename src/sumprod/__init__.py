@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from sumprod import (
         algebra,
         bayesnet,
+        estimators,
         explain,
         formats,
         information,
@@ -64,6 +65,7 @@ __version__ = "0.1.0"
 _SUBPACKAGES = (
     "algebra",
     "bayesnet",
+    "estimators",
     "explain",
     "formats",
     "information",

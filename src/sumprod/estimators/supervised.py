@@ -1,0 +1,89 @@
+"""Predicting one column from a joint model of all, so that missing features are summed out."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import check_array, check_consistent_length, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+from sumprod.arrays import Floats, log
+from sumprod.data.rows import Table
+from sumprod.data.variables import Discrete, Real, Variable
+from sumprod.errors import CellError, ImpossibleEvidenceError
+from sumprod.estimators.base import CircuitEstimator, numeric_kind
+
+
+class _Predictor(CircuitEstimator):
+    def _target(self, frame: pd.DataFrame, y: Any) -> pd.Series:
+        """Return the checked target, under its own name unless a feature has that."""
+        values = column_or_1d(y, warn=True)
+        check_consistent_length(frame, values)
+        for row in np.flatnonzero(pd.isna(values))[:1].tolist():
+            raise CellError("Input y contains NaN. To learn from rows without a label too, use sumprod.fit.", row)
+        name = own if isinstance(own := getattr(y, "name", None), str) else "target"
+        while name in frame.columns:
+            name += "_"
+        self.target_ = name
+        return pd.Series(check_array(values, dtype=None, ensure_2d=False, input_name="y"), frame.index, name=name)
+
+    def _learn_target(self, frame: pd.DataFrame, target: pd.Series, kind: str | Variable, weights: Any) -> None:
+        table = pd.concat([frame, target], axis=1)
+        self._learn(table, weights, {self.target_: kind}, target=self.target_)
+
+
+class Classifier(ClassifierMixin, _Predictor):
+    """Predicts a class by its posterior probability, given whichever features a row has.
+
+    >>> X = pd.DataFrame({"kg": [4.1, 19.5, 3.8, 24.0] * 25, "says": ["meow", "woof"] * 50})
+    >>> model = Classifier(effort="fast").fit(X, ["cat", "dog"] * 50)
+    >>> model.predict(pd.DataFrame({"kg": [20, None], "says": [None, "meow"]})).tolist()
+    ['dog', 'cat']
+    """
+
+    def fit(self, X: Table, y: Any, sample_weight: Any = None) -> Self:
+        """Learn a joint model of the features and the class, tuned to predict the class."""
+        target = self._target(frame := self._frame(X, is_training=True), y)
+        check_classification_targets(target.to_numpy())
+        self.classes_ = np.unique(column_or_1d(y))
+        self._learn_target(frame, target, Discrete(self.target_, self.classes_.tolist()), sample_weight)
+        return self
+
+    def predict_proba(self, X: Table) -> Floats:
+        """Return the probability of each of `classes_`, by row."""
+        rows = self._evidence(self._frame(X))
+        return _answered(self.circuit_.posteriors(rows, self.target_)[self.target_].to_numpy(copy=True))
+
+    def predict_log_proba(self, X: Table) -> Floats:
+        """Return the logarithm of `predict_proba`."""
+        return log(self.predict_proba(X))
+
+    def predict(self, X: Table) -> np.ndarray:
+        """Return the most probable class of each row."""
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+
+class Regressor(RegressorMixin, _Predictor):
+    """Predicts a number by its posterior mean, given whichever features a row has."""
+
+    def fit(self, X: Table, y: Any, sample_weight: Any = None) -> Self:
+        """Learn a joint model of the features and the target, tuned to predict the target."""
+        target = self._target(frame := self._frame(X, is_training=True), y)
+        target = pd.Series(Real(self.target_).encode(target.to_numpy()), target.index, name=target.name)
+        self._learn_target(frame, target, numeric_kind(target), sample_weight)
+        return self
+
+    def predict(self, X: Table, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
+        """Return the mean of the target in each row, and with `return_std` also its standard deviation."""
+        rows = self._evidence(self._frame(X))
+        means = _answered(self.circuit_.expectation(self.target_, rows))
+        return (means, np.sqrt(self.circuit_.variance(self.target_, rows))) if return_std else means
+
+
+def _answered(answers: Floats) -> Floats:
+    """Return the answers, unless a model without smoothing rules out a row. Scorers would take its NaN for a class."""
+    for row, *_ in np.argwhere(np.isnan(answers))[:1].tolist():
+        raise ImpossibleEvidenceError(f"Row {row} has probability zero under the model, so nothing follows from it.")
+    return answers
