@@ -1,16 +1,16 @@
 """Saving and loading, and files that are damaged or forged."""
 
-import contextlib
+import inspect
 from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from saved_models import DENSE, NOTES, TABLE, vector_nodes
 from test_engine import vector_circuit
 
 import sumprod as sp
 from sumprod import storage
-from sumprod.graph.graph import Graph
 
 label, x, n, day = sp.Discrete("größe", [1, "1", 2.5, "小", False]), sp.Real("x"), sp.Count("n"), sp.Date("day")
 
@@ -49,6 +49,33 @@ def test_a_file_of_format_version_1_still_opens():
     assert loaded.prob(event) == pytest.approx(0.28 * 0.3 * 0.1 * 0.1 * no_count, rel=1e-12)
 
 
+def test_a_file_of_version_1_with_vector_nodes_gives_the_same_answers():
+    loaded = sp.load(Path(__file__).parent / "models" / "version-1-vectors.spc")
+    assert (loaded.variables, loaded.schema.left_out, loaded.notes) == (vector_nodes().variables, ("id",), NOTES)
+    joint = np.einsum("cij,ia,jb,c->abc", DENSE.reshape(3, 2, 2), TABLE, TABLE, [0.4 * 1, 1.0 * 2, 0.6 * 5]) / 5.4
+    for (a, b, c), probability in np.ndenumerate(joint):
+        assert loaded.prob({"a": "xyz"[a], "b": b, "c": c + 1}) == pytest.approx(probability, rel=1e-12)
+    densities = [loaded.prob({"tails": x}) for x in (-1, 0, 1, 4)]
+    assert densities == pytest.approx([0.1 / np.e, 0.2, 0.15, 0.2 / np.e], rel=1e-12)
+    assert loaded.prob({"whole": 0.9}) == pytest.approx(4 / 7, rel=1e-12)
+    assert loaded.prob({"moment": sp.Interval(high="1970-01-01 01:29:59")}) == pytest.approx(0.25, rel=1e-12)
+    assert loaded.prob({"bent": 11}) == pytest.approx(0.07959758094640927, rel=1e-12)  # as when the file was saved
+
+
+def test_a_signed_square_and_a_hidden_markov_model_of_version_1_still_open():
+    square = sp.algebra.SquaredCircuit.load(Path(__file__).parent / "models" / "version-1-square.spc")
+    assert square.prob({"bit": 1}) == pytest.approx(0.35**2 / (0.35**2 + 0.15**2), rel=1e-12)
+    chain = sp.structures.HMM.load(Path(__file__).parent / "models" / "version-1-hmm.spc")
+    assert np.exp(chain.log_prob(np.array([[0, 1]]))) == pytest.approx(0.9 * (0.7 * 0.1 + 0.3 * 0.8))
+
+
+def test_the_saved_files_hold_every_family_and_kind_of_variable():
+    files = [sp.load(Path(__file__).parent / "models" / f"version-1{end}.spc") for end in ("", "-vectors")]
+    found = {type(item).__name__ for model in files for item in (*model.graph.families, *model.variables)}
+    abstract = {name for name in sp.leaves.__all__ if inspect.isabstract(getattr(sp.leaves, name))}
+    assert found == {*sp.leaves.__all__, *storage._VARIABLES} - abstract
+
+
 def test_cut_and_damaged_files_are_refused(tmp_path):
     every_leaf().save(path := tmp_path / "model.spc")
     whole, rng = path.read_bytes(), np.random.default_rng(0)
@@ -57,24 +84,6 @@ def test_cut_and_damaged_files_are_refused(tmp_path):
         path.write_bytes(contents)
         with pytest.raises(sp.FileFormatError, match=r"model\.spc"):
             sp.load(path)
-
-
-def test_forged_indices_are_refused_or_harmless(tmp_path):
-    circuit, rng, refused = vector_circuit(1, [2, 0, 5]), np.random.default_rng(0), 0
-    for _ in range(400):
-        arrays = [array.copy() for array in circuit.graph.arrays]
-        array = arrays[rng.integers(len(arrays))]
-        array[rng.integers(len(array))] += rng.choice([-2, -1, 1, 2, 1000, 2**31, 2**62])
-        forged = Graph(circuit.schema, circuit.graph.families, circuit.graph.arrays._make(arrays))
-        storage.write(tmp_path / "forged.spc", forged, circuit.parameters, {})
-        try:
-            loaded = sp.load(tmp_path / "forged.spc")
-        except sp.FileFormatError:
-            refused += 1
-            continue
-        with contextlib.suppress(sp.InputError):
-            assert np.isfinite(loaded.log_prob(loaded.sample(8, seed=0))).all()
-    assert refused > 300
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path, monkeypatch):

@@ -23,6 +23,15 @@ VERSION = 1
 SQUARE = "signed square"  # a kind of file
 
 _LOADERS = {"model": "sumprod.load", SQUARE: "sumprod.algebra.SquaredCircuit.load"}
+_DAMAGE = (
+    safetensors.SafetensorError,
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    OverflowError,
+    RecursionError,
+)
 _VARIABLES = {kind.__name__: kind for kind in (Binary, Count, Date, Discrete, Integer, Real)}
 _FAMILIES = {name: getattr(leaves, name) for name in leaves.__all__}
 
@@ -42,8 +51,7 @@ def write(path: PathLike, graph: Graph, parameters: Floats, notes: Mapping[str, 
 def read(path: PathLike, kind: str = "model") -> tuple[Graph, Floats, dict[str, Any]]:
     """Return the graph, parameters and notes in a file. They are checked when they become a circuit."""
     with reading(path, kind) as (tensors, description):
-        if not all(isinstance(fields.get("states", []), list) for fields in description["variables"]):
-            raise TypeError("states must be listed")  # a count would take memory that the file does not
+        _check_states(description["variables"])
         variables = [_VARIABLES[fields.pop("type")](**fields) for fields in description["variables"]]
         families = tuple(_FAMILIES[fields.pop("type")](**fields) for fields in description["families"])
         arrays = Arrays._make(tensors[name].astype(np.int64, casting="safe") for name in Arrays._fields)
@@ -79,8 +87,15 @@ def reading(path: PathLike, kind: str) -> Iterator[tuple[dict[str, np.ndarray], 
         yield tensors, json.loads(tensors["description"].tobytes())
     except FileFormatError:
         raise
-    except (safetensors.SafetensorError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+    except _DAMAGE as error:
         raise FileFormatError(f"{path} is not a sumprod {kind}, or is cut short or damaged ({error}).") from None
+
+
+def _check_states(variables: list[dict[str, Any]]) -> None:
+    """Raise for what JSON can spell but no table holds: half a character, or a number beyond the range of floats."""
+    json.dumps(variables, ensure_ascii=False).encode()
+    for fields in variables:  # this also refuses a count of states, which would take memory that the file does not
+        np.array([state for state in fields.get("states", ()) if isinstance(state, int)], float)
 
 
 def _describe(item: Variable | leaves.Family, known: Mapping[str, type]) -> dict[str, Any]:

@@ -10,11 +10,12 @@ from collections.abc import Sequence
 
 import typer
 
+from sumprod.cli import interrupts
 from sumprod.cli.app import app
 from sumprod.cli.output import report
 from sumprod.errors import SumprodError, SumprodWarning
 
-_INTERRUPTED, _CLOSED_PIPE = 130, 141  # as shells report these two signals
+_CLOSED_PIPE = 141  # as shells report the signal
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -22,6 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:  # a quarter of a short command's time would go to seeking garbage among its imports
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
+        interrupts.watch()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
@@ -40,7 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would complain
             return _CLOSED_PIPE
         except KeyboardInterrupt:
-            return _INTERRUPTED
+            return interrupts.INTERRUPTED
         except SumprodError as error:
             report("error", error)
         except OSError as error:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 import sumprod as sp
+from sumprod.cli.formulas import is_formula_file, read_formula
 from sumprod.cli.models import load_model
 from sumprod.cli.networks import is_picture, write_network
 from sumprod.cli.options import check_output
@@ -19,7 +20,8 @@ _OUTPUTS += "picture (.dot; of a network also .svg, .png, .pdf)"
 
 def convert(
     source: Annotated[
-        Path, Argument(metavar="FILE", help="A model, a network, or a .spflow, .json, .psdd, .jpc, .ac or .nnf file.")
+        Path,
+        Argument(metavar="FILE", help="A model, a network, or .spflow, .json, .psdd, .jpc, .ac, .nnf, .sdd or .cnf."),
     ],
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help=f"The file to write: {_OUTPUTS}.")],
     source_format: Annotated[
@@ -32,7 +34,7 @@ def convert(
     variables: Annotated[
         str | None, Option(metavar="N|A,B,...", help="Names for a circuit's variables, or how many an NNF file has.")
     ] = None,
-    vtree: Annotated[Path | None, Option(metavar="FILE", help="The vtree of a PSDD.")] = None,
+    vtree: Annotated[Path | None, Option(metavar="FILE", help="The vtree of a PSDD or an SDD.")] = None,
     lmap: Annotated[Path | None, Option(metavar="FILE", help="The literal map of an Ace circuit.")] = None,
     numbered: Annotated[
         bool, Option("--numbered", help="For SPFlow, write the positions of variables and states.")
@@ -50,14 +52,15 @@ def convert(
     is_network = source_format is None and sp.bayesnet.formats.is_network_file(source)
     wants_network = output_format is None and (is_picture(output) or sp.bayesnet.formats.is_network_file(output))
     wants_circuit = bool(output_format or sp.formats.format_of(output)) and not (is_network and wants_network)
-    if reading and not (source_format or sp.formats.format_of(source)):
+    is_formula = source_format is None and is_formula_file(source)
+    if reading and not (source_format or is_formula or sp.formats.format_of(source)):
         raise InputError(f"--{next(iter(reading))} applies only to other tools' circuits; name the format with --from.")
     if numbered and not wants_circuit:
         raise InputError("--numbered applies only when SPFlow's text is written.")
     if is_network and wants_network:
         write_network(sp.bayesnet.formats.read_any(source), output)
     elif wants_circuit or output.suffix.lower() == ".spc":
-        model = sp.formats.read(source, **reading) if reading else load_model(source)
+        model = (read_formula if is_formula else sp.formats.read if reading else load_model)(source, **reading)
         if wants_circuit:
             sp.formats.write(model, output, output_format, numbered=numbered)
         else:

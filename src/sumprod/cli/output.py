@@ -38,8 +38,13 @@ def print_rows(rows: Sequence[Sequence[object]], right: Container[int] = (), ind
 
 
 def print_json(document: Any) -> None:
-    """Print valid JSON, in which NaN is null and the infinities are the strings "Infinity" and "-Infinity"."""
-    print(json.dumps(_finite(document), allow_nan=False, default=str))
+    """Print a document as one line of JSON."""
+    print(json_text(document))
+
+
+def json_text(document: Any) -> str:
+    """Return valid JSON, in which NaN is null and the infinities are the strings "Infinity" and "-Infinity"."""
+    return json.dumps(_finite(document), allow_nan=False, default=str)
 
 
 def _finite(value: Any) -> Any:

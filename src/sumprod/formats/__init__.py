@@ -28,6 +28,7 @@ ENDINGS = {
     ".dot": "dot",
     ".gv": "dot",
 }
+FORMULA_READERS = {".sdd": "read_sdd", ".cnf": "read_cnf", ".dimacs": "read_cnf"}  # in sumprod.logic
 
 Variables = int | Iterable[str | Variable] | None
 
@@ -38,7 +39,12 @@ def format_of(path: PathLike) -> str | None:
     >>> format_of("mnist.jpc.gz"), format_of("alarm.bif")
     ('jpc', None)
     """
-    return ENDINGS.get(_unzipped(path).suffix.lower())
+    return ENDINGS.get(ending_of(path))
+
+
+def ending_of(path: PathLike) -> str:
+    """Return the ending of a file in lower case, before any ".gz"."""
+    return _unzipped(path).suffix.lower()
 
 
 def read(
@@ -136,6 +142,8 @@ def _formula(draft: Draft, root: int, names: Names | None) -> Circuit:
 
 def _format(path: PathLike, format: str | None, choices: tuple[str, ...]) -> str:
     name, verb = format or format_of(path), "read" if choices is READABLE else "written"
+    if name is None and verb == "read" and (reader := FORMULA_READERS.get(ending_of(path))):
+        raise InputError(f"{path} holds a logical constraint, which sumprod.logic.{reader} reads.")
     if name is None:
         raise InputError(f"The ending of {path} names no format of circuits, so give one. {suggestion(None, choices)}")
     if name not in choices:
@@ -158,7 +166,7 @@ def _count_and_names(variables: Variables) -> tuple[int | None, Names | None]:
 def _contents(path: PathLike) -> bytes:
     data = read_bytes(path, limits.MAX_MODEL_BYTES)
     # From protocol 2 on a pickle starts with its version, and PyTorch wraps one in a zip file.
-    if data.startswith((b"\x80", b"PK\x03\x04")) or _unzipped(path).suffix.lower() in (".pkl", ".pickle"):
+    if data.startswith((b"\x80", b"PK\x03\x04")) or ending_of(path) in (".pkl", ".pickle"):
         raise FileFormatError(f"{path} is a pickle or an archive. It is not opened, because a pickle can run any code.")
     return data
 

@@ -60,6 +60,7 @@ def _read_notes(lines: list[str], draft: Draft) -> None:
         if found := _NOTE.match(line):
             try:
                 note = json.loads(found[2])
+                json.dumps(note, ensure_ascii=False).encode()  # JSON can spell half a character
                 name, states = str(note["name"]), note.get("states")
                 is_binary = json.dumps(states) == "[0, 1]"
                 variable = name if states is None else Binary(name) if is_binary else Discrete(name, list(states))

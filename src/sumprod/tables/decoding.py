@@ -12,7 +12,7 @@ from sumprod.errors import FileFormatError, InputError, LimitError, SumprodWarni
 from sumprod.files import PathLike, as_path
 
 _BLOCK = 1 << 20
-_USUAL_RATIO = 100  # few real files shrink more under gzip
+_KEPT_UNMEASURED = 1 << 27
 _BINARY = re.compile("[\0-\x08\x0e-\x19]")
 
 
@@ -49,7 +49,7 @@ def _up_to(stream: io.BufferedIOBase, max_bytes: int) -> bytes | None:
 
 def _unzipped(packed: bytes, max_bytes: int) -> bytes | None:
     stream = gzip.GzipFile(fileobj=io.BytesIO(packed))
-    if (contents := _up_to(stream, min(_USUAL_RATIO * len(packed), max_bytes))) is not None:
+    if (contents := _up_to(stream, min(_KEPT_UNMEASURED, max_bytes))) is not None:
         return contents
     # A small file may hold gigabytes, so it is measured before any more of it is kept.
     while stream.tell() <= max_bytes:

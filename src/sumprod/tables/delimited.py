@@ -70,7 +70,8 @@ class Delimited:
                 if len(taken) > 1:
                     next(csv.reader(taken, delimiter=self.separator, strict=True))
                 if any(cells := list(map(str.strip, cells))):
-                    yield Record(cells, line, start, raw.count('"') >= 2 * len(cells))
+                    is_quoted = raw[0] == '"' and raw.count(f'"{self.separator}"') >= len(cells) - 1
+                    yield Record(cells, line, start, is_quoted)
                 line, start = line + len(taken), start + len(raw.encode())
                 taken.clear()
         except csv.Error:

@@ -61,7 +61,9 @@ def _check_archive(contents: bytes, name: str) -> None:
         if (size := sum(part.file_size for part in archive.infolist())) > limits.MAX_TABLE_BYTES:
             raise LimitError(f"{name} holds {size:,} bytes unpacked, and the limit is {limits.MAX_TABLE_BYTES:,}.")
         corners = [_corner(archive.read(part)) for part in archive.infolist()]
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, UnicodeError, OverflowError) as error:
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, OverflowError) as error:
         raise FileFormatError(f"{name} is not a workbook, or is cut short or damaged ({error}).") from None
     if sum(rows * columns for rows, columns in corners) > limits.MAX_SHEET_CELLS:
         rows, columns = max(corners, key=math.prod)

@@ -42,6 +42,7 @@ def restored(network: BayesianNetwork, data: bytes, source: str) -> BayesianNetw
         return network
     try:
         note, _ = json.JSONDecoder().raw_decode(data[start + len(_MARK) :].decode("ascii", "replace"))
+        json.dumps(note, ensure_ascii=False).encode()  # JSON can spell half a character
         return _renamed(network, note.get("names", {}), note.get("states", {}), note.get("causal", True))
     except (ValueError, AttributeError, TypeError, RecursionError):
         line = data.count(b"\n", 0, start) + 1
