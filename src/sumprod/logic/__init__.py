@@ -8,7 +8,7 @@ from sumprod.logic.grids import grid_paths
 from sumprod.logic.guidance import Guidance, TokenModel
 from sumprod.logic.probability import log_prob, prob
 from sumprod.logic.reading import read_cnf, read_sdd
-from sumprod.logic.text import Banned, Keywords, Length
+from sumprod.logic.text import Banned, Keywords, Length, TextConstraint
 from sumprod.logic.vocabulary import Vocabulary
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "Guidance",
     "Keywords",
     "Length",
+    "TextConstraint",
     "TokenModel",
     "Vocabulary",
     "all_of",

@@ -1,0 +1,101 @@
+"""Simple paths in a grid, by frontier search (Knuth 2009, SIMPATH).
+
+Cells are visited in reading order. The *frontier* holds the edges from visited cells to the others: one downward edge
+for each column, and last the edge into the next cell from its left. Each is unused (0), leads back to an end of the
+path (1), or shares a label from 2 up with the other edge of its piece of path.
+"""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import Any, Literal
+
+from sumprod.algebra.limits import require_counts
+from sumprod.data.variables import Binary
+from sumprod.errors import InputError
+from sumprod.logic.constraint import Constraint
+from sumprod.logic.diagrams import Diagram, require_few_terms
+
+Cell = tuple[int, int]
+Frontier = tuple[int, ...]
+
+_END, _NEW = 1, 1 << 30
+_FINISHED: Frontier = ()
+
+
+def grid_paths(
+    height: int, width: int, ends: tuple[Cell, Cell] | Literal["any"] | None = None, *, max_crossings: int | None = None
+) -> Constraint:
+    """Return the constraint that the chosen edges between neighbouring cells form one path that repeats no cell.
+
+    The variables are the edges, such as "0,0-0,1", in reading order of their first cell, the rightward one before the
+    downward one. `ends` is two cells as (row, column), by default the top left and bottom right. With "any", a further
+    variable for each cell, such as "0,0", says that it is one of the two ends.
+
+    The circuit grows about threefold with each column. `max_crossings` keeps only the paths of which at most so many
+    edges lead from the first m cells in reading order to the rest, for every m. Its size is then polynomial.
+
+    >>> grid_paths(4, 4).count_models(), grid_paths(4, 4, max_crossings=1).count_models()
+    (184, 20)
+    """
+    require_counts(height=height, width=width, max_crossings=1 if max_crossings is None else max_crossings)
+    require_few_terms(height * width * width)
+    cells = [(row, column) for row in range(height) for column in range(width)]
+    fixed = _ends(ends, cells)
+    names, levels = list[str](), list[list[int]]()
+    for row, column in cells:
+        onward = [(r, c) for r, c in ((row, column + 1), (row + 1, column)) if r < height and c < width]
+        levels.append(list(range(len(names), len(names) + len(onward))))
+        names += [f"{row},{column}-{r},{c}" for r, c in onward]
+    for level, (row, column) in zip(levels, cells, strict=True) if fixed is None else ():
+        level.append(len(names))
+        names.append(f"{row},{column}")
+
+    def options(cell: Cell) -> Iterator[tuple[tuple[int, ...], int, int, int]]:
+        """Yield the values of a cell's variables, and whether the path goes right, goes down and ends there."""
+        is_free = cell[1] + 1 < width, cell[0] + 1 < height, fixed is None
+        for own in product(
+            range(1 + is_free[0]), range(1 + is_free[1]), (0, 1) if fixed is None else [int(cell in fixed)]
+        ):
+            yield tuple(value for value, free in zip(own, is_free, strict=True) if free), *own
+
+    choices, most = [list(options(cell)) for cell in cells], max_crossings or width + 1
+
+    def moves(level: int, frontier: Frontier) -> Iterator[tuple[tuple[int, ...], Frontier]]:
+        for values, right, down, is_end in choices[level]:
+            after = _advanced(frontier, level % width, right, down, is_end)
+            if after is not None and len(after) - after.count(0) <= most and (level + 1 < len(cells) or not after):
+                yield values, after
+
+    diagram = Diagram(map(Binary, names))
+    return Constraint(diagram, diagram.unrolled(levels, (0,) * (width + 1), moves))
+
+
+def _advanced(frontier: Frontier, column: int, right: int, down: int, is_end: int) -> Frontier | None:
+    """Return the frontier after one more cell, or None if no path has those edges."""
+    if frontier == _FINISHED:
+        return None if right or down or is_end else _FINISHED
+    up, left = frontier[column], frontier[-1]
+    degree = (up > 0) + (left > 0) + right + down + is_end  # an end counts as an edge that arrives
+    if degree != 2 or (is_end and frontier.count(_END) == 2):
+        return None if degree else frontier
+    arriving = sorted(label for label in (up, left, is_end * _END) if label)
+    edges, label = list(frontier), arriving[0] if arriving else _NEW
+    edges[column], edges[-1] = label * down, label * right
+    if len(arriving) == 2:
+        if arriving[1] == label:  # the two halves of the path meet, or a piece closes into a loop
+            return _FINISHED if label == _END and not any(edges) else None
+        edges[edges.index(arriving[1])] = label
+    numbers = {0: 0, _END: _END}
+    return tuple([numbers.setdefault(label, len(numbers)) for label in edges])
+
+
+def _ends(ends: Any, cells: list[Cell]) -> set[Cell] | None:
+    if isinstance(ends, str) and ends == "any":
+        return None
+    try:
+        own = [cells[0], cells[-1]] if ends is None else [cells[cells.index(tuple(cell))] for cell in ends]
+    except (TypeError, ValueError):
+        own = []
+    if len(own) != 2 or own[0] == own[1]:
+        raise InputError(f"ends must be 'any' or two different cells from {cells[0]} to {cells[-1]}, not {ends!r}.")
+    return set(own)
