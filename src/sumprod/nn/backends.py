@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from sumprod.errors import InputError
+from sumprod.nn import tiles
 from sumprod.nn.folding import Folding
 from sumprod.nn.layers import Dense
 from sumprod.nn.passes import Inputs, LayerPass, Run
@@ -60,6 +61,8 @@ def fused_plan(folding: Folding, weights: Tensor) -> "Plan | None":
 
 def run_for(folding: Folding, weights: Tensor) -> Run:
     """Return the fastest pass on tensors for some weights."""
+    if tiles.suits(folding, weights):
+        return partial(tiles.TilePass, folding, wants_flows=weights.requires_grad and torch.is_grad_enabled())
     if (plan := fused_plan(folding, weights)) is None:
         return partial(LayerPass, folding)
     from sumprod.nn.fused.launch import halves_of

@@ -54,19 +54,9 @@ class ConditionalCircuit(torch.nn.Module):
 
     def encode_inputs(self, x: Any) -> Tensor:
         """Return a batch of x as a tensor on the model's device. An integer tensor for a network stays one."""
-        if not isinstance(x, Tensor):
-            x = x if (frame := as_pandas(x)) is None else self._by_name(frame)
-            try:
-                x = torch.from_numpy(np.array(x, float))
-            except (TypeError, ValueError):
-                raise InputError("The inputs must be a tensor or an array of numbers, with a row per case.") from None
-        x = x.to(self.head if x.is_floating_point() or self.network is None else self.head.device)
-        if not (finite := x.isfinite()).all():
-            row = int(torch.atleast_1d(~finite).nonzero()[0, 0])
-            raise InputError(
-                f"Row {row} of the inputs is missing a value, or has an infinite one. Only y may have gaps."
-            )
-        return x
+        if not isinstance(x, Tensor) and (frame := as_pandas(x)) is not None:
+            x = self._by_name(frame)
+        return as_inputs(x, self.head, keeps_integers=self.network is not None)
 
     def forward(self, x: Any) -> ConditionalDistribution:
         """Return the distribution of y for each row of x."""
@@ -151,3 +141,17 @@ class InterventionalCircuit(torch.nn.Module):
 
     def _note(self, is_set: Tensor, _gradient: Tensor) -> None:
         self.seen |= is_set
+
+
+def as_inputs(x: Any, like: Tensor, *, keeps_integers: bool) -> Tensor:
+    """Return a batch of finite inputs with the device and the precision of a tensor."""
+    if not isinstance(x, Tensor):
+        try:
+            x = torch.from_numpy(np.array(x, float))
+        except (TypeError, ValueError):
+            raise InputError("The inputs must be a tensor or an array of numbers, with a row per case.") from None
+    x = x.to(like.device if keeps_integers and not x.is_floating_point() else like)
+    if not x.detach().sum().isfinite() and not (finite := x.isfinite()).all():
+        row = int(torch.atleast_1d(~finite).nonzero()[0, 0])
+        raise InputError(f"Row {row} of the inputs is missing a value, or has an infinite one. Only y may have gaps.")
+    return x

@@ -1,7 +1,7 @@
 """A batch of distributions: one circuit, with parameters of its own in each row."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -32,29 +32,37 @@ class Modes(NamedTuple):
 class ConditionalDistribution:
     """The distributions p(y | x) for a batch of x. Rows of y are as a `CircuitModule` takes and gives them."""
 
-    def __init__(self, module: CircuitModule, raw: Tensor, known: Tensor | None = None) -> None:
-        self.module, self.raw, self.known = module, raw, known
+    def __init__(
+        self, module: CircuitModule, raw: Tensor, known: Tensor | None = None, *, is_deterministic: bool | None = None
+    ) -> None:
+        self.module, self.raw, self.known, self._is_deterministic = module, raw, known, is_deterministic
 
     def __len__(self) -> int:
         return len(self.raw if self.known is None else self.known)
 
     def __repr__(self) -> str:
-        return f"<ConditionalDistribution: {len(self):,} rows, {len(self.module.variables):,} variables>"
+        return f"<{type(self).__name__}: {len(self):,} rows, {len(self.module.variables):,} variables>"
 
-    def given(self, rows: Table) -> "ConditionalDistribution":
+    def given(self, rows: Table) -> Self:
         """Return the distributions given the cells of y that are not missing: one row for all, or one for each."""
         known, contradicts = self._joined(rows)
         if contradicts.any():
             raise ImpossibleEvidenceError(f"Row {int(contradicts.int().argmax())} contradicts what is already given.")
-        return ConditionalDistribution(self.module, self.raw, known)
+        return type(self)(self.module, self.raw, known, is_deterministic=self._is_deterministic)
 
     def log_prob(self, rows: Table) -> Tensor:
         """Return the log-probability of each row, with its missing cells summed out. It has gradients."""
+        if self.known is None and isinstance(rows, Tensor) and rows.shape[:1] == self.raw.shape[:1] and len(rows):
+            return self.module(rows, raw=self.raw)
         joined, contradicts = self._joined(rows)
-        logs = self.module(joined, raw=self._sets)
         if self.known is None:
-            return logs
-        return log_ratio(logs.masked_fill(contradicts, -torch.inf), self.module(self.known, raw=self._sets))
+            return self.module(joined, raw=self._sets)
+        logs = self.module.log_mass(joined, raw=self._sets)
+        return log_ratio(logs.masked_fill(contradicts, -torch.inf), self.log_mass())
+
+    def log_mass(self) -> Tensor:
+        """Return the log of the total mass that agrees with what is given, by which each row's answers are divided."""
+        return self.module.log_mass(self._evidence, raw=self._sets)
 
     def marginals(self, targets: Names | None = None) -> dict[str, Tensor]:
         """Return the distribution of each discrete variable, or of each target, as rows by states."""
@@ -96,7 +104,9 @@ class ConditionalDistribution:
         logs, is_free = self.log_prob(best), self._evidence.isnan()
         is_real = torch.tensor([not variable.whole for variable in module.variables], device=best.device)
         exact = ~is_free.any(1) | ((logs > np.log(0.5)) & ~(is_free & is_real).any(1))  # no room for a better one
-        if not exact.all():
+        if self._is_deterministic:
+            exact = logs.isfinite()
+        elif self._is_deterministic is None and not exact.all():
             zeros_alone = module.to_circuit(torch.zeros_like(module.raw))  # which are zeros in every row
             exact = logs.isfinite() if determinism(zeros_alone.graph, zeros_alone.parameters) else exact
         if approximate:

@@ -66,6 +66,7 @@ class Folding:
             else:
                 self.layers.append(self._layer(nodes, units, int(depth[nodes[0]])))
         self.plan: Any = None  # for the Triton kernels, once they have run on this device
+        self.program: Any = None  # for the compiled passes with weights by row, once they have run
         self._copies = {torch.device("cpu"): self}
 
     def __getstate__(self) -> dict[str, Any]:

@@ -113,6 +113,11 @@ class CircuitModule(torch.nn.Module):
             return log_ratio(logs, by_layers(cells.new_full((len(cells), parameters.sets), torch.nan)))
         return log_ratio(logs, by_layers(cells.masked_fill(~known, torch.nan)))
 
+    @untraced
+    def log_mass(self, rows: Table, *, raw: Tensor | None = None) -> Tensor:
+        """Return the log of the circuit's value in each row, before it is divided by the total mass."""
+        return self._log_mass(*self._bind(rows, raw), None)
+
     @torch.no_grad()
     def posteriors(self, rows: Table, targets: Names | None = None, *, raw: Tensor | None = None) -> dict[str, Tensor]:
         """Return the distribution of each discrete variable, or of each target, as rows by states, with no gradient."""

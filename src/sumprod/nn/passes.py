@@ -44,9 +44,11 @@ class Pass(Protocol):
 Run = Callable[[Inputs, Tensor], Pass]  # given inputs and log-weights
 
 
-def leaf_values(folding: Folding, inputs: Inputs, weights: Tensor) -> Tensor:
-    """Return the values of all units, of which only those of the leaves are filled in."""
-    values = weights.new_empty(folding.unit_count, inputs.states.shape[1])
+def leaf_values(folding: Folding, inputs: Inputs, weights: Tensor, *, only: bool = False) -> Tensor:
+    """Return the values of the leaves, followed by room for those of all other units unless `only` is set."""
+    if only and not folding.tables:
+        return inputs.given
+    values = weights.new_empty(folding.leaf_count if only else folding.unit_count, inputs.states.shape[1])
     values[: folding.given_count] = inputs.given
     for tables in folding.tables:
         logs = tables.logs(inputs.states, weights)

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from sumprod.arrays import Integers, starts_of
+from sumprod.nn import tiles
 from sumprod.nn.folding import Folding
 from sumprod.nn.layers import MISSING, Choose, Units
 from sumprod.nn.leaves import Pieces, Tables, drawn
@@ -48,13 +49,18 @@ def sample(folding: Folding, cells: Tensor, parameters: Parameters, rng: np.rand
         goal = (1 - torch.empty_like(reached[..., :1, :]).uniform_(generator=generator)) * reached[..., -1:, :]
         return (reached < goal).sum(-2)
 
-    values = LayerPass(folding, Inputs.of(folding, cells, parameters), parameters.weights).values
-    return values[-1], _complete(folding, cells, parameters, values, choose, rng)
+    inputs, weights = Inputs.of(folding, cells, parameters), parameters.weights
+    if tiles.suits(folding, weights):
+        root, chosen = tiles.Tiles(folding, leaf_values(folding, inputs, weights, only=True), weights).select(rng)
+    else:
+        root, chosen = _select(folding, LayerPass(folding, inputs, weights).values, weights, choose)
+    return root, _complete(folding, cells, parameters, chosen, choose, rng)
 
 
 def max_product(folding: Folding, cells: Tensor, parameters: Parameters) -> tuple[Tensor, Tensor]:
     """Return the log-value of the best single term of the circuit, and the cells completed from that term."""
-    values, missing = leaf_values(folding, Inputs.of(folding, cells, parameters), parameters.weights), cells.isnan()
+    weights, missing, is_tiled = parameters.weights, cells.isnan(), tiles.suits(folding, parameters.weights)
+    values = leaf_values(folding, Inputs.of(folding, cells, parameters), weights, only=is_tiled)
 
     def put_peaks(leaves: Units, variables: Tensor, peaks: Tensor) -> None:
         own = values[leaves.units].unflatten(0, (len(variables), -1))
@@ -67,24 +73,37 @@ def max_product(folding: Folding, cells: Tensor, parameters: Parameters) -> tupl
         put_peaks(pieces, pieces.variables, pieces.bins[4])
     for tables in folding.tables:
         put_peaks(tables, tables.variables, _entry_peaks(folding, tables, parameters).amax(2).flatten(0, 1))
-    for layer in folding.layers:
-        layer.maximize(values, parameters.weights)
-    return values[-1], _complete(folding, cells, parameters, values, lambda logs: logs.max(-2).indices, None)
+    if is_tiled:
+        root, chosen = tiles.Tiles(folding, values, weights).select(None)
+    else:
+        for layer in folding.layers:
+            layer.maximize(values, weights)
+        root, chosen = _select(folding, values, weights, _greatest)
+    return root, _complete(folding, cells, parameters, chosen, _greatest, None)
+
+
+def _greatest(logs: Tensor) -> Tensor:
+    return logs.max(-2).indices
+
+
+def _select(folding: Folding, values: Tensor, weights: Tensor, choose: Choose) -> tuple[Tensor, Tensor]:
+    """Return the log of the root, and marks on the units that one child of each sum leads down to."""
+    chosen = torch.zeros_like(values)
+    chosen[-1] = values[-1] > -torch.inf
+    for layer in folding.layers[::-1]:
+        layer.select(chosen, values, weights, choose)
+    return values[-1], chosen
 
 
 def _complete(
     folding: Folding,
     cells: Tensor,
     parameters: Parameters,
-    values: Tensor,
+    chosen: Tensor,
     choose: Choose,
     rng: np.random.Generator | None,
 ) -> Tensor:
-    """Follow one child of each sum down to one leaf of each variable, which gives a draw, or with no `rng` its mode."""
-    chosen = torch.zeros_like(values)
-    chosen[-1] = values[-1] > -torch.inf
-    for layer in folding.layers[::-1]:
-        layer.select(chosen, values, parameters.weights, choose)
+    """Fill each missing cell from the chosen leaf of its variable, with a draw or, with no `rng`, its mode."""
     missing, cells = cells.isnan(), cells.clone()
 
     def reached(leaves: Units, variables: Tensor) -> tuple[Tensor, Tensor, Tensor]:

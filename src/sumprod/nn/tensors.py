@@ -35,6 +35,8 @@ class Codec:
                 raise InputError(
                     f"{name} needs a value, or one for each row, not {value!r}. A Circuit takes conditions."
                 )
+        if isinstance(rows, Mapping):
+            rows = {name: own.numpy(force=True) if isinstance(own, Tensor) else own for name, own in rows.items()}
         if not isinstance(rows, Tensor):
             return torch.from_numpy(Rows(rows, self.schema).cells()).to(device)
         if rows.ndim != 2 or rows.shape[1] != len(self.schema):
