@@ -10,3 +10,5 @@ elif find_spec("triton") is None:
     collect_ignore += ["src/sumprod/nn/fused", "tests/nn/test_fused.py"]
 elif not os.path.exists("/dev/nvidiactl"):
     os.environ.setdefault("TRITON_INTERPRET", "1")  # Triton reads this when it is first imported
+if find_spec("transformers") is None:
+    collect_ignore += ["src/sumprod/nn/guided_logits.py", "tests/nn/test_guide.py"]

@@ -62,7 +62,7 @@ def test_minimising_merges_states_and_columns():
     assert parity.columns.tolist() == [0, 1] * 5
 
 
-PIECES = [piece.encode() for piece in ["", " ", "a", "b", "A", " a", " b", " ab", "b ", "ba", " b a", " ba a", ".", "a.b", "_", "é", "\n"]]
+PIECES = "| |a|b|A| a| b| ab|b |ba| b a| ba a|.|a.b|_|é|\n".encode().split(b"|")
 CASES = [
     (Keywords("ab"), lambda text: has("ab", text)),
     (Keywords("a", "ab"), lambda text: has("a", text) and has("ab", text)),

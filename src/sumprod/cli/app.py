@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import sumprod
-from sumprod.cli import batches, conversion, explanations, models, modes, networks, questions
+from sumprod.cli import batches, conversion, explanations, generation, models, modes, networks, questions
 
 # Plain help needs no Rich, which takes longer to load than all the rest.
 app = typer.Typer(
@@ -46,6 +46,8 @@ for command in (
     models.info,
     explanations.explain,
     questions.plot,
+    generation.distill,
+    generation.generate,
 ):
     app.command()(command)
 app.command("map")(modes.most_probable)

@@ -9,7 +9,9 @@ if find_spec("torch") is None:
 
 from sumprod.nn.conditional import ConditionalCircuit, InterventionalCircuit
 from sumprod.nn.conditional_distribution import ConditionalDistribution
+from sumprod.nn.distilling import distill_guide
 from sumprod.nn.flow_leaves import with_spline_leaves
+from sumprod.nn.guide import Guide
 from sumprod.nn.knowledge_graphs import KnowledgeGraph, read_triples
 from sumprod.nn.module import CircuitModule
 from sumprod.nn.semantic import SemanticDistribution, SemanticLayer, SemanticLoss
@@ -23,6 +25,7 @@ __all__ = [
     "CircuitModule",
     "ConditionalCircuit",
     "ConditionalDistribution",
+    "Guide",
     "InterventionalCircuit",
     "KnowledgeGraph",
     "SemanticDistribution",
@@ -31,6 +34,7 @@ __all__ = [
     "Transform",
     "TransformCircuit",
     "Warp",
+    "distill_guide",
     "read_triples",
     "train",
     "with_spline_leaves",

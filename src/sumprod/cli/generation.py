@@ -1,0 +1,128 @@
+"""The commands for text with a guarantee: `distill` and `generate`."""
+
+import functools
+import operator
+import re
+import secrets
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from sumprod.cli.options import Json, Seed, check_output
+from sumprod.cli.output import counted, print_json, printable, progress
+from sumprod.errors import InputError
+
+LanguageModel = Annotated[
+    str, Argument(metavar="MODEL", help="A causal language model: its name on the Hugging Face hub, or its folder.")
+]
+Device = Annotated[str, Option(metavar="NAME", help="Where the language model runs, such as cuda.")]
+
+
+def distill(
+    model_name: LanguageModel,
+    output: Annotated[Path, Option("--output", "-o", metavar="GUIDE", help="The file to write.")],
+    states: Annotated[int, Option(min=1, metavar="N", help="Hidden states of the HMM.")] = 1024,
+    texts: Annotated[int, Option(min=2, metavar="N", help="How many texts the model writes for the HMM.")] = 16384,
+    length: Annotated[int, Option(min=1, metavar="N", help="The most tokens in one of them.")] = 32,
+    prompt: Annotated[str, Option(metavar="TEXT", help="What they follow.")] = "",
+    stop: Annotated[str, Option(metavar="CHARACTERS", help=r"Any of these ends a text, as in '.!?\n'.")] = "",
+    epochs: Annotated[int, Option(min=1, metavar="N", help="Passes of EM over the texts.")] = 4,
+    batch_size: Annotated[int, Option(min=1, metavar="N", help="Texts that are written at once.")] = 256,
+    device: Device = "cpu",
+    seed: Seed = 0,
+) -> None:
+    """Distil a language model into a guide for `generate`.
+
+    \b
+    sumprod distill distilbert/distilgpt2 -o distilgpt2.guide
+    """
+    from sumprod.nn import distill_guide
+
+    check_output(output)
+    model, tokenizer = _open(model_name, device, rough=True)
+    sizes = {"states": states, "texts": texts, "length": length, "epochs": epochs, "batch_size": batch_size}
+    with progress("Distilling") as show:
+        stop = stop.replace(r"\n", "\n")
+        guide = distill_guide(model, tokenizer, prompt=prompt, stop=stop, seed=seed, on_progress=show, **sizes)
+    guide.save(output)
+    print(
+        f"Wrote {printable(output)}: {counted(states, 'state')} from {counted(guide.notes['tokens'], 'token')}; "
+        f"{guide.notes['nats_per_token']:.2f} nats per held-out token."
+    )
+
+
+def generate(
+    model_name: LanguageModel,
+    guide_path: Annotated[Path, Argument(metavar="GUIDE", help="A file that `distill` wrote.")],
+    keywords: Annotated[
+        list[str] | None,
+        Option("--keyword", "-k", metavar="WORD", help="A word or phrase to use, or a choice: 'run|ran'. Repeatable."),
+    ] = None,
+    ordered: Annotated[bool, Option("--ordered", help="Use the keywords in the order given.")] = False,
+    ignore_case: Annotated[bool, Option("--ignore-case", help="Accept the keywords in any case.")] = False,
+    banned: Annotated[
+        list[str] | None, Option("--ban", metavar="WORD", help="A word or phrase to avoid, in any case. Repeatable.")
+    ] = None,
+    words: Annotated[str | None, Option(metavar="RANGE", help="How many words: 8, 5-10, 5- or -10.")] = None,
+    max_tokens: Annotated[int, Option(min=1, metavar="N", help="The most tokens in a text.")] = 32,
+    must_end: Annotated[bool, Option("--must-end", help="End each text properly; never cut it off.")] = False,
+    prompt: Annotated[str | None, Option(metavar="TEXT", help="By default, the prompt that `distill` had.")] = None,
+    count: Annotated[int, Option("-n", min=1, metavar="N", help="How many texts to write.")] = 1,
+    beams: Annotated[int | None, Option(min=1, metavar="N", help="Search, and do not sample; 1 is greedy.")] = None,
+    temperature: Annotated[float, Option(min=0.01, metavar="T", help="Of sampling.")] = 1.0,
+    weight: Annotated[
+        float | None, Option(min=0, max=1, metavar="W", help="The HMM's weight, if the prompt asks for the keywords.")
+    ] = None,
+    candidates: Annotated[
+        int | None, Option(min=1, metavar="N", help="Weigh only the model's N best tokens, and those that advance.")
+    ] = None,
+    device: Device = "cpu",
+    seed: Seed = None,
+    as_json: Json = False,
+) -> None:
+    """Write text that is certain to hold some words and to avoid others.
+
+    \b
+    sumprod generate distilbert/distilgpt2 distilgpt2.guide -k dog -k "catch|caught" --ban cat
+    """
+    from sumprod.logic import Banned, Keywords, Length, TextConstraint
+    from sumprod.nn import Guide
+
+    if beams is not None and count > beams:
+        raise InputError(f"A search with {counted(beams, 'beam')} cannot give {count} texts. Raise --beams.")
+    choices = [keyword.split("|") for keyword in keywords or ()]
+    parts: list[TextConstraint] = [Keywords(*choices, ordered=ordered, ignore_case=ignore_case)]
+    parts += [Banned(*(word.split("|") for word in banned))] if banned else []
+    parts += [] if words is None else [Length(words=_range(words))]
+    guide, (model, tokenizer) = Guide.load(guide_path), _open(model_name, device)
+    from transformers import set_seed
+
+    options: dict[str, Any] = {"do_sample": beams is None, "num_beams": beams or 1, "num_return_sequences": count}
+    options |= {"temperature": temperature} if beams is None else {}
+    options |= {"weight": weight, "candidates": candidates, "must_end": must_end}
+    set_seed(secrets.randbits(32) if seed is None else seed % 2**32)
+    texts = guide.generate(model, tokenizer, functools.reduce(operator.and_, parts), prompt, max_tokens, **options)
+    if as_json:
+        print_json(texts)
+    else:  # a line for each text
+        print(*(printable(" ".join(text.split())) for text in texts), sep="\n")
+
+
+def _open(name: str, device: str, rough: bool = False) -> tuple[Any, Any]:
+    from sumprod.nn.language_models import open_language_model, require_transformers
+
+    require_transformers()
+    if not sys.stderr.isatty():
+        import transformers
+
+        transformers.logging.disable_progress_bar()
+    return open_language_model(name, device, rough)
+
+
+def _range(text: str) -> int | tuple[int | None, int | None]:
+    if not (match := re.fullmatch(r"\s*(\d*)\s*(?:([-–])\s*(\d*)\s*)?", text)) or not (match[1] or match[3]):
+        raise InputError(f"--words takes a number or a range such as 5-10, 5- or -10, not {text!r}.")
+    least, most = (int(part) if part else None for part in (match[1], match[3]))
+    return (least, most) if match[2] else int(match[1])

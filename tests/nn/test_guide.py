@@ -1,0 +1,271 @@
+"""Distilling a guide from a language model, and generating under it."""
+
+import json
+import re
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+import sumprod as sp
+from sumprod.cli import main
+from sumprod.logic import Automaton, Banned, Keywords, Length
+from sumprod.nn import Guide, distill_guide, language_models
+from sumprod.nn.teacher import draw_texts
+from sumprod.structures import HMM
+
+CORPUS = ["the dog ran to the cat.", "a dogma is not a dog!", "cats catch the ball\n", "le café est chaud", "hotdog"]
+SEARCHES = {
+    "greedy": {},
+    "sampling": {"do_sample": True, "num_return_sequences": 3, "temperature": 1.5, "top_p": 0.9},
+    "beams": {"num_beams": 4, "num_return_sequences": 2},
+    "beam sampling": {"num_beams": 3, "do_sample": True, "renormalize_logits": True},
+}
+
+
+def wrapped(backend, **options):
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<end>", **options)
+
+
+def byte_level(corpus=CORPUS):
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(vocab_size=290, special_tokens=["<end>"], initial_alphabet=alphabet)
+    backend.train_from_iterator(corpus, trainer)
+    return wrapped(backend, pad_token="<end>", padding_side="left")
+
+
+def byte_fallback():
+    """A tokenizer like Llama's."""
+    names = ["<end>", "<s>", *(f"<0x{byte:02X}>" for byte in range(256)), *"▁adogct.", "▁d", "og", "▁dog"]
+    merges = [("▁", "d"), ("o", "g"), ("▁d", "og")]
+    backend = Tokenizer(models.BPE({name: number for number, name in enumerate(names)}, merges, byte_fallback=True))
+    backend.pre_tokenizer = pre_tokenizers.Metaspace()
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
+    backend.decoder = decoders.Sequence(steps)
+    return wrapped(backend, bos_token="<s>")
+
+
+def tiny(tokenizer, kind="gpt2", spare=0, **sizes):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "initializer_range": 0.3, **sizes}
+    ids = {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": 0}
+    config = transformers.AutoConfig.for_model(kind, vocab_size=len(tokenizer) + spare, **ids, **sizes)
+    return transformers.AutoModelForCausalLM.from_config(config).eval()
+
+
+def has(word, text, flags=0):
+    return re.search(rf"(?<!\w)({word})(?!\w)", text, flags)
+
+
+@pytest.fixture(scope="module")
+def made():
+    tokenizer = byte_level()
+    model = tiny(tokenizer)
+    guide = distill_guide(model, tokenizer, states=6, texts=100, length=10, stop=".\n", epochs=1)
+    return SimpleNamespace(model=model, tokenizer=tokenizer, guide=guide, pair=(model, tokenizer))
+
+
+@pytest.mark.parametrize("rule", [{}, {"weight": 0.3}, {"weight": 0}, {"candidates": 2}], ids=str)
+@pytest.mark.parametrize("search", SEARCHES)
+def test_each_row_of_a_padded_batch_meets_its_constraint(made, search, rule):
+    cases = [
+        ("a", Keywords("dog", ["cat", "ball"]), lambda text: has("dog", text) and has("cat|ball", text)),
+        ("the dog ran to the hot", Keywords("dog"), lambda text: has("dog", "hot" + text)),
+        ("le", Keywords("zebra", "é", ordered=True), lambda text: re.search(r"(?s)\bzebra\b.*\bé\b", text)),
+        ("a cat.", Length(words=3) & Banned("a", "the"), lambda t: len(t.split()) == 3 and not has("a|the", t, re.I)),
+    ]
+    prompts, constraints, checks = zip(*cases, strict=True)
+    inputs = made.tokenizer(list(prompts), return_tensors="pt", padding=True)
+    processor = made.guide.processor(made.tokenizer, inputs, constraints, 12, **rule)
+    torch.manual_seed(0)
+    rows = made.model.generate(**inputs, logits_processor=[processor], max_new_tokens=12, **SEARCHES[search])
+    texts = made.tokenizer.batch_decode(rows[:, inputs.input_ids.shape[1] :], skip_special_tokens=True)
+    assert all(check(text) for check, text in zip(np.repeat(checks, len(texts) // 4), texts, strict=True)), texts
+    assert all(processor.satisfied(rows))
+
+
+def test_padding_and_neighbours_change_nothing(made):
+    prompts, constraints = ["a", "the dog ran to", ""], [Keywords("dog"), Keywords("cat", "is"), Keywords("ball")]
+    together = made.guide.generate(*made.pair, constraints, prompts, 10, num_beams=2)
+    alone = [
+        made.guide.generate(*made.pair, *own, 10, num_beams=2)[0] for own in zip(constraints, prompts, strict=True)
+    ]
+    assert together == alone
+
+
+def test_both_rules_equal_enumeration():
+    tokenizer = wrapped(Tokenizer(models.WordLevel({"<end>": 0, "a": 1, "b": 2, "c": 3})))
+    hmm, scores = HMM.random(3, 4), torch.tensor([[0.3, -1.0, 2.0, 0.5]])
+    texts = np.array([[3, 1, *rest] for rest in np.ndindex(4, 4, 4)])  # the prompt is c, and a has been written
+    chances = np.exp(hmm.log_prob(texts))
+    accepted = chances * [2 in text[: [*text, 0].index(0)] for text in texts]
+    alone, joint = (own.reshape(4, -1).sum(axis=1) for own in (chances, accepted))
+    own, inputs = scores.softmax(1)[0].numpy(), {"input_ids": torch.tensor([[3]])}
+    rules = [
+        ({}, own * joint / alone),
+        ({"weight": 0.3}, (joint / joint.sum()) ** 0.3 * own**0.7),
+        ({"weight": 0}, own * (joint > 0)),
+        ({"weight": 1}, joint),  # as the first rule does when the model is the HMM: exactly P(v | constraint)
+        ({"candidates": 1}, np.eye(4)[2]),
+        ({"candidates": 2}, own * joint / alone * [0, 0, 1, 1]),
+    ]
+    for rule, expected in rules:
+        processor = Guide.of(hmm, tokenizer).processor(tokenizer, inputs, Keywords("b"), 4, **rule)
+        found = processor(torch.tensor([[3, 1]]), scores).softmax(1)[0]
+        assert found.numpy() == pytest.approx(expected / expected.sum(), rel=1e-5)
+
+
+def test_texts_end_where_they_should(made):
+    texts = made.guide.generate(
+        *made.pair, Keywords("dog"), "a", 8, must_end=True, do_sample=True, num_return_sequences=20
+    )
+    assert all(has("dog", text) and not re.search(r"[.\n].", text, re.DOTALL) for text in texts)
+    inputs = made.tokenizer(["a"], return_tensors="pt")
+    processor = made.guide.processor(made.tokenizer, inputs, Length(tokens=(3, None)), 3)
+    for _ in range(2):  # a processor can be used again, and ends the text if `generate` would go on
+        assert made.model.generate(**inputs, logits_processor=[processor], max_new_tokens=9)[0, 4:].tolist() == [0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "sizes"),
+    [("llama", {"intermediate_size": 16}), ("mamba", {"state_size": 4}), ("openai-gpt", {})],
+)
+def test_other_models_with_byte_tokens_and_spare_outputs(kind, sizes):
+    tokenizer = byte_fallback()
+    model = tiny(tokenizer, kind, spare=3, **sizes)
+    guide = distill_guide(model, tokenizer, states=3, texts=20, length=5, stop="\n", epochs=1)
+    torch.manual_seed(0)
+    inputs = tokenizer(["a"], return_tensors="pt")
+    processor = guide.processor(tokenizer, inputs, Keywords("dog", "猫"), 8)
+    rows = model.generate(
+        **inputs, logits_processor=[processor], max_new_tokens=8, do_sample=True, num_return_sequences=10
+    )
+    texts = tokenizer.batch_decode(rows[:, inputs.input_ids.shape[1] :], skip_special_tokens=True)
+    assert all(has("dog", text) and "猫" in text for text in texts), texts
+
+
+@pytest.mark.parametrize("tokenizer", [byte_level(), byte_fallback()], ids=["byte level", "byte fallback"])
+def test_spellings_give_the_text_back(tokenizer):
+    vocabulary = language_models.vocabulary_of(tokenizer, language_models.token_names(tokenizer), "")
+    text = " a dog, café 猫’s \ufffd\n"
+    assert vocabulary.spell(tokenizer.encode(text)).decode() == text
+
+
+def test_the_teacher_is_sampled_faithfully(made):
+    drawn = draw_texts(made.model, [5, 9], 400, 6, made.guide.vocabulary, np.random.default_rng(0), keep_hidden=True)
+    assert min(map(len, drawn.tokens)) < 6
+    rows = torch.tensor([[5, 9, *text, *[0] * (6 - len(text))] for text in drawn.tokens])
+    is_real = torch.arange(6) < torch.tensor(list(map(len, drawn.tokens)))[:, None]
+    with torch.no_grad():
+        output = made.model(rows[:, :-1], output_hidden_states=True)
+    expected = output.logits[:, 1:][is_real].softmax(1).sum(0).numpy()
+    assert drawn.expected == pytest.approx(expected, rel=1e-3)
+    assert np.concatenate(drawn.hidden) == pytest.approx(output.hidden_states[-1][:, 1:][is_real].numpy(), abs=1e-4)
+    counts = np.bincount(np.concatenate(drawn.tokens), minlength=len(expected))
+    assert 0.7 < np.mean((counts - expected) ** 2 / expected) < 1.3
+
+
+def test_the_hmm_learns_what_follows_what(made):
+    sharp = tiny(made.tokenizer, initializer_range=1.0)
+    one, many = (distill_guide(sharp, made.tokenizer, states=states, texts=500, length=8) for states in (1, 24))
+    assert many.notes["nats_per_token"] < one.notes["nats_per_token"] - 0.15
+
+
+def test_a_saved_guide_writes_the_same(made, tmp_path):
+    made.guide.save(tmp_path / "tiny.guide")
+    loaded = Guide.load(tmp_path / "tiny.guide")
+    assert len({guide.generate(*made.pair, Keywords("dog", "é"), "a")[0] for guide in (made.guide, loaded)}) == 1
+    with pytest.raises(sp.InputError, match=r"made for another tokenizer .*its token 257"):
+        loaded.generate(made.model, byte_level([text[::-1] for text in CORPUS]), Keywords("dog"))
+    with pytest.raises(sp.FileFormatError, match="holds a sumprod guide"):
+        sp.load(tmp_path / "tiny.guide")
+    padded = byte_level()
+    padded.add_special_tokens({"pad_token": "<pad>"})
+    assert all(has("dog", text) for text in loaded.generate(made.model, padded, Keywords("dog"), ["a", "a cat"]))
+
+
+def test_the_first_format_still_opens():
+    guide = Guide.load(Path(__file__).parents[1] / "models" / "version-1.guide")
+    assert (guide.names, guide.vocabulary.spellings) == (["<end>", "a", "é"], [b"", b" a", " é".encode()])
+    assert guide.model.hmm.emissions.tolist() == [[0.5, 0.125], [0.25, 0.375], [0.25, 0.5]]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "message"),
+    [
+        ((Keywords("zebra"), "a", 3), {}, r"Keywords\('zebra'\) cannot be met in 3 new tokens; it needs at least 6"),
+        ((Keywords("dog") & Banned("dog"),), {}, "contradicts itself"),
+        ((Keywords("a.b"),), {}, "No text meets"),
+        (("dog",), {}, "A constraint is such as"),
+        (([Keywords("dog")] * 2, ["a"] * 3), {}, "2 constraints for 3 prompts"),
+        ((Automaton([[0]], [True]),), {}, "reads 1 symbols"),
+        ((Keywords("dog"), "a", 2000), {}, "the model takes 1,024"),
+        ((Keywords("dog"), "a", 0), {}, "max_new_tokens must be"),
+        ((Keywords("dog"),), {"weight": 2}, "weight must be from 0 to 1"),
+        ((Keywords("dog"), "a", 3), {"suppress_tokens": list(range(1, 290))}, "No token is left"),
+        ((Keywords("zebra"),), {"max_time": 0.0}, "cut it short"),
+        ((Keywords("dog"), "a", 1), {"num_beams": 3, "num_return_sequences": 3}, "more beams than"),
+    ],
+)
+def test_bad_requests(made, arguments, options, message):
+    with pytest.raises(sp.InputError, match=message):
+        made.guide.generate(*made.pair, *arguments, **options)
+
+
+def test_bad_inputs_and_teachers(made):
+    right = made.tokenizer(["a", "the dog"], return_tensors="pt", padding=True, padding_side="right")
+    with pytest.raises(sp.InputError, match="padded on the right"):
+        made.guide.processor(made.tokenizer, right, Keywords("dog"), 8)
+    processor = made.guide.processor(made.tokenizer, made.tokenizer(["a"], return_tensors="pt"), Keywords("dog"), 8)
+    with pytest.raises(sp.InputError, match="other prompts"):
+        made.model.generate(
+            **made.tokenizer(["b"], return_tensors="pt"), logits_processor=[processor], max_new_tokens=8
+        )
+    with pytest.raises(sp.InputError, match="made for another tokenizer"):
+        Guide.of(HMM.random(2, 7), made.tokenizer)
+    with pytest.raises(sp.InputError, match="Expected a causal language model"):
+        distill_guide(made.model.transformer, made.tokenizer)
+    with pytest.raises(sp.InputError, match="Expected a Hugging Face tokenizer"):
+        distill_guide(made.model)
+    with pytest.raises(sp.InputError, match="no pair"):
+        distill_guide(tiny(byte_fallback()), made.tokenizer)
+
+
+def test_commands(made, tmp_path, capsys):
+    folder, guide = str(tmp_path / "model"), str(tmp_path / "tiny.guide")
+    made.model.save_pretrained(folder)
+    made.tokenizer.save_pretrained(folder)
+    assert main(["distill", folder, "-o", guide, "--states", "4", "--texts", "30", "--stop", r".\n"]) == 0
+    assert "4 states" in capsys.readouterr().out
+    command = ["generate", folder, guide, "-k", "cat|ball", "-k", "dog", "--ordered", "--ban", "the", "--words", "3-5"]
+    for extra in (["--seed", "1"], ["--seed", "1"], ["--beams", "3", "--weight", "0.3"]):
+        assert main([*command, "-n", "3", "--json", "--max-tokens", "12", *extra]) == 0
+    first, again, searched = map(json.loads, capsys.readouterr().out.splitlines())
+    assert first == again
+    for text in first + searched:
+        assert re.search(r"(?s)\b(cat|ball)\b.*\bdog\b", text) and not has("the", text) and 3 <= len(text.split()) <= 5
+    for wrong, message in [
+        ([*command, "--max-tokens", "2"], "cannot be met in 2 new tokens"),
+        ([*command, "--words", "few"], "a range such as 5-10"),
+        ([*command, "--device", "abacus"], "cannot be used"),
+        (["generate", str(tmp_path), guide], "Cannot open"),
+    ]:
+        assert main(wrong) == 1
+        assert message in capsys.readouterr().err
+
+
+def test_distilgpt2():
+    try:
+        model, tokenizer = language_models.open_language_model("distilbert/distilgpt2")
+    except sp.InputError as error:
+        pytest.skip(str(error))
+    guide = distill_guide(model, tokenizer, states=8, texts=16, length=8, epochs=1)
+    constraint = Keywords("frisbee", "cat") & Banned("the")
+    (text,) = guide.generate(model, tokenizer, constraint, "In the park,", 10, num_beams=2)
+    assert has("frisbee", text) and has("cat", text) and not has("the", text, re.IGNORECASE)
