@@ -18,7 +18,7 @@ from sumprod.data.rows import Rows, Table
 from sumprod.data.schema import Name, Schema
 from sumprod.data.variables import Date, Unknown, Variable
 from sumprod.engine.lowering import WEIGHTS_TAIL
-from sumprod.errors import FileFormatError, InputError
+from sumprod.errors import FileFormatError, InputError, require_type
 from sumprod.files import PathLike
 from sumprod.graph.cutsets import model_text
 from sumprod.graph.from_nodes import graph_of
@@ -86,7 +86,11 @@ class Circuit:
         self._bind(Layout(graph), parameters, notes)
 
     def _bind(self, layout: Layout, parameters: ArrayLike, notes: Mapping[str, Any]) -> None:
-        values = np.asarray(parameters, np.float64)
+        require_type("The notes", notes, Mapping, "a dictionary")
+        try:
+            values = np.asarray(parameters, np.float64)
+        except (TypeError, ValueError):
+            raise InputError("The parameters must be an array of numbers.") from None
         check_parameters(layout.graph, values)
         weights = np.concatenate([values, WEIGHTS_TAIL])
         self.evaluator: Evaluator = Evaluator(layout, weights, notes.get("precision") == "float32")
