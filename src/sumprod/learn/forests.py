@@ -112,31 +112,39 @@ class _Trials:
         # A mixture wants deeper runs than one run alone does, so a trial has at least two if the model will.
         runs = min(max(int(budget.trial_cells / self.train.codes.size), 2), -(-budget.runs // 3))
         self.seeds, self.report = job.rng.integers(2**31, size=runs).tolist(), job.report
+        self._tried: dict[Settings, Floats] = {}
 
     def best_settings(self, settings: Settings, names: Sequence[str]) -> Settings:
-        """Return the settings after choosing each of some in turn. A choice changes only for a clear gain."""
+        """Return the settings after moving each of some in turn, one way or else the other, while the gain is clear."""
         least = settings.min_rows
-        choices = {
-            "significance": (0.15, 1e-3, 1e-5, 1e-8) if settings.split_columns == "g-test" else (),
-            "min_rows": (4 * least, 16 * least),
-            "smoothing": (0.25, 1.0) if self.train.is_ordered.any() else (),
-            "pseudocount": (0.3, 8.0),
+        ways: dict[str, list[tuple[float, ...]]] = {
+            "significance": [(1e-5, 1e-8), (0.15,)] if settings.split_columns == "g-test" else [],
+            "min_rows": [(4 * least, 16 * least)],
+            "smoothing": [(0.25,), (1.0,)] if self.train.is_ordered.any() else [],
+            "pseudocount": [(0.3,), (8.0, 32.0)],
         }
-        steps = [(name, value) for name in names for value in choices[name]]
-        best = self._log_likelihoods(settings) if steps else np.empty(0)
-        for done, (name, value) in enumerate(steps, 1):
-            changes: dict[str, Any] = {name: value}
-            if (candidate := replace(settings, **changes)) != settings:
-                logs = self._log_likelihoods(candidate)
-                if self._is_clear(logs, best):
-                    settings, best = candidate, logs
-            self.report(_SEARCH_SHARE * done / len(steps))
+        for done, name in enumerate(names, 1):
+            start = settings
+            for way in ways[name]:
+                for value in way if settings is start else ():
+                    changes: dict[str, Any] = {name: value}
+                    if not self._is_clear(
+                        self._plain(candidate := replace(settings, **changes)), self._plain(settings)
+                    ):
+                        break
+                    settings = candidate
+            self.report(_SEARCH_SHARE * done / len(names))
         return settings
 
     def em_helps(self, settings: Settings) -> bool:
         """Return whether EM raises the likelihood of the held-out rows."""
         after = self._log_likelihoods(settings, lambda run: polished(run, self.train, settings, _EM_EPOCHS))
-        return self._is_clear(after, self._log_likelihoods(settings))
+        return self._is_clear(after, self._plain(settings))
+
+    def _plain(self, settings: Settings) -> Floats:
+        if settings not in self._tried:
+            self._tried[settings] = self._log_likelihoods(settings)
+        return self._tried[settings]
 
     def _log_likelihoods(self, settings: Settings, improve: Callable[[Circuit], Circuit] = lambda run: run) -> Floats:
         if self.scale < 1:  # as many slices as the whole table will have, unless they would be tiny

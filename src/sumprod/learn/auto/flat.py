@@ -6,16 +6,21 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from sumprod.algebra.mixtures import mix
 from sumprod.arrays import Floats, Integers
 from sumprod.circuit import Circuit
+from sumprod.data.evidence import Evidence
 from sumprod.graph.assembler import Assembler
 from sumprod.learn.auto.factors import Clusters, Draw, has_scores, score_edges
 from sumprod.learn.binned import Binned
+from sumprod.queries.routing import atom_flows
 
 _WIDTH_STEP, _CENTRE_STEP = 0.4, 0.5  # leaves are rounded to these, in log-widths and in widths
 _SPREADS = {1.0: 0.97, 3.0: 0.028}  # the share of a leaf at each multiple of its width; the rest is the marginal
 _STRETCH = 1.3  # of the factors, so that the tails get more points than their share, with less weight each
 _OWN = 0.8  # how far a kernel leans from what its factors predict to what its row holds
+_SHARPNESS = 0.54  # a kernel's variance, over that of a score given the factors
+_FOLDS = 6
 
 
 class _Leaves(NamedTuple):
@@ -38,23 +43,56 @@ def factor_points(data: Binned, draws: Sequence[Draw], count: int, rng: np.rando
     return _mixture(data, leaves, np.concatenate(weights))
 
 
-def kernels(data: Binned, draws: Sequence[Draw], gaps: Sequence[Floats]) -> Circuit:
-    """Return a kernel density with one product around each row.
+def kernels(data: Binned, draws: Sequence[Draw], others: Sequence[tuple[Circuit, float]] = ()) -> Circuit:
+    """Return a kernel density, with one product around each row. It is narrow in the columns that are predictable.
 
-    Kernels are narrow in the columns that the others predict well. `gaps` has, for each variable, a distribution for
-    each of its missing cells.
+    A row with gaps is answered for mostly by its own product, so the leaves of those gaps matter. Given the `others`
+    of a mixture and their weights, they are what that mixture would say if it had not seen the row.
     """
     leaves = {}
     if draws:
-        centres = np.mean([draw.centres + _OWN * (draw.scores - draw.centres) for draw in draws], axis=0)
+        is_gap = (data.codes == data.sizes)[:, has_scores(data)]
+        centres = np.array([draw.centres + _OWN * ~is_gap * (draw.scores - draw.centres) for draw in draws])
         variances = np.mean([draw.clusters.variances[draw.labels] for draw in draws], axis=0)
-        leaves = _bells(data, centres, 1.5 * (1 - _OWN**2) * variances)
-    for position, (codes, size, guesses) in enumerate(zip(data.codes.T, data.sizes, gaps, strict=True)):
-        marginal = data.marginal(position)
-        masses, chosen = leaves.get(position) or (_OWN * np.eye(size) + (1 - _OWN) * marginal, codes.copy())
-        chosen[codes == size] = len(masses) + np.arange(len(guesses))
-        leaves[position] = _Leaves(np.vstack([masses, guesses]), chosen)
+        leaves = _bells(
+            data, centres.mean(axis=0), np.where(is_gap, variances + centres.var(axis=0), _SHARPNESS * variances)
+        )
+    for position, (codes, size) in enumerate(zip(data.codes.T, data.sizes, strict=True)):
+        if position not in leaves:
+            leaves[position] = _Leaves(_OWN * np.eye(size + 1, size) + (1 - _OWN) * data.marginal(position), codes)
+    if others and (data.codes == data.sizes).any():
+        leaves = _with_informed_gaps(data, leaves, others)
     return _mixture(data, leaves, data.sample.weights)
+
+
+def _with_informed_gaps(
+    data: Binned, leaves: dict[int, _Leaves], others: Sequence[tuple[Circuit, float]]
+) -> dict[int, _Leaves]:
+    """Return the leaves with one more for each gap. The first of the others has learned its rows almost by heart, so it
+    gets its weight in a plain average; the rest and the kernels of other rows count by how well they fit the row."""
+    (first, first_weight), *rest = others
+    cells, folds = data.sample.cells, np.arange(len(data.codes)) % _FOLDS
+    is_gap, own_weight = np.isnan(cells), 1 - sum(weight for _, weight in others)
+    guesses = [first_weight * own for own in _gap_posteriors(first, cells)]
+    for fold in range(_FOLDS):
+        neighbours = _mixture(data, leaves, data.sample.weights * (folds != fold))
+        models, weights = zip((neighbours, own_weight), *rest, strict=True)
+        found = _gap_posteriors(mix(models, np.divide(weights, sum(weights))), cells[:, folds == fold])
+        for total, own, gaps in zip(guesses, found, is_gap, strict=True):
+            total[folds[gaps] == fold] += (1 - first_weight) * own
+    informed = {}
+    for position, (masses, chosen) in leaves.items():
+        places = len(masses) + np.cumsum(is_gap[position]) - 1
+        informed[position] = _Leaves(np.vstack([masses, guesses[position]]), np.where(is_gap[position], places, chosen))
+    return informed
+
+
+def _gap_posteriors(model: Circuit, cells: Floats) -> list[Floats]:
+    """Return for each variable the posterior of its outcomes in each row that lacks it."""
+    evaluator, cells = model.evaluator, cells.compress(np.isnan(cells).any(axis=0), axis=1)
+    atoms, parts = evaluator.layout.atoms_of(list(range(len(cells))))
+    flows = atom_flows(evaluator, evaluator.prepare(Evidence(cells, {})).inputs, atoms).atoms
+    return [flows[part][:, np.isnan(own)].T for part, own in zip(parts, cells, strict=True)]
 
 
 def _points(model: Clusters, count: int, rng: np.random.Generator) -> tuple[Integers, Floats, Floats]:
