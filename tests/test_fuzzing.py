@@ -18,6 +18,7 @@ from test_engine import vector_circuit
 
 import sumprod as sp
 from sumprod import storage
+from sumprod.cli.conditions import parse_conditions
 from sumprod.engine import reference
 
 pytestmark = pytest.mark.filterwarnings("ignore::sumprod.SumprodWarning")
@@ -118,6 +119,34 @@ def test_a_forged_header_is_refused(tmp_path):
         (tmp_path / "forged.spc").write_bytes(len(text).to_bytes(8, "little") + text + whole[end:])
         with contextlib.suppress(sp.FileFormatError):
             assert (sp.load(tmp_path / "forged.spc").parameters == models()[0].parameters).all()
+
+
+def test_typed_conditions_give_a_probability_or_a_refusal():
+    model, rng, outcomes = models()[0], random.Random(0), set()
+    values = [
+        *'{},"=<>! -',
+        "1",
+        "2.5",
+        "1e999",
+        "nan",
+        "inf",
+        "9" * 400,
+        "小",
+        "2020-01-05",
+        "0001-01-01T00:00Z",
+        "\n",
+        "\0",
+    ]
+    for _ in range(300 * ROUNDS):
+        starts = [
+            rng.choice(model.schema.names) + rng.choice(["=", "!=", "<", ">=", ""]) for _ in range(rng.choice([1, 2]))
+        ]
+        texts = [start + "".join(rng.choices(values, k=rng.choice([1, 1, 3, 5]))) for start in starts]
+        try:
+            outcomes.add(model.prob(parse_conditions(texts, model.schema)) >= 0)
+        except sp.InputError:
+            outcomes.add("refused")
+    assert outcomes == {True, "refused"}
 
 
 def small_table():

@@ -38,6 +38,17 @@ def workbook(path, old, new):
             archive.writestr(name, part.replace(old, new))
 
 
+def repeated_cells(path, rows, columns):
+    """Write an OpenDocument sheet of equal cells, with empty rows to its end as office programs leave them."""
+    row = '<table:table-row table:number-rows-repeated="{}"><table:table-cell table:number-columns-repeated="{}" {}/>'
+    filled, empty = row.format(rows, columns, 'office:value-type="float" office:value="7"'), row.format(10**6, 1024, "")
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        end = "</table:table-row>"
+        archive.writestr("content.xml", f'<table:table table:name="a">{filled}{end}{empty}{end}</table:table>')
+
+
 def forged_model(path, change):
     sp.Circuit(sp.Indicator(sp.Discrete("x", 3), 0)).save(path)
     with storage.reading(path, "model") as (tensors, description):
@@ -68,6 +79,7 @@ def test_files_past_a_limit_are_refused_under_a_memory_cap(tmp_path):
     with (tmp_path / "table-large.csv").open("wb") as sparse:
         sparse.truncate(limits.MAX_TABLE_BYTES + 1)
     workbook(tmp_path / "table-corner.xlsx", b'"B2"', b'"XFD1048576"')
+    repeated_cells(tmp_path / "table-repeats.ods", 10**6, 16_000)
     forged_model(tmp_path / "model-states.spc", lambda _, notes: notes["variables"][0].update(states=4_000_000))
     more = [{"type": "Real", "name": str(number)} for number in range(limits.MAX_VARIABLES)]
     forged_model(tmp_path / "model-variables.spc", lambda _, notes: notes["variables"].extend(more))
@@ -78,6 +90,7 @@ def test_files_past_a_limit_are_refused_under_a_memory_cap(tmp_path):
     expected = {name: message for name, (_, message) in texts.items()} | {
         "table-large.csv": "limit of 2,000,000,000 bytes",
         "table-corner.xlsx": "row 1,048,576 and column 16,384",
+        "table-repeats.ods": "row 1,000,000 and column 16,000",
         "model-states.spc": "damaged",
         "model-variables.spc": "limit is 100,000",
         "model-size.spc": "limit is 2e+09",
@@ -103,6 +116,13 @@ def test_a_file_that_is_measured_first_is_then_read_whole(tmp_path, monkeypatch)
     monkeypatch.setattr("sumprod.tables.decoding._KEPT_UNMEASURED", 1000)
     (path := tmp_path / "table.csv.gz").write_bytes(gzip.compress(b"a,b\n" + b"0,1\n" * 100_000))
     assert sp.read_table(path).sum().tolist() == [0, 100_000]
+
+
+def test_empty_cells_do_not_count(tmp_path):
+    repeated_cells(tmp_path / "table.ods", 3, 2)
+    assert sp.read_table(tmp_path / "table.ods").to_numpy().tolist() == [[7, 7]] * 3
+    workbook(tmp_path / "table.xlsx", b"</sheetData>", b'<row r="1048576"><c r="XFD1048576" s="0"/></row></sheetData>')
+    assert sp.read_table(tmp_path / "table.xlsx").to_dict("list") == {"a": [1], "b": [2]}
 
 
 def test_a_variable_with_too_many_states_is_refused_before_they_are_listed():

@@ -375,7 +375,9 @@ def test_one_unit_after_all_numbers_is_dropped_with_a_word(read, column):
     with pytest.warns(sp.SumprodWarning, match="without the unit 'mg/dl'"):
         assert column(*(f"{n / 2} mg/dl" for n in range(20)), "-") == [*(n / 2 for n in range(20)), None]
     with pytest.warns(sp.SumprodWarning, match="without the unit 'kg'"):
-        assert column("61.5kg", variables=[sp.Real("x")]) == [61.5]
+        assert column("61.5kg", "70", variables=[sp.Real("x")]) == [61.5, 70]
+    with pytest.raises(sp.CellError, match="needs a number, not '5k'"):
+        column("5k", "900", variables=[sp.Real("x")])
     with pytest.raises(sp.CellError, match="needs a number, not '61 kg'"):
         column("61 kg", "130 lb", variables=[sp.Real("x")])
 

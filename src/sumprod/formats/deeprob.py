@@ -48,7 +48,7 @@ def _circuit(draft: Draft, nodes: dict[Any, Any], arcs: list[tuple[Any, Any, Any
     children = {}
     for name, own in slots.items():
         draft.place = name
-        children[name] = [own[slot] for slot in range(len(own))]
+        children[name] = [own[slot] for slot in range(len(own))] if own else []
     states = _declare_categories(draft, nodes)
     made: dict[Any, int] = {}
     for name in draft.bottom_up(0, children, {name: name for name in nodes}):

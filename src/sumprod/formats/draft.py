@@ -122,7 +122,9 @@ class Draft:
         entered, stack = {root}, [(root, iter(children[root]))]
         while stack:
             for child in stack[-1][1]:
-                if child not in done:
+                if not children[child]:
+                    done[child] = None
+                elif child not in done:
                     if child in entered:
                         self.place = places[child]
                         self.fail(f"The node {child} lies below itself.")
@@ -178,9 +180,9 @@ class Draft:
     def _with_schema(self, nodes: list[Unit], names: Names | None) -> tuple[list[Unit], Schema, list[int]]:
         """Return the nodes with every categorical leaf at its full length, and the variables with their numbers."""
         examples: dict[int, dict[Any, Unit]] = {number: {} for number in self.variables}
-        for node in nodes:
-            if node.variable != NONE:
-                examples.setdefault(node.variable, {})[node.family, len(node.parameters)] = node
+        # Most leaves share one family object, whose identity is much quicker to hash than its fields.
+        for node in {(n.variable, id(n.family), len(n.parameters)): n for n in nodes if n.variable != NONE}.values():
+            examples.setdefault(node.variable, {})[node.family, len(node.parameters)] = node
         if not examples:
             self.fail("The circuit has no variable.")
         self.require_few(len(examples), MAX_VARIABLES, "variables")

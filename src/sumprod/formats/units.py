@@ -46,13 +46,15 @@ def graph_of_units(units: list[Unit], schema: Schema, numbers: list[int]) -> tup
     kinds, children, parameters, variables, families, _ = zip(*units, strict=True)
     positions = {NONE: NONE} | {number: position for position, number in enumerate(numbers)}
     family_ids: dict[Any, int] = {None: NONE}
+    objects = dict(zip(map(id, families), families, strict=True))  # hashing a family by its fields is slow
+    ids = {key: family_ids.setdefault(family, len(family_ids) - 1) for key, family in objects.items()}
     sizes, edge_start = np.array(list(map(len, parameters))), starts_of(list(map(len, children)))
     count, edges, nothing = len(units), edge_start[-1], np.zeros(0, np.int64)
     arrays = Arrays(
-        kind=np.array(kinds),
+        kind=np.fromiter(kinds, np.int64, count),
         width=np.ones(count, np.int64),
-        variable=np.array([positions[number] for number in variables]),
-        family=np.array([family_ids.setdefault(family, len(family_ids) - 1) for family in families]),
+        variable=np.fromiter(map(positions.__getitem__, variables), np.int64, count),
+        family=np.fromiter(map(ids.__getitem__, map(id, families)), np.int64, count),
         block=np.where(sizes > 0, np.cumsum(sizes > 0) - 1, NONE),
         row_map=np.zeros(count, np.int64),
         edge_start=edge_start,

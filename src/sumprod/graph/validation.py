@@ -1,14 +1,18 @@
 """The checks that every circuit passes when it is made. After them, no index can take a kernel out of bounds."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from sumprod.arrays import Floats, Integers
 from sumprod.errors import InputError, LimitError, StructureError
-from sumprod.graph.graph import DENSE, IDENTITY, INPUT, NONE, PRODUCT, SUM, Arrays, Graph
-from sumprod.leaves import Distribution, Histogram, Indicator
+from sumprod.graph.graph import DENSE, IDENTITY, INPUT, NONE, PRODUCT, SUM, Arrays, Graph, LeafGroup
+from sumprod.leaves import Distribution, Family, Histogram, Indicator
 from sumprod.limits import MAX_SIZE, MAX_VARIABLES
+
+_FEW_PARAMETERS = 2000
 
 
 def check_graph(graph: Graph) -> None:
@@ -32,9 +36,7 @@ def check_parameters(graph: Graph, parameters: Floats) -> None:
             raise InputError(f"A parameter of {graph.describe(int(np.argmax(a.block == wrong[0])))} is not finite.")
         if len(wrong := sums[least[a.block[sums]] < 0]):
             raise InputError(f"A weight of {graph.describe(wrong[0])} is negative.")
-    for position, family, nodes in graph.leaf_groups:
-        if a.block[nodes[0]] == NONE:
-            continue
+    for position, family, nodes in _leaves_to_check(graph):
         values = graph.block_of(nodes[0], parameters).T if len(nodes) == 1 else parameters[graph.parameter_index(nodes)]
         valid, need = family.is_valid(values), family.requirement
         if valid.all() and position != NONE:
@@ -46,6 +48,21 @@ def check_parameters(graph: Graph, parameters: Floats) -> None:
             raise InputError(
                 f"The {graph.describe(node)} needs {need}, but its parameters are {values[:8, unit].tolist()}."
             )
+
+
+def _leaves_to_check(graph: Graph) -> Iterator[LeafGroup]:
+    """Yield the leaves that have parameters. Small groups that do not depend on their variable come joined."""
+    a, alike = graph.arrays, defaultdict(list)
+    for group in graph.leaf_groups:
+        if (block := a.block[first := group.nodes[0]]) == NONE:
+            continue
+        is_small = len(group.nodes) * (a.block_start[block + 1] - a.block_start[block]) < _FEW_PARAMETERS
+        if is_small and type(group.family).respects is Family.respects:
+            alike[a.family[first], a.block_columns[block]].append(group.nodes)
+        else:
+            yield group
+    for (family, _), parts in alike.items():
+        yield LeafGroup(NONE, graph.families[family], np.concatenate(parts))
 
 
 def _require(holds: Any, what: str) -> None:

@@ -28,6 +28,7 @@ _FEW_NUMBERS = 12  # up to this many whole numbers may be states beside words, a
 _MAX_MERGED_STATES = 1000
 _INVISIBLE = "\0\u200b\u200e\u200f\ufeff"
 _INITIALS = ({"m", "f"}, {"y", "n"}, {"t", "f"})  # pairs whose letter case means nothing, unlike that of A and a
+_MULTIPLES = ("k", "m", "b", "mn", "bn", "mio", "thousand", "million", "billion")  # 5k is not 5 beside 900
 _WITH_UNIT = re.compile(r"[-+−]?\d[\d.,]*+( ?(?:°[CF]?|[^\W\d_]{1,10}(?:/\w{1,5})?))")
 
 
@@ -123,13 +124,18 @@ def decoded(variable: Variable, cells: pa.ChunkedArray, spelling: Spelling) -> C
 
 
 def _drop_unit(name: str, distinct: Distinct, few: int) -> None:
-    """Leave only the numbers, if there are more than a `few` and one unit follows them all, as in 61.5 kg."""
+    """Leave only the numbers, if there are more than a `few` and one unit follows most of them, as in 61.5 kg."""
     firsts = map(_WITH_UNIT.fullmatch, distinct.texts[:8].to_pylist() if len(distinct.texts) > few else ())
     if not (unit := next((found[1].strip() for found in firsts if found), None)):
         return
     has_unit = matches(distinct.texts, pattern := rf"^([-+−]?[\d.,]+) ?{unit}$")
     is_gap = distinct.spelled(MISSING_MARKS + MISSING_WORDS)
-    if (has_unit | is_gap).all() and not matches(distinct.texts, r"^0\d").any():
+    is_bare = matches(distinct.texts, r"^[-+−]?[\d.,]+$") & (unit.lower() not in _MULTIPLES)
+    if (
+        (has_unit | is_bare | is_gap).all()
+        and has_unit.sum() >= is_bare.sum()
+        and not matches(distinct.texts, r"^0\d").any()
+    ):
         distinct.texts = pc.replace_substring_regex(distinct.texts, pattern, r"\1")
         warnings.warn(f"{name} was read as numbers, without the unit {unit!r}.", SumprodWarning, stacklevel=2)
 

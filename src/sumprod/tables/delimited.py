@@ -44,6 +44,7 @@ class Delimited:
         separator = "\t" if separator == r"\t" else separator or _find_separator(text, name)
         if len(separator.encode()) != 1 or separator in '"\r\n':
             raise InputError(f"The separator must be one character, such as ';', or ' ' for spaces, not {separator!r}.")
+        self.written_separator = separator  # in `text`, runs of spaces have become tabs
         if separator == _SPACES:
             text, separator = _with_tabs(text), "\t"
         elif b'"' in text and (mark := separator.encode()) + b' "' in text:  # Arrow sees no quote after a space
@@ -119,7 +120,7 @@ class Delimited:
         count = f"{len(record.cells)} cell{'s' if len(record.cells) > 1 else ''}"
         return FileFormatError(
             f"The row that starts with {record.cells[0][:40]!r} has {count} where the others have {width}, separated "
-            f"by {self.separator!r}. Mend it, or set the `separator` option. ({self.name}, line {record.line})"
+            f"by {self.written_separator!r}. Mend it, or set the `separator` option. ({self.name}, line {record.line})"
         )
 
     def _ended(self) -> bytes:
@@ -128,7 +129,7 @@ class Delimited:
     def _count_lines(self, start: int) -> int:
         stop = len(self.text) - len(tail := self.text[-_TAIL:]) + len(tail.rstrip())
         letters = np.frombuffer(self.text, np.uint8)[start:stop]
-        return 1 + max(np.count_nonzero(letters == end) for end in (_LINE_FEED, _RETURN))
+        return 1 + max(int(np.count_nonzero(letters == end)) for end in (_LINE_FEED, _RETURN))
 
     def _triage(self, row: pyarrow.csv.InvalidRow) -> str:
         return "error" if row.text.replace(self.separator, "").strip() else "skip"

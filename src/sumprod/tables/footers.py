@@ -15,7 +15,7 @@ from sumprod.tables.numbers import plain_numbers
 from sumprod.tables.spellings import Spelling
 
 _END_MARK = re.compile(r"```|\x1a|\(\d+ rows?(?: affected)?\)")  # of Markdown, DOS and database shells
-_REMARK = re.compile(r'(?i)"?(?:[#*†] |(?:sources?|notes?):)')
+_REMARK = re.compile(r"(?i)[#*†] |(?:sources?|notes?):")
 _PHRASE = re.compile(r"[^\W\d]{2}:? +\S")
 _TOTALS = ("total", "totals", "grand total")
 _SUMMARIES = ("sum", "mean", "average", "median")  # these could be states, so only a long table ends in one
@@ -29,16 +29,15 @@ def drop_notes(source: Delimited) -> None:
     lines, padding = source.last_lines(), f'{source.separator} \t\r\n"'
     start, is_sure = len(lines), True
     for position in reversed(range(len(lines))):
-        cells = re.sub(r'"[^"]*"', "_", lines[position].rstrip()).rstrip(padding).split(source.separator)
         text = lines[position].strip(padding)
         if lines[position].count('"') % 2:  # the line may be the end of a long cell
             break
         if text and not _END_MARK.fullmatch(text):
-            if len(cells) >= width or (len(cells) > 1 and not _REMARK.match(text)):
+            marks = re.sub(r'"[^"]*"', "_", lines[position]).rstrip(padding).count(source.separator)
+            is_remark = marks < width - 1 and bool(_REMARK.match(text))
+            if not is_remark and (marks or not _PHRASE.search(text)):
                 break
-            if not (_REMARK.match(text) or _PHRASE.search(text)):
-                break
-            is_sure = is_sure and bool(_REMARK.match(text))
+            is_sure = is_sure and is_remark  # a mere phrase counts only once an empty row is found above it
         is_sure = is_sure or not text
         start = position if is_sure else start
     size = len("".join(lines[start:]).encode())
@@ -75,10 +74,10 @@ def _ends_in_its_sum(cells: pa.ChunkedArray) -> bool:
     """Return whether the last cell is the sum of many positive numbers above it, which chance does not explain."""
     if not NUMBER_LIKE.fullmatch(cells[-1].as_py() or ""):
         return False
-    last = plain_numbers(cells[-1:], Spelling(), are_codes_text=False)
-    for above in (cells[:_LONG], cells[:-1]):  # most columns are ruled out by their first cells
-        numbers = plain_numbers(above, Spelling(), are_codes_text=False)
-        if last is None or numbers is None or not (np.abs(numbers[~np.isnan(numbers)]) < last[0] / 2).all():
+    # The first cells alone rule out most columns.
+    for own in (pa.chunked_array(cells[:_LONG].chunks + cells[-1:].chunks), cells):
+        numbers = plain_numbers(own, Spelling(), are_codes_text=False)
+        if numbers is None or not np.isfinite(numbers[-1]) or (np.abs(numbers[:-1]) >= numbers[-1] / 2).any():
             return False
-    assert last is not None and numbers is not None
-    return bool((numbers > 0).sum() >= _LONG and np.isclose(np.nansum(numbers), last[0], 1e-9, 0))
+    assert numbers is not None
+    return bool((numbers[:-1] > 0).sum() >= _LONG and np.isclose(np.nansum(numbers[:-1]), numbers[-1], 1e-9, 0))

@@ -94,7 +94,7 @@ def _columns(row: Record, below: list[Record]) -> list[tuple[str, list[str], boo
     result = []
     for position, cell in enumerate(row.cells[:COLUMNS_SEEN]):
         cells = [other.cells[position] for other in below if position < len(other.cells)]
-        known = {cell for cell in cells if cell.lower() not in _GAPS}
+        known = {cell for cell in set(cells) if cell.lower() not in _GAPS}
         result.append((cell, cells, bool(known) and sum(map(_is_value, known)) >= 0.8 * len(known)))
     return result
 

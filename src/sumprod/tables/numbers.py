@@ -40,7 +40,7 @@ def decimal_hints(cells: Iterable[str], separator: str) -> tuple[str | None, str
 
 def plain_numbers(column: pa.ChunkedArray, spelling: Spelling, are_codes_text: bool) -> np.ndarray | None:
     """Return a column of numbers that a program wrote, or None for any other column. This is the fast path."""
-    if len(column) > 1000 and plain_numbers(column[:64], spelling, are_codes_text) is None:  # before any copying
+    if len(column) > 20_000 and plain_numbers(column[:64], spelling, are_codes_text) is None:  # before any copying
         return None
     cells = column.combine_chunks()
     numeric_gaps = any(word[-1:].isdigit() for word in spelling.missing[len(MISSING) :])  # such as -999

@@ -133,7 +133,7 @@ class TableFile:
         except InputError as error:
             raise FileFormatError(f"{error} ({self.name})") from None
         absent = {bare_name(name): name for name in self.variables.keys() - set(names)}
-        return [name if name in self.variables else absent.pop(bare_name(name), name) for name in names]
+        return [name if name in self.variables or not absent else absent.pop(bare_name(name), name) for name in names]
 
     def _values(self, grid: Grid, names: list[str], text: list[str]) -> Iterator[Column]:
         for name in text:

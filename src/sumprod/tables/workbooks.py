@@ -2,11 +2,7 @@
 
 import datetime
 import io
-import math
-import re
 import warnings
-import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +10,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from sumprod import limits
 from sumprod.errors import FileFormatError, InputError, LimitError, SumprodWarning, suggestion
+from sumprod.tables.sheet_sizes import check_archive
 from sumprod.tables.spellings import guarded
 
 SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # xlsx and ods, and the older xls
 
 _MAX_ROWS, _MAX_COLUMNS, _MAX_CHARACTERS = 1_048_575, 16_384, 32_767  # Excel's own limits
-_FILLED_CELL = re.compile(rb' r="([A-Za-z]{1,9})(\d{1,12})"[^<>/]{0,200}+>')
-_BLOCK = 1 << 22
 
 
 def sheet_as_csv(contents: bytes, sheet: str | None, name: str) -> tuple[bytes, list[int]]:
@@ -30,7 +24,7 @@ def sheet_as_csv(contents: bytes, sheet: str | None, name: str) -> tuple[bytes, 
     import python_calamine as calamine
 
     if contents.startswith(SIGNATURES[0]):
-        _check_archive(contents, name)
+        check_archive(contents, name)
     try:
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(contents))
         if sheet is not None and sheet not in book.sheet_names:
@@ -50,38 +44,6 @@ def sheet_as_csv(contents: bytes, sheet: str | None, name: str) -> tuple[bytes, 
         ",".join([quoted[cell] if isinstance(cell, str) else _plain(cell) for cell in row]).encode() for row in rows
     ]
     return b"\n".join(lines), [number for number, line in enumerate(lines, 1) for _ in line.splitlines() or [line]]
-
-
-def _check_archive(contents: bytes, name: str) -> None:
-    """Raise unless a zip file is a workbook within the limits. The reader would end the process for lack of memory."""
-    try:
-        archive = zipfile.ZipFile(io.BytesIO(contents))
-        if not {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
-            raise FileFormatError(f"{name} is a zip archive, not a workbook. Unpack the table in it first.")
-        if (size := sum(part.file_size for part in archive.infolist())) > limits.MAX_TABLE_BYTES:
-            raise LimitError(f"{name} holds {size:,} bytes unpacked, and the limit is {limits.MAX_TABLE_BYTES:,}.")
-        corners = [_corner(archive.read(part)) for part in archive.infolist()]
-    except InputError:
-        raise
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, OverflowError) as error:
-        raise FileFormatError(f"{name} is not a workbook, or is cut short or damaged ({error}).") from None
-    if sum(rows * columns for rows, columns in corners) > limits.MAX_SHEET_CELLS:
-        rows, columns = max(corners, key=math.prod)
-        raise LimitError(
-            f"A sheet of {name} reaches to row {rows:,} and column {columns:,}, and the limit is "
-            f"{limits.MAX_SHEET_CELLS:,} cells. Clear any stray cells far from the table."
-        )
-
-
-def _corner(part: bytes) -> tuple[int, int]:
-    """Return the numbers of the last row and the last column in which a sheet's XML has a value."""
-    rows, letters = 0, {b""}
-    for start in range(0, len(part), _BLOCK):
-        if cells := _FILLED_CELL.findall(part, start, start + _BLOCK + 300):
-            own_letters, numbers = zip(*cells, strict=True)
-            rows, letters = max(rows, *map(int, set(numbers))), letters.union(own_letters)
-    last = max(letters, key=lambda column: (len(column), column.upper())).upper()
-    return rows, sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(last)))
 
 
 def _first_table(sheets: list[Any], name: str, can_merge: bool) -> list[list[Any]]:
