@@ -23,13 +23,13 @@ from timing import print_row
 
 import sumprod as sp
 
-ENOUGH = 0.1  # seconds of calls, of which the fastest counts
+ENOUGH = 0.1  # seconds of calls, of which the fastest counts; a slower one is repeated unless it takes five times that
 
 
 def seconds(job, case, clock):
     """Return the least time of a call. A first call that builds an input or compiles is not counted."""
     times = []
-    while sum(times) < ENOUGH and len(times) < 5:
+    while len(times) < 5 and sum(times) < (ENOUGH if len(times) > 1 else 5 * ENOUGH):
         known, compiled, start = len(vars(case)), time.monotonic() - sp.jit.clock(), clock()
         job(case)
         if len(vars(case)) == known and time.monotonic() - sp.jit.clock() < compiled + 0.01:
@@ -75,7 +75,7 @@ def run(name, suite, folder, options):
         with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO())):
             cells = measured(job, cases, options)
             if options.profile:
-                (profile := cProfile.Profile(time.thread_time if options.cpu else None)).runcall(job, cases[-1])
+                (profile := cProfile.Profile()).runcall(job, cases[-1])
         print_row(title, *cells)
         if options.profile:
             pstats.Stats(profile).sort_stats("cumulative").print_stats(options.profile)

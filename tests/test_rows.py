@@ -94,7 +94,7 @@ BITS = sp.Circuit(sp.Bernoulli(sp.Binary("p"), 0.5) * sp.Bernoulli(sp.Binary("q"
         (lambda: MODEL.log_prob(pd.concat([TABLE, TABLE["mass"]], axis=1)), "Two columns are named 'mass'"),
         (lambda: MODEL.log_prob(np.zeros((2, 3))), "4 columns"),
         (lambda: MODEL.log_prob({"mass": sp.Interval(low=3)}), r"mass is Interval\(low=3\). .* use log_prob_of"),
-        (lambda: MODEL.log_prob("birds.csv"), "Expected a data frame"),
+        (lambda: MODEL.log_prob(2.5), "Expected a data frame"),
         (lambda: MODEL.log_prob(TABLE, unknown="ignore"), "not an option"),
         (lambda: BITS.log_prob(np.array([[0, 2]])), r"q has no state 2. The choices are 0, 1. \(row 0\)"),
         (lambda: BITS.log_prob(np.array([[0, 0]] * 99_999 + [[0.5, 0]])), r"p has no state 0.5.*\(row 99999\)"),

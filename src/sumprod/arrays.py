@@ -27,7 +27,10 @@ def starts_of(lengths: ArrayLike) -> Integers:
     >>> starts_of([2, 0, 3]).tolist()
     [0, 2, 2, 5]
     """
-    return np.concatenate([[0], np.cumsum(np.asarray(lengths, np.int64))])
+    counts = np.asarray(lengths, np.int64).ravel()
+    starts = np.zeros(len(counts) + 1, np.int64)
+    np.add.accumulate(counts, out=starts[1:])
+    return starts
 
 
 def ranges(starts: ArrayLike, lengths: ArrayLike) -> Integers:
@@ -37,7 +40,7 @@ def ranges(starts: ArrayLike, lengths: ArrayLike) -> Integers:
     [10, 11, 20, 21, 22]
     """
     bounds = starts_of(lengths)
-    return np.arange(bounds[-1]) + np.repeat(np.asarray(starts, np.int64) - bounds[:-1], np.diff(bounds))
+    return np.arange(bounds[-1]) + (np.asarray(starts, np.int64) - bounds[:-1]).repeat(bounds[1:] - bounds[:-1])
 
 
 def log(values: ArrayLike) -> Floats:

@@ -18,20 +18,41 @@ def filled(rows: Rows, guesses: Floats) -> Any:
     """
     if rows.frame is None:
         return _filled_matrix(rows, guesses)
-    frame, changed, added = rows.frame.reset_index(drop=True), {}, {}
+    frame, changed, added = rows.frame, {}, {}
     is_known = ~np.isnan(guesses)
-    for position in np.flatnonzero(is_known.any(axis=1) | np.less(rows.columns, 0)):
+    for position in np.flatnonzero(is_known.any(axis=1) | np.less(rows.columns, 0)).tolist():
         variable, place, known = rows.schema.variables[position], rows.columns[position], is_known[position]
         if place < 0:
-            added[variable.name] = pd.Series(variable.decode(guesses[position]))
-        elif (known := known & (column := frame.iloc[:, place]).isna().to_numpy()).any():
-            changed[place] = _filled_column(column, known, guesses[position, known], variable)
+            added[variable.name] = variable.decode(guesses[position])
+        elif (known := known & np.asarray(pd.isna(column := rows.arrays[place]))).any():
+            changed[place] = _filled_values(column, known, guesses[position, known], variable)
     if (foreign := as_narwhals(rows.table)) is not None:
-        return _filled_foreign(foreign, {foreign.columns[place]: new for place, new in changed.items()} | added)
-    kept = frame.set_axis(range(frame.shape[1]), axis=1).drop(columns=list(changed))
-    new = pd.DataFrame(changed | dict(enumerate(added.values(), frame.shape[1])), index=frame.index)
-    result = pd.concat([kept, new], axis=1).sort_index(axis=1).set_axis(rows.index)
+        new = {foreign.columns[place]: own for place, own in changed.items()} | added
+        return _filled_foreign(foreign, {name: pd.Series(own) for name, own in new.items()})
+    numbered = pd.RangeIndex(rows.count)
+    result = pd.DataFrame(changed | dict(enumerate(added.values(), frame.shape[1])), numbered, copy=False)
+    if kept := [place for place in range(frame.shape[1]) if place not in changed]:
+        old = frame.take(kept, axis=1).set_axis(kept, axis=1).set_axis(numbered)
+        result = pd.concat([old, result], axis=1)
+    result = result.sort_index(axis=1).set_axis(rows.index)
     return result.set_axis(frame.columns.append(pd.Index(list(added))) if added else frame.columns, axis=1)
+
+
+def _filled_values(column: Column, known: Flags, cells: Floats, variable: Variable) -> Column | pd.Series:
+    """Return a column with some cells filled. The two commonest kinds are spared the cost of a Series."""
+    if column.dtype == np.float64 and (isinstance(variable, Real) or not known.all()):
+        values = np.asarray(variable.decode(cells))
+        if values.dtype.kind in "if" and np.abs(values).max() < 2.0**53:
+            result = column.copy()
+            result[known] = values
+            return result
+    elif isinstance(variable, Discrete) and column.dtype == variable.labels.dtype == "str":
+        places = np.arange(len(column))
+        places[known] = len(column) + cells
+        return column._concat_same_type([column, variable.labels.array]).take(places)
+    elif column.dtype.kind != "O" and known.all():
+        return _values_like(column, cells, variable)
+    return _filled_column(pd.Series(column, dtype=column.dtype), known, cells, variable)
 
 
 def _filled_column(column: pd.Series, known: Flags, cells: Floats, variable: Variable) -> pd.Series:
@@ -50,7 +71,7 @@ def _filled_column(column: pd.Series, known: Flags, cells: Floats, variable: Var
     return result
 
 
-def _values_like(column: pd.Series, cells: Floats, variable: Variable) -> Column:
+def _values_like(column: Column, cells: Floats, variable: Variable) -> Column:
     """Return the values of some cells, of the type that the column's other values have."""
     values = variable.decode(cells)
     if column.dtype.kind != "O":

@@ -1,6 +1,8 @@
 """Batches of rows, from arrays and data frames, encoded one chunk at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from itertools import islice
 from typing import Any, get_args
 
 import numpy as np
@@ -10,7 +12,7 @@ from sumprod.arrays import Floats, Integers
 from sumprod.data.schema import Schema, refuse_duplicates
 from sumprod.data.variables import Column, Unknown
 from sumprod.errors import CellError, InputError, suggestion
-from sumprod.jit import kernel
+from sumprod.jit import helper, kernel
 
 Table = Any  # a pandas, Polars or Arrow table, a two-dimensional array, or one row as a mapping
 
@@ -21,17 +23,26 @@ NATIVE_DTYPES = frozenset(map(np.dtype, ["f8", "f4", "i8", "i4", "u1"]))
 def transpose(matrix: np.ndarray, range_sizes: Integers, cells: Floats) -> bool:
     """Copy rows by variables into variables by rows. Return whether all are finite and, in a range, legal states."""
     legal = True
+    if len(matrix) == 1:
+        for variable in range(len(range_sizes)):
+            cells[variable, 0] = matrix[0, variable]
+            legal &= _is_legal(cells[variable, 0], range_sizes[variable])
+        return legal
     for first in range(0, len(matrix), 64):
         for variable in range(len(range_sizes)):
             source, target = matrix[first : first + 64, variable], cells[variable, first : first + 64]
             for row in range(len(target)):
                 target[row] = source[row]
             size = range_sizes[variable]
-            low, high = (0.0, size - 1.0) if size else (-np.finfo(np.float64).max, np.finfo(np.float64).max)
             for row in range(len(target)):
-                cell = target[row]
-                legal &= not ((cell < low) | (cell > high) | ((size > 0) & (cell > np.floor(cell))))
+                legal &= _is_legal(target[row], size)
     return legal
+
+
+@helper
+def _is_legal(cell: float, size: int) -> bool:
+    low, high = (0.0, size - 1.0) if size else (-np.finfo(np.float64).max, np.finfo(np.float64).max)
+    return not ((cell < low) | (cell > high) | ((size > 0) & (cell > np.floor(cell))))
 
 
 def as_pandas(table: Table) -> pd.DataFrame | None:
@@ -51,6 +62,8 @@ def as_pandas(table: Table) -> pd.DataFrame | None:
         return pd.DataFrame(table)
     if isinstance(table, list | tuple):
         return pd.DataFrame(table) if table and isinstance(table[0], Mapping) else None
+    if type(table).__module__.startswith("dask."):  # as an array, it would silently be matched by position
+        raise InputError("This takes rows that are in memory. Call .compute() on the Dask frame, or on a sample of it.")
     return None if (frame := as_narwhals(table)) is None else frame.to_pandas()
 
 
@@ -87,9 +100,13 @@ class Rows:
         else:
             self.columns = _match_columns(self.frame, schema)
             self.count = len(self.frame)
-            dtypes = set(self.frame.dtypes)
-            is_matrix = len(dtypes) == 1 and dtypes <= NATIVE_DTYPES and min(self.columns, default=0) >= 0
-            self._arrays = None if is_matrix else [_values(column) for _, column in self.frame.items()]
+            self._is_matrix = min(self.columns, default=0) >= 0 and _is_matrix(self.frame)
+
+    @cached_property
+    def arrays(self) -> list[Column]:
+        """The values of each column of a data frame, which must not be written to."""
+        assert self.frame is not None
+        return list(_column_arrays(self.frame))
 
     @property
     def index(self) -> pd.Index:
@@ -103,17 +120,34 @@ class Rows:
         try:
             if self.frame is None:
                 self._encode_matrix(self.matrix[start:stop], cells)
-            elif self._arrays is None:
+            elif self._is_matrix:
                 self._encode_matrix(self.frame.iloc[start:stop].to_numpy()[:, self.columns], cells)
             else:
-                for variable, column, target in zip(self.schema.variables, self.columns, cells, strict=True):
-                    target[:] = (
-                        np.nan if column < 0 else variable.encode(self._arrays[column][start:stop], self.unknown)
-                    )
+                self._encode_columns(slice(start, stop), cells)
         except CellError as error:
             row = start + error.row
             raise CellError(error.problem, row, f"row {self.index[row]}") from None
         return cells
+
+    def _encode_columns(self, rows: slice, cells: Floats) -> None:
+        def encode(positions: Iterable[int]) -> None:
+            for position in positions:
+                values = self.arrays[self.columns[position]]
+                values = values if cells.shape[1] == self.count else values[rows]
+                cells[position] = self.schema.variables[position].encode(values, self.unknown)
+
+        recoded, copied, others = set(self.schema.recoded), [], []
+        for position, column in enumerate(self.columns):
+            if column < 0:
+                cells[position] = np.nan
+            elif position in recoded or not _holds_numbers(self.arrays[column]):
+                others.append(position)
+            else:
+                cells[position] = self.arrays[column][rows]
+                copied.append(position)
+        encode(others)
+        if copied and not transpose(cells.T, self.schema.range_sizes, cells):  # in place, it only checks
+            encode(copied)
 
     def _encode_matrix(self, matrix: np.ndarray, cells: Floats) -> None:
         schema = self.schema
@@ -124,8 +158,26 @@ class Rows:
             cells[position] = schema.variables[position].encode(matrix[:, position], self.unknown)
 
 
-def _values(column: pd.Series) -> Column:
-    return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
+def _column_arrays(frame: pd.DataFrame) -> Iterator[Column]:
+    # The public way makes a Series of each column, which takes longer than a wide model does for a row.
+    if hasattr(frame, "_iter_column_arrays"):
+        arrays = frame._iter_column_arrays()
+    else:
+        arrays = (column.array for _, column in frame.items())
+    is_wrapped = (pd.arrays.NumpyExtensionArray, pd.arrays.DatetimeArray, pd.arrays.TimedeltaArray)
+    return (np.asarray(own) if type(own) in is_wrapped and getattr(own, "tz", None) is None else own for own in arrays)
+
+
+def _holds_numbers(values: Column) -> bool:
+    return type(values) is np.ndarray and values.dtype.kind in "biuf"
+
+
+def _is_matrix(frame: pd.DataFrame) -> bool:
+    """Return whether a frame seems to be one array of numbers, which is faster to read as a whole."""
+    firsts = list(islice(_column_arrays(frame), 2))
+    if len(firsts) < 2 or not all(map(_holds_numbers, firsts)) or firsts[0].base is not firsts[1].base:
+        return False
+    return firsts[0].dtype in NATIVE_DTYPES and len(set(frame.dtypes.tolist())) == 1
 
 
 def _as_matrix(table: Table, width: int) -> np.ndarray:
@@ -142,6 +194,8 @@ def _as_matrix(table: Table, width: int) -> np.ndarray:
 def _match_columns(frame: pd.DataFrame, schema: Schema) -> list[int]:
     """Return the position in the frame of each variable's column, or -1 where it has none."""
     names = list(map(str, frame.columns.tolist()))
+    if names == schema.names:
+        return list(range(len(names)))
     refuse_duplicates(names, "columns")
     positions = {name: position for position, name in enumerate(names)}
     absent = [name for name in schema.names if name not in positions]

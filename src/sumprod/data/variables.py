@@ -4,6 +4,7 @@ Inside the library every value is a *cell*: one float64, which is NaN when the v
 variable is the position of its state, that of a date is a count since 1970, and that of a number is the number.
 """
 
+import contextlib
 import math
 import operator
 from collections import Counter
@@ -22,6 +23,8 @@ from sumprod.limits import MAX_STATES
 State = str | int | float | bool
 Unknown = Literal["error", "missing"]
 Column = Any  # a one-dimensional NumPy or pandas array
+
+_FEW_VALUES = 16  # that are looked up faster one by one
 
 
 def _plain(value: Any) -> Any:
@@ -81,14 +84,28 @@ class Variable:
 
 
 @dataclass(frozen=True)
-class Real(Variable):
+class Number(Variable):
+    """The base of numeric variables. Samples are written as multiples of `step`, which changes no probability."""
+
+    step: float | None = field(default=None, kw_only=True, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        is_number = isinstance(self.step, int | float) and 1e-150 < self.step < 1e150
+        if self.step is not None and not (is_number and (self.step % 1 == 0 or not self.whole)):
+            need = "whole number" if self.whole else "number"
+            raise InputError(f"The step of {self.name} must be a positive {need}, not {self.step!r}.")
+
+
+@dataclass(frozen=True)
+class Real(Number):
     """A variable that takes real numbers."""
 
     whole: ClassVar[bool] = False
 
 
 @dataclass(frozen=True)
-class Integer(Variable):
+class Integer(Number):
     """A variable that takes whole numbers.
 
     A fraction has probability zero, unless `rounds` says that the variable is a measurement recorded to the nearest
@@ -235,6 +252,8 @@ class Discrete(Variable):
         return pd.Index(self.states, dtype=None if len(set(map(type, self.states))) == 1 else object, name=self.name)
 
     def encode(self, values: Column, unknown: Unknown = "error") -> Floats:
+        if (exact := self._exact_cells(values)) is not None:
+            return exact
         try:
             codes, distinct = pd.factorize(values)
         except TypeError:
@@ -259,6 +278,8 @@ class Discrete(Variable):
         return self.labels.array.take(cells.astype(np.intp))
 
     def nearest_cells(self, numbers: Floats) -> Floats:
+        if self.is_range:
+            return np.clip(super().nearest_cells(numbers), 0, len(self.states) - 1)
         states = self.numeric_states()
         order = np.argsort(states)
         halfway = (states[order][1:] + states[order][:-1]) / 2
@@ -278,6 +299,28 @@ class Discrete(Variable):
     def _cells_by_spelling(self) -> dict[Any, float]:
         uses = Counter(map(spelling, self.states))
         return {spelling(state): cell for state, cell in self._cells.items() if uses[spelling(state)] == 1}
+
+    @cached_property
+    def _texts(self) -> Any:
+        import pyarrow
+
+        return pyarrow.array([state if isinstance(state, str) else None for state in self.states], "large_string")
+
+    def _exact_cells(self, values: Column) -> Floats | None:
+        """Return the cells of a few values or of Arrow text, if each is missing or a state as that is spelt."""
+        is_arrow = isinstance(values, pd.arrays.ArrowStringArray)
+        values = values.__arrow_array__() if is_arrow else values
+        if len(values) <= _FEW_VALUES:
+            with contextlib.suppress(KeyError, TypeError):
+                listed = values.to_pylist() if is_arrow else values.tolist()
+                return np.array([np.nan if own is None or own != own else self._cells[own] for own in listed], float)
+        elif is_arrow and len(self.states) <= len(values):
+            import pyarrow.compute
+
+            places = pyarrow.compute.index_in(values, self._texts, skip_nulls=True)
+            if places.null_count == values.null_count:
+                return np.asarray(places, float)
+        return None
 
     def _find(self, value: Any) -> float:
         cell = self._cells.get(value)

@@ -24,7 +24,7 @@ from sumprod.explain.routes import winning_branches
 from sumprod.explain.rules import Rule, RuleLearner
 from sumprod.explain.statements import ContextTree, Statement
 from sumprod.formats.units import normalized_units
-from sumprod.graph.graph import INPUT, PRODUCT, SUM
+from sumprod.graph.graph import INPUT, PRODUCT, SUM, positions_in
 from sumprod.learn.binned import Binned
 from sumprod.learn.splitters import Slice, g_test
 from sumprod.learn.training import Sample
@@ -210,7 +210,7 @@ class _Explainer:
         return factors
 
     def _variables(self, unit: int) -> list[int]:
-        return [position for position, bit in enumerate(f"{self.scopes[unit]:b}"[::-1]) if bit == "1"]
+        return positions_in(self.scopes[unit])
 
     def _is_refuted(self, blocks: list[list[int]], rows: Integers) -> bool:
         """Return whether G-tests on some rows link two columns of different blocks."""

@@ -81,7 +81,7 @@ def _log_masses(evaluator: Evaluator, fixed: Evidence, known: Evidence, pieces: 
         inputs, log_scale = evaluator.prepare(Evidence(cells, fixed.regions), tilts)
         logs[start:stop] = atom_flows(evaluator, inputs, np.empty(0, np.int64)).logs + log_scale
 
-    in_batches(evaluator, len(logs), chunk, look_up=not (regions or fixed.regions))
+    in_batches(evaluator, len(logs), chunk, expanded={*regions, *fixed.regions})
     return logs
 
 
@@ -121,7 +121,7 @@ def surprises(model: Model, row: Table, *, unknown: Unknown = "error") -> pd.Dat
 
     records = []
     if seen:
-        in_batches(evaluator, len(seen), chunk, look_up=True, numbers_per_row=int(evaluator.layout.atom_start[-1]))
+        in_batches(evaluator, len(seen), chunk, numbers_per_row=int(evaluator.layout.atom_start[-1]))
         alone, parts = posteriors(np.full_like(cells, np.nan), seen)
         for position, rest, part in zip(seen, given_rest, parts, strict=True):
             records.append(_judged(evaluator, position, cells[position, 0], np.array([rest, alone[part, 0]])))

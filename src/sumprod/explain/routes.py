@@ -52,4 +52,4 @@ class _Leaves:
                 family.locate(x, outcomes, within)
             self._outcomes[key] = np.nan_to_num(outcomes, nan=-2).astype(np.intp), within
         places, within = self._outcomes[key]
-        return log([*leaf.parameters, 1.0, 0.0])[places] + within  # the last two: missing, and outside all bins
+        return log([*leaf.parameters, 1.0, 0.0]).take(places) + within  # the last two: missing, and outside all bins

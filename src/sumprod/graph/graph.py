@@ -56,6 +56,18 @@ class LeafGroup(NamedTuple):
     nodes: Integers
 
 
+def positions_in(scope: int) -> list[int]:
+    """Return the positions of the variables in a scope.
+
+    >>> positions_in(0b1010)
+    [1, 3]
+    """
+    if scope.bit_count() == 1:
+        return [scope.bit_length() - 1]
+    packed = np.frombuffer(scope.to_bytes(-(-scope.bit_length() // 8), "little"), np.uint8)
+    return np.flatnonzero(np.unpackbits(packed, bitorder="little")).tolist()
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     """The immutable structure of a circuit, without the values of its parameters."""
@@ -137,8 +149,10 @@ class Graph:
 
     def parameter_index(self, nodes: Integers) -> Integers:
         """Return where the parameters of the units of some like input nodes are, as parameters by units."""
-        blocks = self.arrays.block[nodes]
-        return np.arange(self.arrays.block_columns[blocks[0]])[:, None] + self.rows_of(blocks)[0]
+        a, blocks, widths = self.arrays, self.arrays.block[nodes], self.arrays.width[nodes]
+        size, ends = a.block_columns[blocks[0]], widths.cumsum()
+        firsts = (a.block_start[blocks] - (ends - widths) * size).repeat(widths) + np.arange(0, ends[-1] * size, size)
+        return np.arange(size)[:, None] + firsts
 
     @cached_property
     def leaf_groups(self) -> list[LeafGroup]:
@@ -165,7 +179,7 @@ class Graph:
 
     def names_in(self, scope: int) -> list[str]:
         """Return the names of the variables in a scope."""
-        return [name for name, bit in zip(self.schema.names, f"{scope:b}"[::-1], strict=False) if bit == "1"]
+        return [self.schema.names[position] for position in positions_in(scope)]
 
     def describe(self, node: int) -> str:
         """Return words that let a reader find a node, such as "sum node 7 (over age, risk)"."""

@@ -36,7 +36,7 @@ def log_probs(circuit: Circuit, names: list[str], count: int, cells: Callable[[i
         own[positions] = cells(start, stop)
         logs[start:stop] = log_mass(circuit.evaluator, Evidence(own, {}))
 
-    in_batches(circuit.evaluator, count, chunk, look_up=True)
+    in_batches(circuit.evaluator, count, chunk)
     return logs - circuit.log_partition
 
 

@@ -4,7 +4,7 @@ from numbers import Real
 
 import numpy as np
 
-from sumprod.arrays import starts_of
+from sumprod.arrays import Floats, Integers, starts_of
 from sumprod.circuit import Circuit, Names
 from sumprod.errors import InputError, require_type
 from sumprod.knowledge.influences import (
@@ -19,7 +19,7 @@ from sumprod.knowledge.influences import (
     stated,
 )
 from sumprod.knowledge.probes import Probe, inputs_for, level_masses
-from sumprod.knowledge.shapes import TOLERANCE, Finding, largest_rises
+from sumprod.knowledge.shapes import TOLERANCE, Finding, at_most
 
 
 def check(model: Circuit, knowledge: Knowledge | None = None) -> list[Finding]:
@@ -39,6 +39,8 @@ def implied(model: Circuit, effects: Names | None = None, min_strength: float = 
 
     One counts only if it moves some probability by `min_strength`. `effects` narrows the list to some columns.
     """
+    from scipy import sparse
+
     require_type("min_strength", min_strength, Real, "a number")
     orders, schema, evaluator = orders_of(model), model.schema, model.evaluator
     levels = {position: natural_levels(own) for position, own in enumerate(model.variables) if is_ordered(own)}
@@ -50,19 +52,30 @@ def implied(model: Circuit, effects: Names | None = None, min_strength: float = 
     if not targets:
         return []
     masses = {position: level_masses(model, position, levels[position]) for position in causes}
-    atoms, parts = evaluator.layout.atoms_of(targets)
-    cumulated = [np.exp(masses[target]).cumsum(axis=1) for target in targets]
-    firsts, found = starts_of([own.shape[1] for own in cumulated])[:-1], []
-    for cause in causes:
-        inputs = inputs_for(model, masses[cause].shape[1], {cause: masses[cause]})
-        flows = evaluator.machine(look_up=False).flows(inputs, atoms)
-        posteriors = np.where(flows.logs > -np.inf, flows.atoms, np.nan).T  # of the targets' atoms, at each level
-        at_most = np.hstack([posteriors[:, part] @ below for part, below in zip(parts, cumulated, strict=True)])
-        down, up = (np.maximum.reduceat(largest_rises(sign * at_most).max(axis=0), firsts) for sign in (1, -1))
+    # One batch gives a variable's joint with all others, so it is the targets that take turns.
+    atoms, sizes = evaluator.layout.atoms_of(causes)[0], [masses[cause].shape[1] for cause in causes]
+    to_levels = sparse.block_diag([sparse.csr_array(np.exp(masses[cause]).T) for cause in causes], "csr")
+    places = np.minimum(np.arange(max(sizes))[:, None], np.subtract(sizes, 1)) + starts_of(sizes)[:-1]
+    found = []
+    for target in targets:
+        inputs = inputs_for(model, masses[target].shape[1], {target: masses[target]})
+        logs, flows = evaluator.machine(look_up=False).flows(inputs, atoms)
+        below = at_most(to_levels @ (flows * np.exp(logs - logs.max())))
+        down, up = _largest_moves(below, places)
         for kind, against, along in ((Increases, down, up), (Decreases, up, down)):
             for place in np.flatnonzero((against <= TOLERANCE) & (along >= min_strength) & (along > TOLERANCE)):
-                if targets[place] != cause:
-                    names = schema.names[cause], schema.names[targets[place]]
+                if causes[place] != target:
+                    names = schema.names[causes[place]], schema.names[target]
                     influence = kind(*names, order={name: orders[name] for name in names if name in orders})
                     found.append(Finding(influence, float(against[place]), float(along[place])))
     return sorted(found, key=lambda finding: -finding.strength)
+
+
+def _largest_moves(below: Floats, places: Integers) -> tuple[Floats, Floats]:
+    """Return how far P(effect <= c) rises and falls at most along each cause, whose rows are a column of `places`."""
+    least = greatest = below[places[0]]
+    rises = falls = np.zeros(least.shape)
+    for level in map(below.__getitem__, places[1:]):
+        least, greatest = np.fmin(least, level), np.fmax(greatest, level)
+        rises, falls = np.fmax(rises, level - least), np.fmax(falls, greatest - level)
+    return rises.max(axis=1, initial=0.0), falls.max(axis=1, initial=0.0)

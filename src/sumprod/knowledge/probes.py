@@ -14,6 +14,7 @@ from sumprod.errors import InputError
 from sumprod.knowledge import shapes
 from sumprod.knowledge.influences import Influence
 from sumprod.leaves import Histogram
+from sumprod.queries.atoms import NumberAtoms
 from sumprod.queries.evaluator import Evaluator
 
 _MOST_COMBINATIONS = 1 << 22  # of the levels in one statement
@@ -28,7 +29,8 @@ def level_masses(model: Circuit, position: int, levels: list[list[int]] | None) 
     cuts, whole = _cuts(model, position), model.variables[position].whole
     lows, highs = np.append(-np.inf, cuts), np.append(cuts - 1 if whole else np.nextafter(cuts, -np.inf), np.inf)
     atoms = model.evaluator.atoms(position)
-    return np.column_stack([atoms.log_masses(Region.of(low, high)) for low, high in zip(lows, highs, strict=True)])
+    assert isinstance(atoms, NumberAtoms)
+    return atoms.log_masses_by_range(Region(lows, highs, np.ones(len(lows))))
 
 
 def membership(levels: list[list[int]]) -> Floats:
@@ -54,7 +56,7 @@ def _cuts(model: Circuit, position: int) -> Floats:
     masses = model.parameters[graph.parameter_index(groups[0].nodes)]
     bins = np.flatnonzero(masses.any(axis=1))
     shares = masses[bins] / masses[bins].sum(axis=1, keepdims=True)
-    return starts[0][bins[1:][~np.isclose(shares[1:], shares[:-1], 1e-9, 0).all(axis=1)] - 1]
+    return starts[0][bins[1:][(np.abs(np.diff(shares, axis=0)) > 1e-9 * shares[:-1]).any(axis=1)] - 1]
 
 
 def inputs_for(model: Circuit, count: int, tilts: dict[int, Floats]) -> Inputs:

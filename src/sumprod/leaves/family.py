@@ -154,6 +154,9 @@ def first_where(holds: Any, low: Floats, high: Floats, whole: bool) -> Floats:
     below, above = (flipped(np.clip(end, -largest, largest).view(np.int64)) for end in (low, high))
     while (below < above).any():
         middle = (below >> 1) + (above >> 1) + (below & above & 1)
-        reached = holds(number(middle)) | (below == above)
-        below, above = np.where(reached, below, middle + 1), np.where(reached, middle, above)
+        reached, after = holds(x := number(middle)) | (below == above), middle + 1
+        if whole:  # the floats between two whole numbers need no search
+            middle = np.maximum(flipped(x.view(np.int64)), below)
+            after = np.clip(flipped((x + 1).view(np.int64)), after, above)
+        below, above = np.where(reached, below, after), np.where(reached, middle, above)
     return number(above)

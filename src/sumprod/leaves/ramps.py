@@ -89,15 +89,23 @@ class Ramp(Distribution):
     def ends(self, parameters: Floats) -> tuple[Any, Any]:
         return parameters[0], parameters[1]
 
-    @np.errstate(all="ignore")
     def draw(self, parameters: Floats, rng: np.random.Generator) -> Floats:
-        width, decay, share = self._width(parameters), np.abs(parameters[2]), rng.random(parameters.shape[1])
-        distance = np.where(decay == 0, share * width, -np.log1p(share * np.expm1(-decay * width)) / decay)
-        x = self._from_peak(np.floor(distance) if self.whole else distance, parameters)
-        return np.clip(x, parameters[0], parameters[1])
+        return self._beyond_peak(rng.random(parameters.shape[1]), parameters)
+
+    def quantile(self, levels: Floats, parameters: Floats) -> Floats:
+        """Return where the distribution function of each ramp over real numbers reaches its level."""
+        return self._beyond_peak(np.where(parameters[2] > 0, 1 - levels, levels), parameters)
 
     def draw_within(self, low: Floats, high: Floats, parameters: Floats, rng: np.random.Generator) -> Floats:
         return self.draw(self._within(low, high, parameters), rng)
+
+    @np.errstate(all="ignore")
+    def _beyond_peak(self, share: Floats, parameters: Floats) -> Floats:
+        """Return the point that has some share of the mass between it and the peak."""
+        width, decay = self._width(parameters), np.abs(parameters[2])
+        distance = np.where(decay == 0, share * width, -np.log1p(share * np.expm1(-decay * width)) / decay)
+        x = self._from_peak(np.floor(distance) if self.whole else distance, parameters)
+        return np.clip(x, parameters[0], parameters[1])
 
     def _width(self, parameters: Floats) -> Floats:
         return parameters[1] - parameters[0] + self.whole

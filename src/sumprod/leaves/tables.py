@@ -1,11 +1,12 @@
 """Families whose parameters, if they have any, are a plain table of numbers."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from sumprod.arrays import Flags, Floats
+from sumprod.arrays import Flags, Floats, Integers, starts_of
 from sumprod.data.variables import Discrete, Variable
 from sumprod.errors import InputError
 from sumprod.jit import kernel
@@ -133,25 +134,51 @@ class Histogram(Table):
 
         A missing cell gets the bin NaN, and one outside all bins gets -1.
         """
-        _locate(x, self._search_table, self.whole, bins, log_densities)
+        bins[:] = x
+        self._locator.locate(bins[None], log_densities)
 
     @cached_property
-    def _search_table(self) -> Floats:
-        family = self.bin_family
-        return np.array([*self.bins, family.mode(self.bins), family.log_peak(self.bins)])
+    def _locator(self) -> "Locator":
+        return Locator({0: self})
+
+
+class Locator:
+    """Finds the bins of several variables at once, given the histogram of each by its position."""
+
+    def __init__(self, histograms: Mapping[int, Histogram]) -> None:
+        self._positions = np.array(list(histograms), np.int64)
+        self._starts = starts_of([len(own.slopes) for own in histograms.values()])
+        self._is_whole = np.array([own.whole for own in histograms.values()], bool)
+        bins = np.concatenate([np.empty((3, 0)), *(own.bins for own in histograms.values())], axis=1)
+        log_peaks = np.empty(bins.shape[1])
+        for whole in set(self._is_whole.tolist()):
+            own = (self._is_whole == whole).repeat(np.diff(self._starts))
+            log_peaks[own] = Ramp(whole).log_peak(bins[:, own])
+        self._table = np.array([*bins, Ramp().mode(bins), log_peaks])
+        self.log_peaks = np.maximum.reduceat(log_peaks, self._starts[:-1])  # by variable
+
+    def locate(self, cells: Floats, log_densities: Floats) -> None:
+        """Replace the cells of those variables by their bins, as `Histogram.locate` finds them."""
+        if len(self._positions):
+            _locate(cells, self._positions, self._starts, self._is_whole, self._table, log_densities)
 
 
 @kernel
-def _locate(x: Floats, table: Floats, whole: bool, bins: Floats, log_densities: Floats) -> None:
+def _locate(cells: Floats, positions: Integers, starts: Integers, is_whole: Flags, table: Floats, logs: Floats) -> None:
     lows, highs, slopes, modes, log_peaks = table[0], table[1], table[2], table[3], table[4]
-    for row in range(len(x)):
-        cell, found, left = x[row], 0, len(lows)
-        while left > 1:  # a binary search whose steps do not branch on the data
-            half = left >> 1
-            found += half * (lows[found + half] <= cell)
-            left -= half
-        if lows[found] <= cell <= highs[found] and not (whole and cell != np.floor(cell)):
-            bins[row] = found
-            log_densities[row] += log_peaks[found] + slopes[found] * (cell - modes[found])
-        else:
-            bins[row] = np.nan if np.isnan(cell) else -1.0
+    found = np.empty(256, np.uint64)
+    for place in range(len(positions)):
+        first, size, whole = starts[place], starts[place + 1] - starts[place], is_whole[place]
+        for start in range(0, len(logs), len(found)):
+            x, own_logs, left = cells[positions[place], start : start + len(found)], logs[start:], size
+            for row in range(len(x)):
+                found[row] = first
+            while left > 1:  # binary searches in step, so that none waits for its own last comparison
+                half, left = np.uint64(left >> 1), left - (left >> 1)
+                for row in range(len(x)):
+                    found[row] += half * np.uint64(lows[found[row] + half] <= x[row])
+            for row in range(len(x)):
+                cell, own = x[row], found[row]
+                is_inside = (lows[own] <= cell) & (cell <= highs[own]) & (not whole or cell == np.floor(cell))
+                own_logs[row] += log_peaks[own] + slopes[own] * (cell - modes[own]) if is_inside else 0.0
+                x[row] = np.int64(own) - first if is_inside else cell if np.isnan(cell) else -1.0

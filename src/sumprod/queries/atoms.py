@@ -16,6 +16,11 @@ class StateAtoms(NamedTuple):
 
     variable: Discrete
 
+    @property
+    def size(self) -> int:
+        """The number of atoms."""
+        return len(self.variable.states)
+
     def log_densities(self, cells: Floats) -> Floats:
         """Return the log-density of each atom at some observed cells, as atoms by cells."""
         return log(np.arange(len(self.variable.states))[:, None] == cells)
@@ -42,6 +47,11 @@ class NumberAtoms(NamedTuple):
     """The atoms of a numeric variable: for each of its channels, a family and the parameters of each atom."""
 
     channels: Sequence[tuple[Distribution, Floats]]
+
+    @property
+    def size(self) -> int:
+        """The number of atoms."""
+        return sum(values.shape[1] for _, values in self.channels)
 
     def log_densities(self, cells: Floats) -> Floats:
         """Return the log-density of each atom at some observed cells, as atoms by cells."""

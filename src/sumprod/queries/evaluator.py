@@ -1,6 +1,6 @@
 """A graph with parameters, ready to run on batches of any size."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import TypeVar
 
@@ -17,12 +17,14 @@ from sumprod.graph.graph import INPUT, NONE, SUM
 from sumprod.jit import kernel
 from sumprod.parallel import in_order
 from sumprod.queries.features import Features
-from sumprod.queries.layout import Layout
+from sumprod.queries.layout import Layout, Mode, with_entry
 
 Result = TypeVar("Result")
 
 # A chunk is long enough to hide the cost of a call, and short enough to stay in the cache and to let Ctrl-C through.
 _LEAST_OPERATIONS, _MOST_OPERATIONS, _MOST_NUMBERS = 1 << 23, 1 << 32, 1 << 20
+_OPERATIONS_PER_RECODING, _NUMBERS_PER_RECODING = 1 << 19, 1 << 13  # a column of text or dates takes calls of its own
+_ROWS_PER_PLAN = 4
 _CHUNKS = 8  # not the number of threads, so that results never depend on that
 
 
@@ -36,25 +38,36 @@ class Evaluator:
         self.parameters = self.weights[: -len(WEIGHTS_TAIL)]
         self.features = Features(layout, self.parameters)
         self.prepare, self.atoms = self.features.prepare, self.features.atoms
-        self._machines: dict[bool, Machine] = {}
+        self._machines: dict[Mode, Machine] = {}
 
     @property
     def log_partition(self) -> float:
         """The log of the total mass."""
         return self._mass_and_gain[0]
 
-    def machine(self, *, look_up: bool) -> Machine:
-        """Return the engine. Lookups make tables fast, but take only cells that are observed or missing."""
+    def machine(self, *, look_up: bool, expanded: Iterable[int] = ()) -> Machine:
+        """Return the engine. Lookups make tables fast, but take only cells that are observed or missing.
+
+        The tables of the variables at the `expanded` positions are summed over their atoms, and take any evidence.
+        """
         look_up &= self.layout.has_lookups
-        if (machine := self._machines.get(look_up)) is None:
-            log_gain = self._mass_and_gain[1] + self.features.log_peaks()
-            machine = self._machines[look_up] = self._machine(look_up, self._fast_weights, log_gain)
+        mode = look_up, frozenset(filter(self.layout.has_tables.__getitem__, expanded) if look_up else ())
+        if (machine := self._machines.get(mode)) is None:
+            machine = self._machine(mode, self._fast_weights, self._mass_and_gain[1] + self.features.log_peaks())
+            self._machines = with_entry(self._machines, mode, machine)
         return machine
+
+    def machine_of_rows(self, count: int, expanded: Iterable[int]) -> Machine:
+        """Return the fastest engine for so many rows. A few do not repay a plan of their own."""
+        expanded = [position for position in expanded if self.layout.has_tables[position]]
+        return self.machine(look_up=not expanded or count >= _ROWS_PER_PLAN, expanded=expanded)
 
     def machine_for(self, inputs: Inputs) -> Machine:
         """Return the fastest engine that takes some inputs."""
-        is_plain = inputs.channels is self.features.plain_channels or not self.layout.has_lookups
-        return self.machine(look_up=is_plain or (inputs.channels[self.layout.wiring.may_look_up, FORM] == STATES).all())
+        if inputs.channels is self.features.plain_channels or not self.layout.has_lookups:
+            return self.machine(look_up=True)
+        expanded = self.layout.channel_variable[(inputs.channels[:, FORM] != STATES) & self.layout.wiring.may_look_up]
+        return self.machine_of_rows(inputs.features.shape[1], expanded.tolist())
 
     def release(self) -> None:
         """Free the float32 copy of the weights. The next query makes it again."""
@@ -73,10 +86,11 @@ class Evaluator:
 
         A row needs `numbers_per_row` in memory, beyond its evidence, and as long as so many upward `passes`.
         """
-        cost = machine.plan.cost
-        size = max(-(-count // aim), _LEAST_OPERATIONS // (cost * passes))
-        size = min(size, _MOST_OPERATIONS // cost, _MOST_NUMBERS // (self.features.per_row + numbers_per_row + 1))
-        unit = FULL_TILE if cost * FULL_TILE <= _MOST_OPERATIONS else 8
+        cost, recoded = machine.plan.cost * passes, len(self.schema.recoded)
+        size = max(-(-count // aim), (_LEAST_OPERATIONS + _OPERATIONS_PER_RECODING * recoded) // cost)
+        numbers = min(_MOST_NUMBERS + _NUMBERS_PER_RECODING * recoded, 16 * _MOST_NUMBERS)
+        size = min(size, _MOST_OPERATIONS // cost, numbers // (self.features.per_row + numbers_per_row + 1))
+        unit = FULL_TILE if machine.plan.cost * FULL_TILE <= _MOST_OPERATIONS else 8
         return range(0, count, max(-(-size // unit), 1) * unit)
 
     def in_chunks(
@@ -92,9 +106,9 @@ class Evaluator:
         if narrowed is not None:
             self.__dict__["_fast_weights"] = _read_only(narrowed)
 
-    def _machine(self, look_up: bool, fast: np.ndarray, log_gain: float) -> Machine:
+    def _machine(self, mode: Mode, fast: np.ndarray, log_gain: float) -> Machine:
         largest = 1.0 if self.is_normalised else self.weights.max()
-        return Machine(self.layout.plan(self.weights, look_up), bind(self.weights, fast, largest, log_gain))
+        return Machine(self.layout.plan(self.weights, *mode), bind(self.weights, fast, largest, log_gain))
 
     @cached_property
     def _fast_weights(self) -> np.ndarray:
@@ -114,7 +128,7 @@ class Evaluator:
         if self.is_normalised:
             return 0.0, 0.0
         nothing = self.prepare(Evidence(np.full((len(self.schema), 1), np.nan), {})).inputs
-        log_mass, log_gain = self._machine(self.layout.has_lookups, self.weights, 0.0).measure(nothing)
+        log_mass, log_gain = self._machine((self.layout.has_lookups, frozenset()), self.weights, 0.0).measure(nothing)
         if log_mass == -np.inf:
             raise InputError("The circuit is zero everywhere, so it describes no distribution.")
         return log_mass, log_gain

@@ -32,12 +32,11 @@ class Features:
 
     def __init__(self, layout: Layout, parameters: Floats) -> None:
         self._layout, self._parameters, width = layout, parameters, len(layout.graph.schema)
-        self._numeric = [channel for position in layout.numeric for channel in layout.channels_of[position]]
         # Until told otherwise a channel reads its variable's cell as a state, which is right for a missing cell too.
         variables = layout.channel_variable
         self.plain_channels = np.column_stack([np.full_like(variables, STATES), variables, np.zeros_like(variables)])
         by_family = defaultdict(list)
-        for channel in self._numeric:
+        for channel in layout.smooth_channels:
             if isinstance(channel.family, LogQuadratic):
                 by_family[channel.family].append(channel)
         self._curves = [(family, np.array([c.variable for c in own])) for family, own in by_family.items()]
@@ -49,10 +48,9 @@ class Features:
                 self.plain_channels[channel.number] = CURVES, self._fixed_count, first_row
                 self._fixed_count, first_row = self._fixed_count + 3, first_row + len(channel.atoms)
         self._coefficients = np.concatenate(coefficients)
-        self._others = [channel for channel in self._numeric if not isinstance(channel.family, LogQuadratic)]
+        self._others = [own for own in layout.smooth_channels if not isinstance(own.family, LogQuadratic)]
         self._other_variables = np.array([channel.variable for channel in self._others], np.int64)
-        given = (len(channel.atoms) for channel in self._others if not layout.reads_states(channel.variable))
-        self.per_row = self._fixed_count + sum(given)  # when there are no regions
+        self.per_row = self._fixed_count + sum(len(own.atoms) for own in self._others)  # when there are no regions
 
     def atoms(self, position: int) -> Atoms:
         """Return the atoms of a variable."""
@@ -63,10 +61,10 @@ class Features:
     def log_peaks(self) -> float:
         """Return the log of the most that densities above 1 can multiply any value by."""
         peaks: dict[int, float] = defaultdict(float)
-        for channel in self._numeric:
+        for channel in self._layout.smooth_channels:
             family, parameters = self._distributions(channel)
             peaks[channel.variable] = max(peaks[channel.variable], float(family.log_peak(parameters).max()))
-        return sum(peaks.values())
+        return sum(peaks.values()) + float(np.maximum(self._layout.locator.log_peaks, 0.0).sum())
 
     def of_states(self, cells: Floats) -> Inputs:
         """Return the inputs for cells of variables that are all discrete."""
@@ -75,24 +73,20 @@ class Features:
     def prepare(self, evidence: Evidence, tilts: Mapping[int, Floats] | None = None) -> Prepared:
         """Return the inputs for some evidence. `tilts`, by atom or atoms by rows, add to a variable's log-values."""
         (cells, regions), tilts = evidence, tilts or {}
-        if not (self._numeric or regions or tilts):
+        if not (len(self._layout.numeric) or regions or tilts):
             return Prepared(self.of_states(cells), 0.0)
         features, log_scale = self._fixed_features(cells), np.zeros(cells.shape[1])
         given: list[tuple[Channel, Floats]] = []
         for position in sorted({*regions, *tilts}):
-            logs = self._atom_logs(position, evidence, log_scale)
+            logs, features[position] = self._atom_logs(position, evidence, log_scale), np.nan
             logs += tilts[position].reshape(len(logs), -1) if position in tilts else 0.0
             for channel in self._layout.channels_of[position]:
                 given.append((channel, logs[: len(channel.atoms)]))
                 logs = logs[len(channel.atoms) :]
+        self._layout.locator.locate(features, log_scale)
         observed = np.flatnonzero(~np.isnan(cells[self._other_variables]).all(axis=1)) if self._others else ()
         for channel in map(self._others.__getitem__, observed):
-            position = channel.variable
-            if position in regions or position in tilts:
-                continue
-            if isinstance(channel.family, Histogram) and self._layout.reads_states(position):
-                channel.family.locate(features[position], features[position], log_scale)
-            else:
+            if (position := channel.variable) not in regions and position not in tilts:
                 given.append((channel, _log_densities(NumberAtoms([self._distributions(channel)]), cells[position])))
         channels, count = self.plain_channels.copy() if given else self.plain_channels, len(features)
         for channel, logs in given:
@@ -112,12 +106,22 @@ class Features:
     def _atom_logs(self, position: int, evidence: Evidence, log_scale: Floats) -> Floats:
         """Return the log-value of each atom of a variable, by row, and add what was factored out to `log_scale`."""
         atoms, x = self.atoms(position), evidence.cells[position]
-        logs = _log_densities(atoms, x)
+        logs = self._binned_logs(position, x) if self._is_binned(position) else _log_densities(atoms, x)
         if (region := evidence.regions.get(position)) is not None:
             largest = math.log(region.weights.max(initial=1.0))  # the underflow guard needs masses of at most 1
             log_scale += largest
             logs += np.where(np.isnan(x), atoms.log_masses(region)[:, None], log(region.weight_at(x))) - largest
         return logs
+
+    def _is_binned(self, position: int) -> bool:
+        return self._layout.reads_states(position) and not self._layout.graph.schema.state_counts[position]
+
+    def _binned_logs(self, position: int, cells: Floats) -> Floats:
+        """Return what `_log_densities` does, with one search for each cell instead of one density for each bin."""
+        (channel,), bins, within = self._layout.channels_of[position], np.empty(len(cells)), np.zeros(len(cells))
+        assert isinstance(channel.family, Histogram)
+        channel.family.locate(cells, bins, within)
+        return np.where((np.arange(len(channel.atoms))[:, None] == bins) | np.isnan(bins), within, -np.inf)
 
     def _distributions(self, channel: Channel) -> tuple[Distribution, Floats]:
         if isinstance(channel.family, Histogram):
@@ -128,5 +132,6 @@ class Features:
 
 def _log_densities(atoms: Atoms, cells: Floats) -> Floats:
     """Return the log-density of each atom at each cell, which is 0 where the cell is missing."""
-    missing = np.isnan(cells)
+    if (missing := np.isnan(cells)).all():
+        return np.zeros((atoms.size, len(cells)))
     return np.where(missing, 0.0, atoms.log_densities(np.where(missing, 0.0, cells)))

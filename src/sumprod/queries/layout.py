@@ -1,7 +1,7 @@
 """How the leaves of a graph are laid out as channels of atoms, and the plans that are cached with them."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -10,6 +10,16 @@ from sumprod.engine.lowering import Wiring
 from sumprod.engine.plan import Plan
 from sumprod.graph.graph import INPUT, NONE, Graph
 from sumprod.leaves import Categorical, Distribution, Family, Histogram, Indicator, Table
+from sumprod.leaves.tables import Locator
+
+Mode = tuple[bool, frozenset[int]]  # whether a plan looks tables up, and the variables for which it does not
+Entry = TypeVar("Entry")
+
+
+def with_entry(known: dict[Mode, Entry], mode: Mode, entry: Entry) -> dict[Mode, Entry]:
+    """Return a cache with one more entry. Of those that expand some variables, only the last few stay."""
+    stale = [own for own in known if own[1]][:-3]
+    return {own: value for own, value in known.items() if own not in stale} | {mode: entry}
 
 
 class Channel(NamedTuple):
@@ -51,8 +61,11 @@ class Layout:
         self.wiring = Wiring(first_atom, is_table, starts_of(sizes), reads_states)
         self.atom_start = starts_of(np.bincount(self.channel_variable, sizes, len(schema)))  # by variable
         self.numeric = np.flatnonzero(schema.state_counts == 0)
-        self.has_lookups = bool(reads_states.any() and is_table.any())
-        self._plans: dict[bool, Plan] = {}
+        self.has_tables = np.zeros(len(schema), bool)  # by variable: whether it has any that can be looked up
+        self.has_tables[a.variable[is_table]] = True
+        self.has_tables[self.channel_variable] &= reads_states
+        self.has_lookups = bool(self.has_tables.any())
+        self._plans: dict[Mode, Plan] = {}
 
     def _add(self, position: int, family: Family, size: int, parameter_index: Integers | None = None) -> None:
         start = self.channels[-1].atoms.stop if self.channels else 0
@@ -71,12 +84,25 @@ class Layout:
         bounds = starts_of(sizes).tolist()
         return ranges(starts, sizes), list(map(slice, bounds, bounds[1:]))
 
-    def plan(self, weights: Floats, look_up: bool) -> Plan:
-        """Return a plan that is right for some weights."""
-        plan = self._plans.get(look_up)
+    def plan(self, weights: Floats, look_up: bool, expanded: frozenset[int] = frozenset()) -> Plan:
+        """Return a plan that is right for some weights. It does not look up the tables of the `expanded` variables."""
+        plan = self._plans.get((look_up, expanded))
         if plan is None or not plan.suits(weights):
-            plan = self._plans[look_up] = Plan(self.graph, self.wiring, weights, look_up)
+            may_look_up = self.wiring.may_look_up & ~np.isin(self.channel_variable, list(expanded))
+            plan = Plan(self.graph, self.wiring._replace(may_look_up=may_look_up), weights, look_up)
+            self._plans = with_entry(self._plans, (look_up, expanded), plan)
         return plan
+
+    @cached_property
+    def locator(self) -> Locator:
+        """What finds the bins of each numeric variable whose cell picks out one atom."""
+        firsts = (self.channels_of[position][0] for position in self.numeric.tolist() if self.reads_states(position))
+        return Locator({own.variable: own.family for own in firsts if isinstance(own.family, Histogram)})
+
+    @cached_property
+    def smooth_channels(self) -> list[Channel]:
+        """The channels of all other numeric variables."""
+        return [own for p in self.numeric.tolist() if not self.reads_states(p) for own in self.channels_of[p]]
 
     @cached_property
     def weight_rows(self) -> tuple[Integers, Integers]:

@@ -5,7 +5,7 @@ other row goes to an exact search.
 """
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -20,6 +20,7 @@ from sumprod.data.variables import Discrete, Variable
 from sumprod.engine.bounds import deciding_steps
 from sumprod.engine.inputs import Inputs
 from sumprod.engine.machine import Machine
+from sumprod.engine.plan import Plan
 from sumprod.engine.program import CONSTANT
 from sumprod.errors import InputError, NotProvedError
 from sumprod.graph.properties import determinism
@@ -61,28 +62,26 @@ class ModeFinder:
         self._deadline, self._time_limit, self._approximate = clock() + time_limit, time_limit, approximate
         self._evaluator = Evaluator(evaluator.layout, evaluator.weights) if evaluator.float32 else evaluator
         self._original, self._positions, self._timed_out = evaluator, positions, False
+        self._row_count, self._decisions = 1, dict[Plan, Flags]()
 
-    @cached_property
-    def _machine(self) -> Machine:
-        layout, summing = self._evaluator.layout, self._evaluator.machine(look_up=False)
-        is_queried = np.isin(layout.channel_variable, self._positions) & layout.wiring.may_look_up
-        decides = deciding_steps(summing.plan.two_way.program, is_queried)
-        return Machine(summing.plan, summing.weights._replace(takes_max=decides))
+    def _bounding(self, given: Evidence, summing: Machine | None = None) -> Machine:
+        """Return a machine that takes a maximum wherever the queried variables decide a sum.
 
-    @cached_property
-    def _decides_all(self) -> bool:
-        program = self._machine.plan.two_way.program
-        return bool(self._machine.weights.takes_max[np.diff(program.term_start) > 1].all())
-
-    @cached_property
-    def _machine_for_all(self) -> Machine:
-        """The machine for rows in which nothing is summed out, where determinism lets every sum take a maximum."""
-        machine, evaluator = self._machine, self._original
-        if not self._decides_all and evaluator not in _is_deterministic:
-            _is_deterministic[evaluator] = bool(determinism(evaluator.graph, evaluator.parameters))
-        if self._decides_all or not _is_deterministic[evaluator]:
+        In rows where nothing is summed out, determinism lets every sum take one.
+        """
+        summing = summing or self._evaluator.machine_of_rows(self._row_count, {*self._positions, *given.regions})
+        layout, program, evaluator = self._evaluator.layout, summing.plan.two_way.program, self._original
+        if (decides := self._decisions.get(summing.plan)) is None:
+            is_queried = np.isin(layout.channel_variable, self._positions) & layout.wiring.may_look_up
+            decides = self._decisions[summing.plan] = deciding_steps(program, is_queried)
+        machine = Machine(summing.plan, summing.weights._replace(takes_max=decides))
+        if not self._is_complete(given) or _decides_all(machine):
             return machine
-        return Machine(machine.plan, machine.weights._replace(takes_max=machine.plan.two_way.program.kind != CONSTANT))
+        if evaluator not in _is_deterministic:
+            _is_deterministic[evaluator] = bool(determinism(evaluator.graph, evaluator.parameters))
+        if _is_deterministic[evaluator]:
+            return Machine(machine.plan, machine.weights._replace(takes_max=program.kind != CONSTANT))
+        return machine
 
     def best(self, given: Evidence, count: int | None) -> Mode | list[Mode]:
         """Return the best assignment for one row of evidence, or a list of the `count` best that are possible."""
@@ -112,13 +111,13 @@ class ModeFinder:
     def by_row(self, rows: Rows) -> Mode:
         """Return the best assignment for each row of a table."""
         evaluator, (logs, bounds, log_masses) = self._evaluator, np.empty((3, rows.count))
-        cells, atoms = np.empty((len(self._positions), rows.count)), int(evaluator.layout.atom_start[-1])
+        cells, self._row_count = np.empty((len(self._positions), rows.count)), rows.count
 
         def chunk(start: int, stop: int) -> None:
             own, found = slice(start, stop), self._candidates(Evidence(rows.cells(start, stop), {}))
             cells[:, own], logs[own], bounds[own], log_masses[own] = found
 
-        routing.in_batches(evaluator, rows.count, chunk, look_up=False, numbers_per_row=atoms)
+        routing.in_batches(evaluator, rows.count, chunk, expanded=self._positions, numbers_per_row=3 * len(rows.schema))
         best, hard = _Candidates(cells, logs, bounds, log_masses), list[int]()
         for start in range(0, rows.count, _ROWS_PER_SEARCH):
             span = slice(start, min(start + _ROWS_PER_SEARCH, rows.count))
@@ -144,9 +143,6 @@ class ModeFinder:
     def _is_complete(self, given: Evidence) -> bool:
         return not np.isnan(np.delete(given.cells, self._positions, axis=0)).any()
 
-    def _machine_for(self, given: Evidence) -> Machine:
-        return self._machine_for_all if self._is_complete(given) else self._machine
-
     def _candidates(self, evidence: Evidence) -> _Candidates:
         evaluator, positions = self._evaluator, self._positions
         layout, missing = evaluator.layout, np.isnan(evidence.cells)
@@ -165,18 +161,21 @@ class ModeFinder:
             guesses[position] = own[np.maximum(places[position], 0)]
         cells = evidence.cells.copy()
         cells[positions] = np.where(missing & (bounds > -np.inf), guesses, cells)[positions]
-        is_tight = is_complete and not tilts and (routing.is_routed(evaluator.graph) or self._decides_all)
+        is_routed = routing.is_routed(evaluator.graph)
+        is_tight = is_complete and not tilts and (is_routed or _decides_all(self._bounding(evidence)))
         logs = bounds.copy() if is_tight else routing.log_mass(evaluator, Evidence(cells, evidence.regions))
         return _Candidates(cells[positions], logs, bounds, routing.log_mass(evaluator, evidence))
 
     def _select(self, given: Evidence, inputs: Inputs) -> tuple[Floats, Integers]:
-        bounds, chosen = self._machine_for(given).select(inputs, None, self._evaluator.layout.channel_variable)
+        bounds, chosen = self._bounding(given).select(inputs, None, self._evaluator.layout.channel_variable)
         return bounds, chosen[:, 0]
 
     def _search(self, given: Evidence, count: int, known: Floats) -> tuple[Found, Floats]:
         """Return what a search finds, and the cells of all queried variables in each assignment."""
         searched = self._open(given)
-        found = Search(self._evaluator, self._machine_for(given), searched, given, count, known).run(self._deadline)
+        found = Search(self._evaluator, partial(self._bounding, given), searched, given, count, known).run(
+            self._deadline
+        )
         cells = given.cells[:, found.rows]
         cells[searched] = np.where(np.isnan(cells[searched]), found.cells, cells[searched])
         return found, cells[self._positions]
@@ -195,6 +194,10 @@ class ModeFinder:
         if self._timed_out:
             cause = f"The search did not prove its answer within the time limit of {self._time_limit:g} s."
         raise NotProvedError(f"{cause} Ask for an approximate answer to get the best that was found.", result)
+
+
+def _decides_all(machine: Machine) -> bool:
+    return bool(machine.weights.takes_max[np.diff(machine.plan.two_way.program.term_start) > 1].all())
 
 
 def _values(variable: Variable, cells: Floats) -> list[Any]:

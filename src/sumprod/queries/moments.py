@@ -3,16 +3,18 @@
 Given any evidence, one variable is a mixture of its atoms, weighted by their flows. So one pass serves all of these.
 """
 
+from functools import cached_property
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from sumprod.arrays import Floats, log, log_sum
+from sumprod.arrays import Floats, log
 from sumprod.data.conditions import EVERYWHERE, Region
 from sumprod.data.evidence import Evidence
 from sumprod.data.rows import Rows
 from sumprod.data.variables import Discrete
 from sumprod.engine.tallies import Pools
+from sumprod.leaves import Ramp
 from sumprod.leaves.family import first_where
 from sumprod.queries.atoms import NumberAtoms, StateAtoms
 from sumprod.queries.evaluator import Evaluator
@@ -34,6 +36,7 @@ class Marginal:
         self.weights = weights / weights.sum()
         cell = given.cells[position, 0]
         self.is_observed = not np.isnan(cell)
+        self._is_binned = evaluator.layout.reads_states(position) and not self.is_observed
         if self.is_observed:
             self.means = self.means[[int(cell)]] if isinstance(self.atoms, StateAtoms) else np.array([cell])
             self.weights, self.variances = np.ones(1), np.zeros(1)
@@ -55,9 +58,25 @@ class Marginal:
         if isinstance(self.atoms, NumberAtoms) and not self.is_observed:
             lows, highs = self.atoms.ends(self.region)
         low, high = (np.full(len(levels), end) for end in (lows[self.weights > 0].min(), highs[self.weights > 0].max()))
-        # A level that a step of the function meets exactly must not be missed by rounding.
-        inner = first_where(lambda x: self.cdf(x) >= levels * (1 - 1e-13), low, high, whole=False)
+        goals = levels * (1 - 1e-13)  # a level that a step of the function meets exactly must not be missed by rounding
+        inner = self._within_bins(levels, goals)
+        if inner is None:
+            is_whole = self.variable.whole and isinstance(self.atoms, NumberAtoms) and not self.is_observed
+            inner = first_where(lambda x: self.cdf(x) >= goals, low, high, is_whole)
         return np.where(levels == 0, low, np.where(levels == 1, high, inner))
+
+    def _within_bins(self, levels: Floats, goals: Floats) -> Floats | None:
+        """Return the quantiles of one histogram, which need no long search, or None for any other distribution."""
+        if not (self._is_binned and isinstance(self.atoms, NumberAtoms) and self.region is EVERYWHERE):
+            return None
+        ((family, bins),), (present,), reached = self.atoms.channels, self.weights.nonzero(), self.weights.cumsum()
+        own = present[np.minimum(np.searchsorted(reached[present], goals), len(present) - 1)]
+        shares = np.clip((levels - np.append(0.0, reached)[own]) / self.weights[own], 0.0, 1.0)
+        low, high = bins[:2, own]
+        is_far = np.isinf(high - low) & (np.minimum(shares, 1 - shares) < 1e-6)  # where the closed form loses digits
+        if isinstance(family, Ramp) and not (family.whole or is_far.any()):
+            return family.quantile(shares, bins[:, own])
+        return first_where(lambda x: self.cdf(x) >= goals, low, high, family.whole)
 
     def _mass_up_to(self, atoms: NumberAtoms, x: Floats) -> Floats:
         present = self.weights > 0
@@ -65,7 +84,11 @@ class Marginal:
         for low, high, weight in zip(*self.region, strict=True):
             cut = Region(np.full(len(x), low), np.minimum(x, high), np.full(len(x), weight))
             below = np.logaddexp(below, np.where(x >= low, atoms.log_masses_by_range(cut)[present], -np.inf))
-        return self.weights[present] @ np.exp(below - log_sum(atoms.log_masses_by_range(self.region), 1)[present, None])
+        return self.weights[present] @ np.exp(below - self._log_masses[present, None])
+
+    @cached_property
+    def _log_masses(self) -> Floats:
+        return self.atoms.log_masses(self.region)
 
 
 def mean_pool(evaluator: Evaluator, position: int) -> tuple[Pools, float]:
@@ -97,7 +120,7 @@ def by_row(evaluator: Evaluator, rows: Rows, position: int, *, variance: bool) -
         else:
             results[start:stop] = np.where(np.isnan(own), origin + flows[0], own)
 
-    in_batches(evaluator, rows.count, chunk, look_up=True, numbers_per_row=3 * len(atoms) if variance else 1)
+    in_batches(evaluator, rows.count, chunk, numbers_per_row=3 * len(atoms) if variance else 1)
     report_impossible(logs, rows, "the answer there is NaN")
     return np.where(logs > -np.inf, results, np.nan)
 

@@ -49,7 +49,7 @@ def posteriors(
         np.minimum(flows.atoms, 1.0, out=table[:, start:stop])
 
     if device == "cpu":
-        in_batches(evaluator, rows.count, chunk, look_up=True, numbers_per_row=len(atoms))
+        in_batches(evaluator, rows.count, chunk, numbers_per_row=len(atoms))
     else:
         logs, table = device_support().resident(evaluator, device).posteriors(rows.cells, rows.count, positions)
     table[:, logs == -np.inf] = np.nan

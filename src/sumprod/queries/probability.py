@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from sumprod.arrays import Floats
+from sumprod.arrays import Floats, log
 from sumprod.data.evidence import Evidence
 from sumprod.data.rows import Rows
 from sumprod.queries.evaluator import Evaluator
@@ -23,7 +23,7 @@ def log_likelihoods(evaluator: Evaluator, rows: Rows, given: Evidence | None = N
     if rows.count == 1:
         chunk(0, 1)
     else:
-        in_batches(evaluator, rows.count, chunk, look_up=given is None or not given.regions)
+        in_batches(evaluator, rows.count, chunk, expanded=() if given is None else given.regions)
     return logs
 
 
@@ -37,7 +37,7 @@ def conditional_log_likelihoods(evaluator: Evaluator, rows: Rows, given: list[in
         logs[:, start:stop] = [log_mass(evaluator, Evidence(part, {})) for part in (cells, known)]
 
     logs = np.empty((2, rows.count))
-    in_batches(evaluator, rows.count, chunk, look_up=True)
+    in_batches(evaluator, rows.count, chunk)
     report_impossible(logs[1], rows, "the answer there is NaN")
     return logs[0] - np.where(logs[1] > -np.inf, logs[1], np.nan)
 
@@ -61,4 +61,13 @@ def _joint_log_mass(evaluator: Evaluator, evidence: Evidence, given: Evidence | 
     if given is None:
         return log_mass(evaluator, evidence)
     both, contradicts = evidence.combined(given)
-    return np.where(contradicts, -math.inf, log_mass(evaluator, both))
+    logs = np.where(contradicts, -math.inf, 0.0)
+    is_open = np.isnan(both.cells[list(both.regions)]).any(axis=0)
+    if is_open.all() or not both.regions:
+        return logs + log_mass(evaluator, both)
+    for position, region in both.regions.items():  # at an observed cell a region is just a weight, which is far faster
+        logs[~is_open] += log(region.weight_at(both.cells[position, ~is_open]))
+    for own, regions in ((~is_open, {}), (is_open, both.regions)):
+        if len(rows := np.flatnonzero(own & (logs > -math.inf))):
+            logs[rows] += log_mass(evaluator, Evidence(both.cells.take(rows, axis=1), regions))
+    return logs

@@ -4,7 +4,7 @@ The choice depends on the circuit and the rows alone, never on what was asked be
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -123,11 +123,20 @@ def table_counts(evaluator: Evaluator, cells: Floats, row_weights: Floats) -> tu
 
 
 def in_batches(
-    evaluator: Evaluator, count: int, function: Callable[[int, int], None], *, look_up: bool, numbers_per_row: int = 0
+    evaluator: Evaluator,
+    count: int,
+    function: Callable[[int, int], None],
+    *,
+    expanded: Collection[int] = (),
+    numbers_per_row: int = 0,
 ) -> None:
-    """Call `function(start, stop)` for parts of `count` rows, so that all cores share the calls above."""
+    """Call `function(start, stop)` for parts of `count` rows, so that all cores share the calls above.
+
+    `expanded` are the positions of the variables that will have regions or tilts.
+    """
     if not is_routed(evaluator.graph):
-        for _ in evaluator.in_chunks(count, function, evaluator.machine(look_up=look_up), numbers_per_row):
+        numbers_per_row += sum(len(own.atoms) for p in expanded for own in evaluator.layout.channels_of[p])
+        for _ in evaluator.in_chunks(count, function, evaluator.machine_of_rows(count, expanded), numbers_per_row):
             pass
     else:
         size = max(_BATCH_NUMBERS // (len(evaluator.schema) + numbers_per_row), 1)

@@ -1,11 +1,14 @@
 """Exact samples: selection picks one atom per variable, and each atom then draws a cell."""
 
+import math
+
 import numpy as np
 
 from sumprod.arrays import Floats, Seed, generator
-from sumprod.data.conditions import EVERYWHERE
+from sumprod.data.conditions import EVERYWHERE, Region
 from sumprod.data.evidence import Evidence
 from sumprod.errors import InputError
+from sumprod.queries.atoms import NumberAtoms
 from sumprod.queries.evaluator import Evaluator
 from sumprod.queries.impossible import require_possible
 from sumprod.queries.routing import drawn_atoms, in_batches
@@ -35,8 +38,23 @@ def complete(evaluator: Evaluator, evidence: Evidence, draws: int, rng: np.rando
     for position in layout.numeric[wanted[layout.numeric].any(axis=(1, 2))].tolist():
         own = np.broadcast_to(wanted[position], chosen.shape[1:])
         region = evidence.regions.get(position, EVERYWHERE)
-        cells[position][own] = evaluator.atoms(position).draw(places[position][own], region, rng)
+        atoms, picked = evaluator.atoms(position), places[position][own]
+        drawn = atoms.draw(picked, region, rng)
+        if isinstance(atoms, NumberAtoms) and (step := getattr(evaluator.schema.variables[position], "step", None)):
+            drawn = _on_grid(drawn, step, *(ends[picked] for ends in atoms.ends(region)), region)
+        cells[position][own] = drawn
     return logs, cells
+
+
+def _on_grid(cells: Floats, step: float, lows: Floats, highs: Floats, region: Region) -> Floats:
+    """Return the nearest multiples of a step that each cell's own atom and the region allow, or else the cell."""
+    nearest, per_unit = np.round(cells / step), 1 / step
+    for steps in (nearest, nearest + np.sign(cells / step - nearest)):
+        # Dividing gives 0.3, where multiplying gives 0.30000000000000004.
+        moved = 0.0 + (steps / round(per_unit) if step < 1 and math.isclose(per_unit, round(per_unit)) else steps * step)
+        fits = (moved >= lows) & (moved <= highs) & (region.weight_at(moved) > 0)
+        cells, lows = np.where(fits, moved, cells), np.where(fits, np.inf, lows)
+    return cells
 
 
 def sample(evaluator: Evaluator, count: int, given: Evidence, seed: Seed) -> Floats:
@@ -50,5 +68,5 @@ def sample(evaluator: Evaluator, count: int, given: Evidence, seed: Seed) -> Flo
         require_possible(logs[0], given, evaluator.schema)
         cells[:, start:stop] = drawn[:, :, 0]
 
-    in_batches(evaluator, count, chunk, look_up=not given.regions)
+    in_batches(evaluator, count, chunk)
     return cells

@@ -4,6 +4,7 @@ One pass bounds a branch and each option in it, so it both drops the hopeless op
 branches of many rows of evidence share their passes.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -45,13 +46,19 @@ class Search:
     """The search for the `count` best values of the variables at some positions, where a row does not give them."""
 
     def __init__(
-        self, evaluator: Evaluator, machine: Machine, positions: list[int], given: Evidence, count: int, known: Floats
+        self,
+        evaluator: Evaluator,
+        bounding: Callable[..., Machine],
+        positions: list[int],
+        given: Evidence,
+        count: int,
+        known: Floats,
     ) -> None:
-        """`known` is, by row, the log-value that an assignment must exceed to be of interest."""
+        """`bounding` makes a machine take maxima. `known` is the log-value that a row's assignments must exceed."""
         self._evaluator, self._count, self._is_alone = evaluator, count, len(known) == 1
         self._options = [options_of(evaluator, position, given) for position in positions]
-        self._problem = evaluator, machine, positions, self._options, given
-        self._bounder = Bounder.of(*self._problem)
+        self._bounding, self._problem = bounding, (positions, self._options, given)
+        self._bounder = Bounder.of(evaluator, bounding(), *self._problem)
         self._starts = starts_of([len(options.cells) for options in self._options])
         self._variable_of = np.arange(len(positions)).repeat(np.diff(self._starts))
         self._is_observed = ~np.isnan(given.cells[positions]).T[:, self._variable_of]  # rows by options
@@ -69,7 +76,8 @@ class Search:
         spent, missed, may_tabulate = np.zeros(size, np.int64), np.full(size, -np.inf), self._is_alone
         while stack and (clock() < deadline or not spent.any()):
             if may_tabulate and spent[0] > _PATIENCE:
-                self._bounder, may_tabulate, size = tabulated(*self._problem) or self._bounder, False, 8
+                machine, may_tabulate, size = self._bounding(self._evaluator.machine(look_up=False)), False, 8
+                self._bounder = tabulated(self._evaluator, machine, *self._problem) or self._bounder
             size = min(size, self._most_at_once())
             branches = _popped(stack, size)
             is_left = (spent[branches.rows] > _PATIENCE) & (not self._is_alone)
