@@ -20,6 +20,8 @@ Kinds = Mapping[Any, str | Variable] | None
 KINDS = ("discrete", "count", "integer", "real", "date", "ignore")
 
 _MOST_CODES = 10  # distinct values; a numeric column with more is a measurement
+_STEPS = np.array([float(f"{digits}e{power}") for power in range(6, -9, -1) for digits in (5, 2.5, 2, 1)])
+_STEP_VALUES, _ON_STEP = 300, 0.85
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ].*)?")
 
 
@@ -115,7 +117,7 @@ def _infer_numbers(name: str, numbers: Floats, weights: Floats) -> _Choice:
     if ((numbers == 0) | (numbers == 1)).all():
         return _Choice(Binary(name), "only 0 and 1")
     if (numbers != np.floor(numbers)).any():
-        return _Choice(Real(name), "numbers with fractions")
+        return _Choice(Real(name, step=_step(numbers)), "numbers with fractions")
     distinct, position = np.unique(numbers, return_inverse=True)
     if reason := why_numbers_identify(name, numbers, len(distinct)):
         return _Choice(None, reason)
@@ -126,9 +128,22 @@ def _infer_numbers(name: str, numbers: Floats, weights: Floats) -> _Choice:
     none_rare = counts.min() >= max(5, 0.02 * counts.sum())
     if 2 <= len(distinct) <= _MOST_CODES and np.abs(distinct).max() <= _MOST_CODES and none_rare:
         return _Choice(Discrete(name, distinct.astype(int)), f"{len(distinct)} small whole numbers, none rare")
+    step = step if (step := _step(numbers)) and step > 1 and step % 1 == 0 else None
     if distinct[0] >= 0:
-        return _Choice(Count(name, rounds=True), "whole numbers from 0 up")
-    return _Choice(Integer(name, rounds=True), "whole numbers")
+        return _Choice(Count(name, rounds=True, step=step), "whole numbers from 0 up")
+    return _Choice(Integer(name, rounds=True, step=step), "whole numbers")
+
+
+def _step(numbers: Floats) -> float | None:
+    """Return the coarsest round step of which nearly all values are multiples. A common value counts for little more."""
+    values, counts = np.unique(numbers[:: len(numbers) // _STEP_VALUES + 1], return_counts=True)
+    is_telling = (values != 0) & (np.abs(values) < 1e15)
+    if np.count_nonzero(is_telling) < 3:
+        return None
+    multiples = np.abs(values[is_telling, None]) / _STEPS
+    is_on = (np.abs(multiples - multiples.round()) < 1e-7 * multiples) & (multiples < 1e5)  # float32 keeps seven digits
+    fits = np.average(is_on, axis=0, weights=np.sqrt(counts[is_telling])) >= _ON_STEP
+    return float(_STEPS[fits.argmax()]) if fits.any() else None
 
 
 def _infer_text(name: str, values: Any, weights: Floats) -> _Choice:

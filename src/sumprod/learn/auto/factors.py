@@ -16,7 +16,7 @@ from sumprod.learn.binned import Binned
 
 _SWEEPS, _FIRST_SWEEPS, _KEPT, _SPACING = 50, 8, 4, 6  # the first sweeps have one cluster; the last few are kept
 _LOADING_ROWS = 8.0  # that draw each cluster's loadings toward those of all
-_VARIANCE_ROWS, _EXTRA_VARIANCE, _LEAST_VARIANCE = 6.0, 0.2, 0.002
+_VARIANCE_ROWS, _EXTRA_VARIANCE, _LEAST_VARIANCE = 6.0, 0.005, 0.0005
 
 
 class Clusters(NamedTuple):

@@ -16,10 +16,10 @@ from sumprod.learn.binned import Binned
 from sumprod.queries.routing import atom_flows
 
 _WIDTH_STEP, _CENTRE_STEP = 0.4, 0.5  # leaves are rounded to these, in log-widths and in widths
-_SPREADS = {1.0: 0.97, 3.0: 0.028}  # the share of a leaf at each multiple of its width; the rest is the marginal
-_STRETCH = 1.3  # of the factors, so that the tails get more points than their share, with less weight each
-_OWN = 0.8  # how far a kernel leans from what its factors predict to what its row holds
-_SHARPNESS = 0.54  # a kernel's variance, over that of a score given the factors
+_SPREADS = {1.0: 0.98, 3.0: 0.019}  # the share of a leaf at each multiple of its width; the rest is the marginal
+_STRETCH = 1.2  # of the factors, so that the tails get more points than their share, with less weight each
+_OWN = 0.7  # how far a kernel leans from what its factors predict to what its row holds
+_SHARPNESS = 0.65  # a kernel's variance, over that of a score given the factors
 _FOLDS = 6
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from sumprod.arrays import Floats
 
 _PRIOR_ROWS = 1.0  # for each model, so that a few held-out rows do not decide too much
-_JOINT_SHARE = 0.1  # with a target: what the likelihood of the other columns counts for
+_JOINT_SHARE = 0.03  # with a target: what the likelihood of the other columns counts for
 _ROUNDS = 300
 
 

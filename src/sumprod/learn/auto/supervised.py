@@ -78,7 +78,8 @@ def _best_cut(
                 sums[outcome, k] -= counts[outcome] * means[k] / count
         for k in range(0 if is_ordered[variable] else width):  # states line up by the answer that differs most
             shifts = sums[:, k] / (counts + 1e-9)
-            if (spread := (shifts * sums[:, k]).sum()) > lead:
+            spread = (shifts * sums[:, k]).sum()
+            if spread > lead:
                 lead, keys = spread, shifts
         order, passed, reached = np.argsort(keys), np.zeros(width), 0.0
         for place, outcome in enumerate(order):
@@ -86,11 +87,10 @@ def _best_cut(
             for k in range(width):
                 passed[k] += sums[outcome, k]
                 gain += passed[k] ** 2
-            if (
-                counts[outcome]
-                and reached < count * (1 - 1e-9)
-                and (gain := gain / reached / (1 - reached / count)) > best
-            ):
+            if counts[outcome] == 0 or reached > count * (1 - 1e-9):
+                continue
+            gain /= reached * (1 - reached / count)
+            if gain > best:
                 stop = place + 1
                 while counts[order[stop]] == 0:
                     stop += 1
