@@ -51,7 +51,9 @@ def _on_grid(cells: Floats, step: float, lows: Floats, highs: Floats, region: Re
     nearest, per_unit = np.round(cells / step), 1 / step
     for steps in (nearest, nearest + np.sign(cells / step - nearest)):
         # Dividing gives 0.3, where multiplying gives 0.30000000000000004.
-        moved = 0.0 + (steps / round(per_unit) if step < 1 and math.isclose(per_unit, round(per_unit)) else steps * step)
+        moved = 0.0 + (
+            steps / round(per_unit) if step < 1 and math.isclose(per_unit, round(per_unit)) else steps * step
+        )
         fits = (moved >= lows) & (moved <= highs) & (region.weight_at(moved) > 0)
         cells, lows = np.where(fits, moved, cells), np.where(fits, np.inf, lows)
     return cells
