@@ -152,6 +152,9 @@ class Circuit:
         `given` is conditions that hold for all rows, or the names of columns to condition each row on. With
         `device="cuda"` it runs on a GPU.
         """
+        is_plain = type(rows) is np.ndarray and given is None and device == "cpu"
+        if is_plain and rows.ndim == 2 and len(rows) == 1 and (logs := self._single_row.log_prob(rows)) is not None:
+            return logs
         if in_parts(rows):
             return self._over(rows).log_prob(given, unknown=unknown, device=device)
         if device != "cpu":
@@ -159,9 +162,6 @@ class Circuit:
                 raise InputError("On a GPU, `given` names columns. Put the conditions in the rows, or use the CPU.")
             known = self._targets(given) or []
             return devices.log_likelihoods(self.evaluator, Rows(rows, self.schema, unknown), known, device)
-        is_one_row = type(rows) is np.ndarray and rows.size == len(self.evaluator.schema.variables)
-        if is_one_row and given is None and (logs := self._single_row.log_prob(rows)) is not None:
-            return logs
         bound = Rows(rows, self.schema, unknown)
         if given is None:
             return probability.log_likelihoods(self.evaluator, bound)

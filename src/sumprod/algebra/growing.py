@@ -1,5 +1,6 @@
 """Giving a trained circuit more parameters, so that more training can make it finer."""
 
+import functools
 from collections.abc import Hashable
 from numbers import Real
 from typing import NamedTuple
@@ -7,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from sumprod.algebra.limits import require_room
-from sumprod.algebra.rewriting import require_circuits
-from sumprod.algebra.views import axes_of, copy_node, kronecker, views_of
-from sumprod.arrays import Floats, Integers, Seed, generator
+from sumprod.algebra.rewiring import trimmed, with_blocks
+from sumprod.algebra.rewriting import Source, Writer, require_circuits
+from sumprod.algebra.views import kronecker
+from sumprod.arrays import Floats, Integers, Seed, generator, ranges
 from sumprod.circuit import Circuit
 from sumprod.errors import InputError, StructureError
-from sumprod.graph.assembler import Assembler, Block, View
+from sumprod.graph.assembler import Block, View
 from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT, SUM
 from sumprod.leaves import Family, Indicator, Learnable, Table
 
@@ -44,12 +46,12 @@ def untie(circuit: Circuit) -> Circuit:
     [0.7, 0.3, 0.7, 0.3]
     """
     require_circuits(circuit)
-    graph, a, assembler = circuit.graph, circuit.graph.arrays, Assembler(circuit.schema)
-    require_room(int(np.diff(a.block_start)[a.block[a.block != NONE]].sum()))
-    for node in range(len(graph)):
-        block = None if a.block[node] == NONE else assembler.block(graph.block_of(node, circuit.parameters))
-        copy_node(assembler, graph, node, range(len(graph)), block)
-    return Circuit.from_graph(*assembler.finish(), circuit.notes)
+    a, nodes = circuit.graph.arrays, np.flatnonzero(circuit.graph.arrays.block != NONE)
+    sizes, columns = np.diff(a.block_start)[a.block[nodes]], a.block_columns[a.block[nodes]]
+    require_room(int(sizes.sum()))
+    graph = with_blocks(circuit.graph, nodes, sizes // columns, columns)
+    parameters = np.append(circuit.parameters, circuit.parameters[ranges(a.block_start[a.block[nodes]], sizes)])
+    return Circuit.from_graph(*trimmed(graph, parameters, graph.root), circuit.notes)
 
 
 class _Copy(NamedTuple):
@@ -59,12 +61,18 @@ class _Copy(NamedTuple):
     origins: Integers
 
 
+@functools.lru_cache(256)
+def _repeated_units(width: int, times: int) -> Integers:
+    return np.tile(np.arange(width), times)
+
+
 class _Growth:
     """Builds the larger circuit. A doubled node holds all first copies and then all second ones."""
 
     def __init__(self, circuit: Circuit, noise: float, rng: np.random.Generator) -> None:
         self.circuit, self.graph, self.noise, self.rng = circuit, circuit.graph, noise, rng
-        self.assembler, a = Assembler(circuit.schema), circuit.graph.arrays
+        self.assembler, a = Writer(circuit.schema), circuit.graph.arrays
+        self.source, self.widths = Source(self.graph, circuit.parameters, self.assembler), a.width.tolist()
         if (((a.kind == INPUT) & (a.variable == NONE)) | ((a.kind == SUM) & (a.block == NONE))).any():
             raise StructureError("The circuit has constants or sums without weights, so it cannot be grown.")
         require_room(4 * len(circuit.parameters))
@@ -75,6 +83,9 @@ class _Growth:
         self.feeds_only_dense = np.bincount(a.edge_child[is_sparse], minlength=len(self.graph)) == 0
 
     def grown(self) -> Circuit:
+        for position, family, nodes in self.graph.leaf_groups:
+            if position != NONE and not isinstance(family, Indicator):
+                self._add_leaf_blocks(family, nodes)
         makers = {INPUT: self._leaves, PRODUCT: self._product, SUM: self._sum, DENSE: self._dense}
         for node, kind in enumerate(self.graph.arrays.kind.tolist()):
             self.copies.append(makers[kind](node))
@@ -84,22 +95,37 @@ class _Growth:
         return Circuit.from_graph(*self.assembler.finish(), self.circuit.notes)
 
     def _origins(self, node: int, times: int = 2) -> Integers:
-        return np.tile(np.arange(self.graph.arrays.width[node]), times)
+        return _repeated_units(self.widths[node], times)
 
-    def _block(self, node: int, times: int, columns: Integers, family: Family | None = None) -> Block:
-        """Return the node's block with its rows repeated and each weight shared out over the columns that copy it."""
+    def _block(self, node: int, times: int, columns: Integers) -> Block:
+        """Return a sum's block with its rows repeated and each weight shared out over the columns that copy it."""
         key = int(self.graph.arrays.block[node]), times, columns.tobytes()
         if key not in self.blocks:
-            old = np.tile(self.graph.block_of(node, self.circuit.parameters), (times, 1))
-            new = old[:, columns] / np.bincount(columns)[columns]
-            if isinstance(family, Learnable) and self.noise:
-                new = self._moved(family, new.T).T
-            elif family is None or isinstance(family, Table):
-                new *= np.exp(self.noise * self.rng.standard_normal(new.shape))
-                totals = new.sum(axis=1, keepdims=True)
-                new *= old.sum(axis=1, keepdims=True) / np.where(totals > 0, totals, 1.0)
-            self.blocks[key] = self.assembler.block(new)
+            old = np.concatenate([self.source.matrix(node)] * times)
+            self.blocks[key] = self.assembler.block(self._shaken(old[:, columns] / np.bincount(columns)[columns]))
         return self.blocks[key]
+
+    def _add_leaf_blocks(self, family: Family, nodes: Integers) -> None:
+        """Add the doubled blocks of some like leaves, all at once."""
+        blocks = self.graph.arrays.block[nodes].tolist()
+        new = {block: node for block, node in zip(blocks, nodes.tolist(), strict=True) if block not in self.blocks}
+        if not new:
+            return
+        rows = np.tile(self.circuit.parameters[self.graph.parameter_index(np.array([*new.values()])).T], (2, 1))
+        if isinstance(family, Learnable) and self.noise:
+            rows = self._moved(family, rows.T).T
+        elif isinstance(family, Table):
+            rows = self._shaken(rows)
+        halves = rows.reshape(2, -1, rows.shape[1])
+        for block, node in new.items():
+            own, halves = halves[:, : self.widths[node]], halves[:, self.widths[node] :]
+            self.blocks[block] = self.assembler.block(own)
+
+    def _shaken(self, rows: Floats) -> Floats:
+        """Return rows with noise, and the same totals."""
+        new = rows * np.exp(self.noise * self.rng.standard_normal(rows.shape))
+        totals = new.sum(axis=1, keepdims=True)
+        return new * (rows.sum(axis=1, keepdims=True) / np.where(totals > 0, totals, 1.0))
 
     def _moved(self, family: Learnable, parameters: Floats) -> Floats:
         """Return the parameters of some leaves, as columns, after a step of EM on a low or a high draw from each."""
@@ -113,8 +139,7 @@ class _Growth:
 
     def _stride(self, view: View) -> int:
         """Return how far a child's second copies are from its first; indicators have none."""
-        width = int(self.graph.arrays.width[view.node])
-        return len(self.copies[view.node].origins) - width
+        return len(self.copies[view.node].origins) - self.widths[view.node]
 
     def _both(self, view: View) -> View:
         return View(self.copies[view.node].node, ((2, self._stride(view)), *view.axes), view.offset)
@@ -126,9 +151,7 @@ class _Growth:
             return _Copy(
                 self.assembler.indicators(a.variable[node], family.first, a.width[node]), self._origins(node, 1)
             )
-        columns = np.arange(a.block_columns[a.block[node]])
-        block = self._block(node, 2, columns, family)
-        return _Copy(self.assembler.input(a.variable[node], family, block), self._origins(node))
+        return _Copy(self.assembler.input(a.variable[node], family, self.blocks[a.block[node]]), self._origins(node))
 
     def _product(self, node: int) -> _Copy:
         graph, widths = self.graph, self.graph.arrays.width[self.graph.children(node)]
@@ -138,7 +161,7 @@ class _Growth:
                 first, second = (self.copies[child] for child in graph.children(node))
                 origins = np.add.outer(first.origins * widths[1], second.origins).ravel()
                 return _Copy(kronecker(self.assembler, first.node, second.node), origins)
-        return _Copy(self.assembler.product(list(map(self._both, views_of(graph, node)))), self._origins(node))
+        return _Copy(self.assembler.product(list(map(self._both, self.source.views(node)))), self._origins(node))
 
     def _dense(self, node: int) -> _Copy:
         child, times = self.copies[self.graph.children(node)[0]], 1 if node == self.graph.root else 2
@@ -146,7 +169,7 @@ class _Growth:
         return _Copy(self.assembler.dense(child.node, block), self._origins(node, times))
 
     def _sum(self, node: int) -> _Copy:
-        a, views = self.graph.arrays, views_of(self.graph, node)
+        views = self.source.views(node)
         times = 1 if self.crosses and node == self.graph.root else 2
         terms = list(enumerate(map(self._both, views)))
         if self.crosses:
@@ -156,5 +179,5 @@ class _Growth:
                 for shift in sorted({0, self._stride(view)})
             ]
         block = self._block(node, times, np.array([column for column, _ in terms]))
-        rows = ((times, block.rows // times), *axes_of(self.graph, a.row_map[node], a.width[node]))
+        rows = ((times, block.rows // times), *self.source.rows(node))
         return _Copy(self.assembler.sum([view for _, view in terms], block, rows), self._origins(node, times))

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from sumprod.algebra.rewriting import Writer, as_probabilities
-from sumprod.arrays import Floats, log
+from sumprod.arrays import Floats, log, ranges
 from sumprod.data.conditions import Region
 from sumprod.errors import StructureError
 from sumprod.graph.assembler import View
-from sumprod.graph.graph import Graph
+from sumprod.graph.graph import Graph, LeafGroup
 from sumprod.leaves import (
     Categorical,
     Distribution,
@@ -25,7 +25,7 @@ from sumprod.leaves import (
 
 
 class Leaves(NamedTuple):
-    """The units of one input node."""
+    """The units of one input node, or of several of one family."""
 
     family: Family
     rows: Floats  # the parameters of each unit; for an indicator, the position of its state
@@ -36,6 +36,14 @@ class Leaves(NamedTuple):
         if isinstance(family := graph.families[graph.arrays.family[node]], Indicator):
             return Leaves(family, family.first + np.arange(graph.arrays.width[node], dtype=float)[:, None])
         return Leaves(family, graph.block_of(node, parameters))
+
+    @staticmethod
+    def of_group(graph: Graph, group: LeafGroup, parameters: Floats) -> "Leaves":
+        """Return the leaves of all the nodes of a group, one after another."""
+        if isinstance(group.family, Indicator):
+            widths = graph.arrays.width[group.nodes]
+            return Leaves(group.family, ranges(np.full_like(widths, group.family.first), widths).astype(float)[:, None])
+        return Leaves(group.family, parameters[graph.parameter_index(group.nodes).T])
 
     def logs_at(self, cells: Floats) -> Floats:
         """Return the log-density of each unit at some cells, or of each at its own row of cells."""
@@ -68,12 +76,10 @@ def leaf_product(writer: Writer, position: int, first: Leaves, second: Leaves) -
     return _curves(writer, position, first, second)
 
 
-def within_region(writer: Writer, position: int, leaves: Leaves, region: Region) -> int:
-    """Add leaves that are multiplied by the weights of a region, and so are zero outside it."""
-    family, name = leaves.family, writer.schema.names[position]
-    if isinstance(family, Indicator):
-        indicators = writer.indicators(position, family.first, len(leaves.rows))
-        return writer.scaled(indicators, log(region.weight_at(leaves.rows[:, 0])))
+def within_region(name: str, leaves: Leaves, region: Region) -> tuple[Leaves, Floats]:
+    """Return leaves times the weights of a region, as leaves that are zero outside it and the logs of constants."""
+    if isinstance(family := leaves.family, Indicator):
+        return leaves, log(region.weight_at(leaves.rows[:, 0]))
     if isinstance(family, Categorical):
         logs = log(leaves.rows) + log(region.weight_at(np.arange(leaves.rows.shape[1], dtype=float)))
     elif isinstance(family, Histogram) and (family.whole or family.points.issuperset(_single_values(region))):
@@ -86,7 +92,7 @@ def within_region(writer: Writer, position: int, leaves: Leaves, region: Region)
             f"marginalize(circuit, {name!r}, given), or pass `given` to each query."
         )
     rows, totals = as_probabilities(logs)
-    return writer.scaled(writer.input(position, family, rows), totals)
+    return Leaves(family, rows), totals
 
 
 def inner_points(family: Histogram) -> tuple[Floats, Floats]:

@@ -5,12 +5,14 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from sumprod.algebra.limits import require_size
-from sumprod.algebra.rewriting import Source, Writer, as_probabilities, read_edges, require_circuits, weights_of
-from sumprod.arrays import Floats, log
+from sumprod.algebra.rewiring import Edges, edited, rewired, with_blocks
+from sumprod.algebra.rewriting import Writer, as_probabilities, require_circuits
+from sumprod.arrays import Floats, log, ranges, starts_of
 from sumprod.circuit import Circuit
 from sumprod.data.schema import Schema
+from sumprod.engine.units import fill_logs, terms_of
 from sumprod.errors import InputError
-from sumprod.graph.graph import DENSE, INPUT, PRODUCT
+from sumprod.graph.graph import IDENTITY, INPUT, SUM
 from sumprod.graph.nodes import probabilities_of
 
 
@@ -72,28 +74,24 @@ def normalize(circuit: Circuit) -> Circuit:
     require_circuits(circuit)
     if circuit.evaluator.is_normalised:
         return circuit
-    graph, parameters, writer = circuit.graph, circuit.parameters, Writer(circuit.schema)
+    graph, a, parameters = circuit.graph, circuit.graph.arrays, circuit.parameters
     require_size(graph.size)
-    source, masses, copies = Source(graph, parameters, writer), list[Floats](), dict[int, int]()
-    for node, (kind, scope) in enumerate(zip(graph.arrays.kind.tolist(), graph.scopes, strict=True)):
-        if kind == INPUT:
-            masses.append(np.zeros(graph.arrays.width[node]) if scope else log(graph.block_of(node, parameters)[:, 0]))
-            if scope:
-                copies[node] = source.copy(node, copies)
-            continue
-        read = read_edges(graph, node, masses)
-        weights, totals = (None, read.sum(axis=1)) if kind == PRODUCT else _shares(circuit, node, read)
-        masses.append(totals)
-        if scope and weights is not None and kind == DENSE:
-            copies[node] = writer.dense(copies[graph.children(node)[0]], weights)
-        elif scope:
-            views = [view._replace(node=copies[view.node]) for view in source.views(node) if view.node in copies]
-            copies[node] = writer.joined(views) if weights is None else writer.sum(views, weights)
-    if masses[-1][0] == -np.inf:
+    first_unit, has_scope = starts_of(a.width), np.array(list(map(bool, graph.scopes)))
+    masses, constants = np.zeros(first_unit[-1]), np.flatnonzero((a.kind == INPUT) & ~has_scope)
+    if len(constants):
+        masses[ranges(first_unit[constants], a.width[constants])] = log(parameters[graph.parameter_index(constants)[0]])
+    fill_logs(graph, parameters, np.flatnonzero(a.kind != INPUT), first_unit, masses)
+    if masses[-1] == -np.inf:
         raise InputError("The circuit is zero everywhere, so it describes no distribution.")
-    root = copies[graph.root] if len(circuit.schema) else writer.constants([1.0])
-    return Circuit.from_graph(*writer.below(root), circuit.notes)
-
-
-def _shares(circuit: Circuit, node: int, log_masses: Floats) -> tuple[Floats, Floats]:
-    return as_probabilities(log_masses + log(weights_of(circuit.graph, node, circuit.parameters)))
+    if not len(circuit.schema):
+        writer = Writer(circuit.schema)
+        return Circuit.from_graph(*writer.below(writer.constants([1.0])), circuit.notes)
+    terms = terms_of(graph, sums := np.flatnonzero((a.kind >= SUM) & has_scope), first_unit)
+    weights, firsts = log(np.append(parameters, 1.0)[terms.weight]) + masses[terms.unit], starts_of(terms.counts)[:-1]
+    for count in np.unique(terms.counts):
+        rows = firsts[terms.counts == count, None] + np.arange(count)
+        weights[rows] = as_probabilities(weights[rows])[0]
+    graph = with_blocks(graph, sums, a.width[sums], terms.counts[starts_of(a.width[sums])[:-1]])
+    graph, edges = edited(graph, row_map=np.full_like(a.row_map, IDENTITY)), Edges.of(circuit.graph)
+    normalised = rewired(graph, np.append(parameters, weights), edges.take(has_scope[edges.child]), graph.root)
+    return Circuit.from_graph(*normalised, circuit.notes)

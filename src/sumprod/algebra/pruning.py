@@ -1,18 +1,18 @@
 """Dropping the edges that the data hardly uses (Dang, Liu and Van den Broeck 2022)."""
 
-import functools
 from numbers import Real
 
 import numpy as np
 
+from sumprod.algebra.rewiring import trimmed
 from sumprod.algebra.rewriting import require_circuits
 from sumprod.arrays import Flags, Floats, Integers, ranges, starts_of
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Rows, Table
+from sumprod.engine.units import terms_of
 from sumprod.errors import InputError, StructureError
-from sumprod.graph.assembler import Assembler, Block
-from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT, Graph
-from sumprod.leaves import Indicator
+from sumprod.graph.graph import IDENTITY, INPUT, NONE, SUM, Graph
+from sumprod.leaves import Family, Indicator
 from sumprod.queries.counts import Counter
 
 _CHUNK_CELLS = 1 << 22
@@ -71,59 +71,48 @@ def _kept_weights(circuit: Circuit, flows: Floats, fraction: float) -> Floats:
     return parameters
 
 
-def _weight_rows(graph: Graph, node: int, parameters: Floats) -> tuple[Integers, Flags]:
-    """Return, for each unit of a node, its row in the node's block and which of its terms it keeps."""
-    a = graph.arrays
-    rows = graph.mapped(a.row_map[node], a.width[node])
-    if a.block[node] == NONE:
-        return rows, np.ones((len(rows), len(graph.edges(node))), bool)
-    weights = graph.block_of(node, parameters)[rows]
-    return rows, (weights > 0) | ~weights.any(axis=1, keepdims=True)
-
-
-def _live_units(graph: Graph, parameters: Floats) -> list[Flags]:
-    a = graph.arrays
-    live = [np.zeros(width, bool) for width in a.width]
-    live[-1][0] = True
-    for node in np.flatnonzero(a.kind != INPUT)[::-1]:
-        reads = _weight_rows(graph, node, parameters)[1] & live[node][:, None]
-        if a.kind[node] == DENSE:
-            live[graph.children(node)[0]] |= reads.any(axis=0)
-        else:
-            for edge, readers in zip(graph.edges(node), reads.T, strict=True):
-                live[a.edge_child[edge]][graph.child_units(edge)[readers]] = True
-    return live
-
-
 def _sparse(circuit: Circuit, parameters: Floats) -> Circuit:
     """Return a circuit with one node for each unit that the root reads through weights above zero."""
-    graph, a, assembler = circuit.graph, circuit.graph.arrays, Assembler(circuit.schema)
+    graph, a, first_unit = circuit.graph, circuit.graph.arrays, starts_of(circuit.graph.arrays.width)
+    node, place = np.arange(len(graph)).repeat(a.width), ranges(np.zeros_like(a.width), a.width)
+    terms, is_leaf = terms_of(graph, np.flatnonzero(a.kind != INPUT), first_unit), a.kind[node] == INPUT
+    is_kept, kept_counts = _above_zero(np.append(parameters, 1.0)[terms.weight], terms.counts)
+    fan_in, columns = np.zeros(len(node), np.int64), np.append(a.block_columns, 0)[a.block[node]]
+    fan_in[~is_leaf], row_starts = kept_counts, np.append(a.block_start[:-1], NONE)[a.block[node]] + place * columns
+    row_starts[~is_leaf] = terms.weight[starts_of(terms.counts)[:-1]]
 
-    @functools.cache
-    def block_row(block: int, row: int, is_leaf: bool) -> Block:
-        values = parameters[a.block_start[block] + row * a.block_columns[block] :][: a.block_columns[block]]
-        return assembler.block(values if is_leaf or not values.any() else values[values > 0])
+    # Each distinct row of parameters becomes a block.
+    block, users = np.full(len(node), NONE), np.flatnonzero(row_starts != NONE)
+    starts, firsts, block[users] = np.unique(row_starts[users], return_index=True, return_inverse=True)
+    values, lengths = parameters[ranges(starts, columns[users[firsts]])], columns[users[firsts]]
+    is_stored, lengths = _above_zero(np.where(is_leaf[users[firsts]].repeat(lengths), 1.0, values), lengths)
 
-    def leaf(node: int, unit: int) -> int:
-        family = graph.families[a.family[node]]
-        if isinstance(family, Indicator):
-            return assembler.indicators(a.variable[node], family.first + unit, 1)
-        return assembler.input(a.variable[node], family, block_row(a.block[node], unit, True))
+    families: dict[Family, int] = {}
+    family = np.array([*(families.setdefault(own, len(families)) for own in graph.families), NONE])[a.family[node]]
+    for unit in np.flatnonzero(is_leaf & (row_starts == NONE) & (place > 0)).tolist():
+        indicators = graph.families[a.family[node[unit]]]
+        assert isinstance(indicators, Indicator)
+        family[unit] = families.setdefault(Indicator(indicators.first + int(place[unit])), len(families))
+    children = terms.unit[is_kept].astype(np.int64)
+    arrays = a._replace(
+        kind=np.minimum(a.kind[node], SUM),
+        width=np.ones_like(node),
+        variable=a.variable[node],
+        family=family,
+        block=block,
+        row_map=np.full_like(node, IDENTITY),
+        edge_start=starts_of(fan_in),
+        edge_child=children,
+        edge_map=np.full_like(children, IDENTITY),
+        edge_offset=np.zeros_like(children),
+        block_start=starts_of(lengths),
+        block_columns=lengths,
+    )
+    units = Graph(graph.schema, tuple(families), arrays)
+    return Circuit.from_graph(*trimmed(units, values[is_stored], units.root), circuit.notes)
 
-    copies = [np.full(width, NONE) for width in a.width]
-    for node, live in enumerate(_live_units(graph, parameters)):
-        units = np.flatnonzero(live)
-        if a.kind[node] == INPUT:
-            copies[node][units] = [leaf(node, unit) for unit in units.tolist()]
-            continue
-        rows, keeps = _weight_rows(graph, node, parameters)
-        if a.kind[node] == DENSE:
-            terms = np.broadcast_to(copies[graph.children(node)[0]], keeps.shape)
-        else:
-            terms = np.column_stack([copies[a.edge_child[e]][graph.child_units(e)] for e in graph.edges(node)])
-        for unit in units:
-            children = terms[unit][keeps[unit]].tolist()
-            weights = None if a.block[node] == NONE else block_row(a.block[node], rows[unit], False)
-            is_product = a.kind[node] == PRODUCT
-            copies[node][unit] = assembler.product(children) if is_product else assembler.sum(children, weights)
-    return Circuit.from_graph(*assembler.finish(), circuit.notes)
+
+def _above_zero(values: Floats, lengths: Integers) -> tuple[Flags, Integers]:
+    """Return which values of some rows are above zero, and how many in each. A row of zeros stays whole."""
+    counts = np.add.reduceat(values > 0, starts_of(lengths)[:-1], dtype=np.int64)
+    return (values > 0) | (counts == 0).repeat(lengths), np.where(counts > 0, counts, lengths)

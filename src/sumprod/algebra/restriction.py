@@ -1,22 +1,24 @@
 """Fixing variables and summing them out."""
 
-import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
 
 import numpy as np
 
 from sumprod.algebra.leaf_products import Leaves, within_region
 from sumprod.algebra.limits import require_size
-from sumprod.algebra.rewriting import Source, Writer, log_value, require_circuits
-from sumprod.arrays import Floats, log, log_sum, ranges, starts_of
+from sumprod.algebra.rewiring import Edges, edited, rewired
+from sumprod.algebra.rewriting import Writer, require_circuits
+from sumprod.arrays import Flags, Floats, Integers, log, log_sum, ranges, starts_of
 from sumprod.circuit import Circuit, Names
 from sumprod.data.conditions import EVERYWHERE
 from sumprod.data.evidence import Conditions, Evidence, encode_evidence
 from sumprod.data.schema import Schema
 from sumprod.data.variables import Unknown
+from sumprod.engine.units import fill_logs
 from sumprod.errors import InputError
 from sumprod.graph.branching import fixed_states
-from sumprod.graph.graph import INPUT, NONE, PRODUCT, SUM
+from sumprod.graph.graph import INPUT, NONE, SUM, Graph
 from sumprod.leaves import Indicator, Table
 from sumprod.queries.impossible import require_possible
 from sumprod.queries.routing import log_mass
@@ -54,66 +56,89 @@ def marginalize(circuit: Circuit, variables: Names, given: Conditions = None, *,
         require_possible(log_mass(circuit.evaluator, evidence)[0], evidence, schema)
     elif not dropped:
         return circuit
-    writer = Writer(Schema((v for place, v in enumerate(schema.variables) if place not in dropped), schema.left_out))
-    return Circuit.from_graph(*writer.below(_restricted(circuit, evidence, dropped, writer)))
+    graph, parameters = _restricted(circuit, evidence, dropped)
+    kept = [position for position in range(len(schema)) if position not in dropped]
+    variable = np.where(graph.arrays.variable == NONE, NONE, np.searchsorted(kept, graph.arrays.variable))
+    schema = Schema((schema.variables[position] for position in kept), schema.left_out)
+    return Circuit.from_graph(Graph(schema, graph.families, graph.arrays._replace(variable=variable)), parameters)
 
 
-def _restricted(circuit: Circuit, evidence: Evidence, dropped: set[int], writer: Writer) -> int:
-    """Add the new nodes and return the root. Each node that has no variable left is evaluated, in logarithms."""
-    graph, a, parameters = circuit.graph, circuit.graph.arrays, circuit.parameters
-    source, kept = Source(graph, parameters, writer), ~sum(1 << position for position in dropped)
-    require_size(sum(width for width, scope in zip(a.width.tolist(), graph.scopes, strict=True) if not scope & kept))
-    informed = sum(1 << p for p in dropped if p in evidence.regions or not np.isnan(evidence.cells[p, 0]))
-    is_normalised, logs = circuit.evaluator.is_normalised, dict(_leaf_logs(circuit, evidence, dropped))
-    copies: dict[int, int] = {}
+def _restricted(circuit: Circuit, evidence: Evidence, dropped: set[int]) -> tuple[Graph, Floats]:
+    """Return the graph in which constants stand for the nodes that have no variable left."""
+    graph, a, writer = circuit.graph, circuit.graph.arrays, Writer(circuit.schema)
+    is_left = _is_over(graph, set(range(len(graph.schema))) - dropped)
+    is_informed = _is_over(graph, (p for p in dropped if p in evidence.regions or not np.isnan(evidence.cells[p, 0])))
+    is_one = _is_over(graph, dropped) & ~is_left & ~is_informed & (circuit.evaluator.is_normalised | (a.kind == INPUT))
+    require_size(int(a.width[~is_left].sum()))
+    first_unit = starts_of(np.where(is_left, 0, a.width))
+    logs = np.zeros(first_unit[-1])
+    for nodes, own in _leaf_logs(circuit, evidence, dropped):
+        logs[ranges(first_unit[nodes], a.width[nodes])] = own
+    fill_logs(graph, circuit.parameters, np.flatnonzero(~is_left & ~is_one & (a.kind != INPUT)), first_unit, logs)
+    if not is_left[-1] and not (a.kind[-1] == INPUT and a.variable[-1] == NONE):
+        return writer.below(writer.exponentials(logs[-1:]))
 
-    @functools.cache
-    def constant(node: int) -> int:
-        return (
-            source.copy(node, ())
-            if a.kind[node] == INPUT and not graph.scopes[node]
-            else writer.exponentials(logs[node])
-        )
+    # New nodes come first, and the old graph follows. A product of one unit gets one constant for all that it loses.
+    stand_ins, edges = dict(_within_regions(circuit, evidence, dropped, writer)), Edges.of(graph)
+    is_kept = is_left[edges.parent] & ~is_one[edges.child]
+    is_merged = is_kept & ~is_left[edges.child] & (a.width[edges.parent] == 1)
+    merged = edges.take(is_merged)
+    totals = np.bincount(merged.parent, logs[first_unit[merged.child] + merged.offset])
+    factors, is_kept = writer.scalars(totals[scaled := np.flatnonzero(totals)]), is_kept & ~is_merged
+    is_constant = (a.kind == INPUT) & (a.variable == NONE)
+    for node in np.unique(edges.child[is_kept & ~(is_left | is_constant)[edges.child]]).tolist():
+        stand_ins[node] = writer.exponentials(logs[first_unit[node] : first_unit[node + 1]])
+    blocks = {}
+    for node, columns in _open_branches(graph, evidence.cells[:, 0], is_left):
+        is_kept[a.edge_start[node] : a.edge_start[node + 1]] = columns
+        if a.block[node] != NONE:
+            blocks[node] = writer.block(graph.block_of(node, circuit.parameters)[:, columns]).id
 
+    first = writer.include(graph, circuit.parameters) - graph.root
+    (whole, parameters), numbers = writer.finish(), first + np.arange(len(graph))
+    numbers[list(stand_ins)], block = list(stand_ins.values()), whole.arrays.block.copy()
+    block[first + np.fromiter(blocks, np.int64)] = list(blocks.values())
+    new = Edges.of(whole)
+    new = new._replace(child=np.append(new.child[: whole.arrays.edge_start[first]], numbers[edges.child]))
+    new = new.take(np.append(np.ones(whole.arrays.edge_start[first], bool), is_kept))
+    return rewired(edited(whole, block=block), parameters, new.followed_by(first + scaled, factors), numbers[-1])
+
+
+def _is_over(graph: Graph, positions: Iterable[int]) -> Flags:
+    """Return whether each node is over any of some variables."""
+    wanted = sum(1 << position for position in positions)
+    return np.array([scope & wanted != 0 for scope in graph.scopes])
+
+
+def _within_regions(
+    circuit: Circuit, evidence: Evidence, dropped: set[int], writer: Writer
+) -> Iterator[tuple[int, int]]:
+    """Yield each leaf of a variable that stays and has a region, with the node that was added in its place."""
+    graph = circuit.graph
+    for group in graph.leaf_groups:
+        if (position := group.variable) in evidence.regions and position not in dropped:
+            old, bounds = Leaves.of_group(graph, group, circuit.parameters), starts_of(graph.arrays.width[group.nodes])
+            (family, rows), logs = within_region(graph.schema.names[position], old, evidence.regions[position])
+            for node, (start, stop) in zip(group.nodes.tolist(), pairwise(bounds.tolist()), strict=True):
+                if isinstance(family, Indicator):
+                    leaf = writer.indicators(position, family.first, stop - start)
+                else:
+                    leaf = writer.input(position, family, rows[start:stop])
+                yield node, writer.scaled(leaf, logs[start:stop])
+
+
+def _open_branches(graph: Graph, cells: Floats, is_left: Flags) -> Iterator[tuple[int, Flags]]:
+    """Yield each sum with branches for states that were not observed, and its others, so determinism stays plain."""
     indicated = {group.variable for group in graph.leaf_groups if isinstance(group.family, Indicator)}
-    ones, branching = set(), sum(1 << position for position in indicated if not np.isnan(evidence.cells[position, 0]))
-    for node, (kind, scope, width) in enumerate(zip(a.kind.tolist(), graph.scopes, a.width.tolist(), strict=True)):
-        if not scope & kept:
-            if scope and not scope & informed and (is_normalised or kind == INPUT):
-                logs[node] = np.zeros(width)
-                ones.add(node)
-            elif kind != INPUT:
-                logs[node] = log_value(graph, node, parameters, logs)
-        elif kind == PRODUCT and any(child in logs for child in source.children(node)):
-            views = [view for view in source.views(node) if view.node not in ones]
-            factors = [view._replace(node=copies[view.node]) for view in views if view.node in copies]
-            if width > 1:
-                factors += [view._replace(node=constant(view.node)) for view in views if view.node in logs]
-            elif total := sum(logs[view.node][view.offset] for view in views if view.node in logs):
-                factors.append(factors[0]._replace(node=writer.exponentials(np.array([total])), offset=0))
-            copies[node] = writer.joined(factors)
-        elif kind == INPUT and (region := evidence.regions.get(position := int(a.variable[node]))) is not None:
-            copies[node] = within_region(writer, source.positions[position], Leaves.of(graph, node, parameters), region)
-        elif kind == SUM and scope & branching:
-            copies[node] = _without_ruled_out(source, node, evidence.cells[:, 0], copies)
-        else:
-            copies[node] = source.copy(node, copies)
-    return copies[graph.root] if graph.root in copies else constant(graph.root)
+    is_branching = _is_over(graph, (position for position in indicated if not np.isnan(cells[position])))
+    for node in np.flatnonzero(is_branching & is_left & (graph.arrays.kind == SUM)).tolist():
+        is_open = [not any(0 <= cells[v] != state for v, state in own.items()) for own in fixed_states(graph, node)]
+        if any(is_open) and not all(is_open):
+            yield node, np.array(is_open)
 
 
-def _without_ruled_out(source: Source, node: int, cells: Floats, copies: dict[int, int]) -> int:
-    """Add a sum without the branches for states that were not observed, so that determinism stays plain."""
-    edges = fixed_states(source.graph, node)
-    kept = [column for column, own in enumerate(edges) if not any(0 <= cells[v] != state for v, state in own.items())]
-    if len(kept) in (0, len(edges)):
-        return source.copy(node, copies)
-    views = source.views(node, copies)
-    weights = None if source.graph.arrays.block[node] == NONE else source.matrix(node)[:, kept]
-    return source.writer.sum([views[column] for column in kept], weights, source.rows(node))
-
-
-def _leaf_logs(circuit: Circuit, evidence: Evidence, dropped: set[int]) -> Iterator[tuple[int, Floats]]:
-    """Yield each constant and each leaf that evidence turns into one, with the logs of its units."""
+def _leaf_logs(circuit: Circuit, evidence: Evidence, dropped: set[int]) -> Iterator[tuple[Integers, Floats]]:
+    """Yield groups of constants and of leaves that evidence turns into such, with the logs of their units."""
     graph, layout = circuit.graph, circuit.evaluator.layout
     for position, family, nodes in graph.leaf_groups:
         widths = graph.arrays.width[nodes]
@@ -133,5 +158,4 @@ def _leaf_logs(circuit: Circuit, evidence: Evidence, dropped: set[int]) -> Itera
                 logs = of_atoms[ranges(firsts, widths)]
         else:
             continue
-        bounds = starts_of(widths).tolist()
-        yield from zip(nodes.tolist(), map(logs.__getitem__, map(slice, bounds, bounds[1:])), strict=True)
+        yield nodes, logs

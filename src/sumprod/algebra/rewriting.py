@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from sumprod.algebra.rewiring import trimmed
 from sumprod.algebra.views import axes_of
-from sumprod.arrays import Floats, Integers, log, ranges, starts_of
+from sumprod.arrays import Floats, Integers, log
 from sumprod.circuit import Circuit
 from sumprod.errors import InputError, LimitError
 from sumprod.graph.assembler import Assembler, Axes, Block, View
@@ -32,6 +34,14 @@ class Writer(Assembler):
             digits = self.constants(np.exp(_STEP * np.fmod(np.trunc(steps / 2.0**bit), 2)))
             node = digits if node == NONE else self.product([node, node, digits])
         return self.product([node, self.constants(np.exp(logs - _STEP * steps))])
+
+    def scalars(self, logs: Floats) -> Integers:
+        """Add a node of one unit for each of the constants exp(logs)."""
+        nodes, is_far = np.empty(len(logs), np.int64), (np.abs(logs) > LOG_RANGE) & (logs > -np.inf)
+        if not is_far.all():
+            nodes[~is_far] = self.scalar_inputs(NONE, Constant(), np.exp(logs[~is_far, None]))
+        nodes[is_far] = [self.exponentials(own) for own in logs[is_far, None]]
+        return nodes
 
     def scaled(self, child: int | View, logs: Floats | float) -> int:
         """Return a node that is a child times exp(logs), with one log for all units or one for each."""
@@ -65,9 +75,12 @@ class Source:
         self.positions = [*(writer.schema.positions.get(name, NONE) for name in graph.schema.names), NONE]
         self._lists: Any = Arrays._make(array.tolist() for array in a)
         self._axes = [axes_of(graph, number, 1) for number in range(len(a.map_start) - 1)]
-        self._maps = list(map(writer._map, self._axes))
         self._families = {NONE: NONE}
         self._blocks: dict[int, Block] = {}
+
+    @cached_property
+    def _maps(self) -> list[int]:
+        return list(map(self.writer._map, self._axes))
 
     def children(self, node: int) -> Sequence[int]:
         """Return the child along each edge of a node."""
@@ -114,35 +127,6 @@ class Source:
         weights = NONE if block is None else block.id, self._maps[a.row_map[node]]
         nodes.append((a.kind[node], a.width[node], *leaf, *weights, len(edges)))
         return len(nodes) - 1
-
-
-def trimmed(graph: Graph, parameters: Floats, root: int) -> tuple[Graph, Floats]:
-    """Return a graph without the nodes that are not below a root, and without their parameters."""
-    a = graph.arrays
-    has_parent = np.bincount(a.edge_child, minlength=len(graph))[:-1]
-    if root == graph.root and has_parent.all() and np.isin(np.arange(len(a.block_columns)), a.block).all():
-        return graph, parameters
-    starts, children, reached = a.edge_start.tolist(), a.edge_child.tolist(), {root}
-    for node in range(root, -1, -1):
-        if node in reached:
-            reached.update(children[starts[node] : starts[node + 1]])
-    nodes = np.array(sorted(reached))
-    blocks = np.unique(a.block[nodes][a.block[nodes] != NONE])
-    fan_in, sizes = np.diff(a.edge_start)[nodes], np.diff(a.block_start)[blocks]
-    edges = ranges(a.edge_start[nodes], fan_in)
-    arrays = a._replace(
-        **{name: getattr(a, name)[nodes] for name in ("kind", "width", "variable", "family", "row_map")},
-        block=np.where(a.block[nodes] == NONE, NONE, np.searchsorted(blocks, a.block[nodes])),
-        edge_start=starts_of(fan_in),
-        edge_child=np.searchsorted(nodes, a.edge_child[edges]),
-        edge_map=a.edge_map[edges],
-        edge_offset=a.edge_offset[edges],
-        block_start=starts_of(sizes),
-        block_columns=a.block_columns[blocks],
-    )
-    if len(blocks) < len(a.block_columns):
-        parameters = parameters[np.isin(np.arange(len(a.block_columns)), blocks).repeat(np.diff(a.block_start))]
-    return Graph(graph.schema, graph.families, arrays), parameters
 
 
 def read_edges(graph: Graph, node: int, values: Mapping[int, Any] | Sequence[Any]) -> np.ndarray:

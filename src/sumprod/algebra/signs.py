@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sumprod.algebra.rewriting import Source, Writer, trimmed
+from sumprod.algebra.rewiring import trimmed
+from sumprod.algebra.rewriting import Source, Writer
 from sumprod.arrays import Flags, Floats, log
 from sumprod.circuit import Circuit
 from sumprod.data.evidence import Evidence, encode_evidence

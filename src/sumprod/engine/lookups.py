@@ -49,7 +49,7 @@ def table_value(lanes: Lanes, buffer: Memory, slot: Any, lane: Any, tables: Memo
     """Return the entries for the codes in a slot, from the table of `size` probabilities at `tables[first]`."""
     builder, codes, table = buffer.builder, _codes(buffer, slot, lane), tables.at(first)
     if lanes.count * lanes.bits < 512:
-        entries = _gathered(builder, table, codes)
+        entries = _gathered(tables, first, codes)
     else:
         block = 1024 // lanes.bits if HAS_AVX512 else 1
         result = cgutils.alloca_once(builder, ir.VectorType(table.type.pointee, lanes.count))
@@ -57,7 +57,7 @@ def table_value(lanes: Lanes, buffer: Memory, slot: Any, lane: Any, tables: Memo
             with short:
                 _select_by_blocks(builder, table, size, codes, block, result)
             with long:
-                builder.store(_gathered(builder, table, codes).value, result)
+                builder.store(_gathered(tables, first, codes).value, result)
         entries = Vector(builder, builder.load(result))
     return Wide.of(entries) if lanes.wide else entries
 
@@ -67,16 +67,17 @@ def _special_entries(builder: ir.IRBuilder, table: Any, codes: Any) -> Vector:
     return Vector(builder, builder.uitofp(is_missing, ir.VectorType(table.type.pointee, codes.type.count)))
 
 
-def _gathered(builder: ir.IRBuilder, table: Any, codes: Any) -> Vector:
-    first_state = _repeated(builder, INT64(FIRST_STATE), codes)
-    is_state = builder.icmp_signed(">=", codes, first_state)
-    places = builder.select(is_state, builder.sub(codes, first_state), codes.type(None))
-    special = _special_entries(builder, table, codes)
-    entries = special.value
+def _gathered(tables: Memory, first: Any, codes: Any) -> Vector:
+    """Read one lane at a time. The weights end in 0 and 1, which are the entries for the two special codes."""
+    builder = tables.builder
+    is_state = builder.icmp_signed(">=", codes, _repeated(builder, INT64(FIRST_STATE), codes))
+    bases = (_repeated(builder, own, codes) for own in (first, tables.array.nitems))
+    places, origin = builder.add(builder.select(is_state, *bases), codes), tables.at(INT64(-FIRST_STATE))
+    entries = ir.VectorType(origin.type.pointee, codes.type.count)(None)
     for lane in map(INT32, range(codes.type.count)):
-        entry = builder.load(builder.gep(table, [builder.extract_element(places, lane)]))
+        entry = builder.load(builder.gep(origin, [builder.extract_element(places, lane)]))
         entries = builder.insert_element(entries, entry, lane)
-    return Vector(builder, entries).where(Vector(builder, is_state), special)
+    return Vector(builder, entries)
 
 
 def _select_by_blocks(builder: ir.IRBuilder, table: Any, size: Any, codes: Any, block: int, result: Any) -> None:

@@ -136,7 +136,7 @@ def _lower(a: Arrays, order: Integers, weights: Floats, work: _Work, p: Program)
                 if work.atom_step[own] == NONE:
                     work.atom_step[own] = _close_step(ATOM, own, work, p)
         for unit in range(0 if traits & _FUSED else a.width[node]):
-            row = 0 if block == NONE else a.block_start[block] + _mapped(a, a.row_map[node], unit) * columns
+            row = 0 if block == NONE else a.block_start[block] + mapped(a, a.row_map[node], unit) * columns
             if atom != NONE and not traits & _TABLE:
                 step = np.int64(work.atom_step[atom + unit])
             elif traits & _MATRIX and unit > 0:
@@ -168,17 +168,17 @@ def _add_factors(a: Arrays, node: int, unit: int, term: int, weight: Any, work: 
     if kind == DENSE:
         source, source_unit = a.edge_child[first_edge], term
     elif kind == SUM:
-        source, source_unit = a.edge_child[first_edge + term], _child_unit(a, first_edge + term, unit)
+        source, source_unit = a.edge_child[first_edge + term], child_unit(a, first_edge + term, unit)
     is_product = a.kind[source] == PRODUCT and (source == node or work.traits[source] & _FUSED > 0)
     for edge in range(a.edge_start[source], a.edge_start[source + 1]) if is_product else range(1):
-        child, child_unit = source, source_unit
+        child, own = source, source_unit
         if is_product:
-            child, child_unit = a.edge_child[edge], _child_unit(a, edge, source_unit)
+            child, own = a.edge_child[edge], child_unit(a, edge, source_unit)
         if child == node or work.traits[child] & _FUSED:
             codes, size = work.codes_step[p.atom_channel[work.first_atom[child]]], a.block_columns[a.block[child]]
-            _add_operand(codes, a.block_start[a.block[child]] + child_unit * size, size, work, p)
+            _add_operand(codes, a.block_start[a.block[child]] + own * size, size, work, p)
             continue
-        step = work.unit_step[work.first_unit[child] + child_unit]
+        step = work.unit_step[work.first_unit[child] + own]
         if step == _ZERO:
             return _ZERO
         if weight == work.one and a.kind[child] == INPUT and work.traits[child] & _OVER_NO_VARIABLE:
@@ -189,7 +189,8 @@ def _add_factors(a: Arrays, node: int, unit: int, term: int, weight: Any, work: 
 
 
 @helper
-def _mapped(a: Arrays, index_map: int, unit: int) -> int:
+def mapped(a: Arrays, index_map: int, unit: int) -> int:
+    """Return where a map sends a unit."""
     if index_map == IDENTITY:
         return unit
     index, rest = 0, np.uint32(unit)
@@ -201,8 +202,9 @@ def _mapped(a: Arrays, index_map: int, unit: int) -> int:
 
 
 @helper
-def _child_unit(a: Arrays, edge: int, unit: int) -> int:
-    return a.edge_offset[edge] + _mapped(a, a.edge_map[edge], unit)
+def child_unit(a: Arrays, edge: int, unit: int) -> int:
+    """Return the unit of the child that a unit of a product or sum reads along an edge."""
+    return a.edge_offset[edge] + mapped(a, a.edge_map[edge], unit)
 
 
 @helper

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sumprod.algebra.rewriting import trimmed
+from sumprod.algebra.rewiring import trimmed
 from sumprod.arrays import log, log_sum
 from sumprod.bayesnet import decompile
 from sumprod.bayesnet.contexts import ContextNetwork

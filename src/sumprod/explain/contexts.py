@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sumprod.algebra.rewriting import trimmed
+from sumprod.algebra.rewiring import trimmed
 from sumprod.arrays import Integers
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Rows, Table

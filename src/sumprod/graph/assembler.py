@@ -56,12 +56,13 @@ class Assembler:
         self._edges: list[tuple[int, int, int]] = []
         self._families: dict[Family, int] = {}
         self._maps: dict[Axes, int] = {}
+        self._known_axes: dict[Axes, int] = {}
         self._blocks: list[tuple[int, int]] = []
         self._parameters: list[Floats] = [np.empty(0)]
 
     def width(self, child: int | View) -> int:
         """Return the number of units of a node or a view."""
-        return math.prod(size for size, _ in child.axes) if isinstance(child, View) else self._nodes[child][1]
+        return math.prod([size for size, _ in child.axes]) if isinstance(child, View) else self._nodes[child][1]
 
     def block(self, matrix: ArrayLike | Block) -> Block:
         """Add a matrix of parameters; a vector is one row."""
@@ -164,6 +165,11 @@ class Assembler:
 
     def _map(self, axes: Axes) -> int:
         """Return the number of a map, with its axes merged wherever one continues the next."""
+        if (number := self._known_axes.get(axes)) is None:
+            number = self._known_axes[axes] = self._merged_map(axes)
+        return number
+
+    def _merged_map(self, axes: Axes) -> int:
         merged: list[tuple[int, int]] = []
         for size, stride in axes:
             if merged and merged[-1][1] == size * stride:

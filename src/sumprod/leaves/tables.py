@@ -100,6 +100,9 @@ class Histogram(Table):
         object.__setattr__(self, "edges", tuple(edges.tolist()))
         object.__setattr__(self, "slopes", tuple(slopes.tolist()))
 
+    def __hash__(self) -> int:
+        return hash((len(self.edges), self.edges[1], self.edges[-2]))  # asked for each leaf, so it must be quick
+
     def size(self, variable: Variable | None) -> int:
         return len(self.slopes)
 

@@ -1,6 +1,8 @@
 """The likelihood of one row of an array, where setting up a batch would cost more than the circuit itself."""
 
 import threading
+from collections.abc import Callable
+from math import isnan
 
 import numpy as np
 
@@ -10,28 +12,35 @@ from sumprod.engine import kernels
 from sumprod.queries.evaluator import Evaluator
 from sumprod.queries.routing import is_routed
 
+_Answer = Callable[[np.ndarray], Floats | None]  # the log-probability of the row, or None if it takes the general path
+
 
 class SingleRow(threading.local):
     """Everything that the upward kernel needs for one row, set up once in each thread."""
 
     def __init__(self, evaluator: Evaluator) -> None:
-        self._range_sizes, self._shape = evaluator.schema.range_sizes, (1, len(evaluator.schema))
-        self._applies = self._range_sizes.all() and not is_routed(evaluator.graph)  # the row is its own features
-        if self._applies:
-            self._cells, self._log_partition = np.empty(self._shape[::-1]), evaluator.log_partition
-            machine = evaluator.machine(look_up=True)
-            inputs = evaluator.features.of_states(self._cells)
-            self._arguments = machine.arguments(machine.plan.upward, inputs, 1, wide=machine.bits == 32)
-            self._up = kernels.up.compile(tuple(map(kernels.up.typeof_pyval, self._arguments)))  # skips dispatch
+        applies = evaluator.schema.range_sizes.all() and not is_routed(evaluator.graph)  # the row is its own features
+        self.log_prob: _Answer = _bound(evaluator) if applies else lambda _: None
 
-    def log_prob(self, matrix: np.ndarray) -> Floats | None:
-        """Return the log-probability of the one row, or None if it takes the general path."""
-        if not (self._applies and matrix.shape == self._shape and matrix.dtype in NATIVE_DTYPES):
+
+def _bound(evaluator: Evaluator) -> _Answer:
+    """Return the function as a closure, since at this scale each attribute that is looked up counts."""
+    range_sizes, shape, log_partition = (
+        evaluator.schema.range_sizes,
+        (1, len(evaluator.schema)),
+        evaluator.log_partition,
+    )
+    cells, machine = np.empty(shape[::-1]), evaluator.machine(look_up=True)
+    arguments = machine.arguments(machine.plan.upward, evaluator.features.of_states(cells), 1, wide=machine.bits == 32)
+    up, logs = kernels.up.compile(tuple(map(kernels.up.typeof_pyval, arguments))), arguments[-1]  # skips dispatch
+    root = memoryview(logs)
+
+    def log_prob(matrix: np.ndarray) -> Floats | None:
+        if not (matrix.shape == shape and matrix.dtype in NATIVE_DTYPES and transpose(matrix, range_sizes, cells)):
             return None
-        if not transpose(matrix, self._range_sizes, self._cells):
+        up(*arguments)
+        if isnan(root[0]):
             return None
-        self._up(*self._arguments)
-        logs = self._arguments[-1]
-        if logs[0] != logs[0]:
-            return None
-        return logs - self._log_partition if self._log_partition else logs.copy()
+        return logs - log_partition if log_partition else logs.copy()
+
+    return log_prob
