@@ -5,7 +5,7 @@ come here.
 """
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
@@ -19,11 +19,12 @@ from sumprod.data.schema import Name
 from sumprod.data.variables import Unknown
 from sumprod.errors import InputError
 from sumprod.files import PathLike
-from sumprod.parts import as_parts, files
-from sumprod.parts.files import Files
+from sumprod.parts import as_parts
+from sumprod.parts.files import Files, batch_rows
 from sumprod.parts.writing import Piece, write_parts
 from sumprod.queries.modes import Mode
 from sumprod.queries.sampling import Seeds
+from sumprod.tables import TableFile
 
 __all__ = ["Files", "Scores", "impute", "sample", "score"]
 
@@ -42,35 +43,49 @@ class Scores(NamedTuple):
 
 
 def score(
-    model: Circuit, source: Source, output: Target | None = None, *, unknown: Unknown = "error", on_part: Any = None
+    model: Circuit,
+    source: Source,
+    output: Target | None = None,
+    *,
+    unknown: Unknown = "error",
+    on_part: Callable[[Floats], object] | None = None,
 ) -> Scores:
     """Return a summary of the log-probabilities of a file's rows, and write the rows to `output` with a further column.
 
     `on_part` receives the log-probabilities of each part in turn.
     """
-    table, sums, lowest = _files(source, model), np.zeros(3), [np.inf, None, 0]
+    table, rows, total, impossible = _files(source, model), 0, 0.0, 0
+    lowest, place = np.inf, partial(str)  # finding a line reads its part again, so that is left to the end
 
-    def pieces() -> Iterator[Piece]:
+    def scored() -> Iterator[tuple[TableFile, Floats]]:
+        nonlocal rows, total, impossible, lowest, place
         for part, logs in table.answers(lambda frame, _: model.log_prob(frame, unknown=unknown)):
-            sums[:] += len(logs), logs.sum(), np.count_nonzero(logs == -np.inf)
-            if len(logs) and logs.min() < lowest[0]:
-                lowest[:] = float(logs.min()), part, int(logs.argmin())
+            rows, total, impossible = (
+                rows + len(logs),
+                total + float(logs.sum()),
+                impossible + int(np.isneginf(logs).sum()),
+            )
+            if logs.min(initial=np.inf) < lowest:
+                lowest, place = float(logs.min()), partial(part.place, int(logs.argmin()))
             if on_part is not None:
                 on_part(logs)
-            name = "log_prob"
-            while name in part.frame:
-                name += "_"
-            yield part, part.frame.assign(**{name: logs})
-        if not sums[0]:
+            yield part, logs
+        if not rows:
             raise InputError(f"{table.path.name} has no rows to score.")
 
     if output is None:
-        for _ in pieces():
+        for _ in scored():
             pass
     else:
-        write_parts(pieces(), output)
-    least, part, row = lowest
-    return Scores(int(sums[0]), float(sums[1] / sums[0]), least, part.place(row), int(sums[2]))
+        write_parts(((part, _with_logs(part.frame, logs)) for part, logs in scored()), output)
+    return Scores(rows, total / rows, lowest, place(), impossible)
+
+
+def _with_logs(frame: pd.DataFrame, logs: Floats) -> pd.DataFrame:
+    name = "log_prob"
+    while name in frame:
+        name += "_"
+    return pd.concat([frame, pd.Series(logs, frame.index, name=name)], axis=1)
 
 
 def impute(
@@ -110,7 +125,7 @@ def sample(
 
 def sampled_parts(model: Circuit, count: int, given: Conditions, seed: Seed, unknown: Unknown) -> Iterator[Piece]:
     """Yield what `sample` writes."""
-    rng, step = generator(seed), max(files.BATCH_CELLS // len(model.variables), 1)
+    rng, step = generator(seed), batch_rows(len(model.variables))
     is_long = isinstance(count, int | np.integer) and count > step
     sizes = (min(step, count - start) for start in range(0, count, step)) if is_long else [count]
     return ((None, model.sample(size, given, rng, unknown=unknown)) for size in sizes)
@@ -165,7 +180,7 @@ class InParts:
             return self._parts.joined(_imputed, self._model, None, unknown)
         self._model.impute(np.empty((0, len(self._model.variables))), draws)  # refuses a wrong number
         rng = generator(seed)
-        return [self._parts.joined(_imputed, self._model, _PartSeeds(rng), unknown) for _ in range(draws)]
+        return [self._parts.joined(_imputed, self._model, _PartSeeds(rng), unknown, seeded=True) for _ in range(draws)]
 
     def most_probable(self, positions: list[int], **options: Any) -> Mode:
         """See `Circuit.most_probable`."""

@@ -63,15 +63,22 @@ def test_learning_gives_what_a_file_gives(model, rows, frame):
     np.testing.assert_allclose(*(sp.fit(source, effort="fast").parameters for source in (frame, "t.parquet")))
 
 
-def test_the_model_is_sent_once_and_its_parameters_once_a_step(client, rows, frame, monkeypatch):
-    kg = sp.Real("kg")
-    model, sent = sp.Circuit(sp.Sum([sp.Normal(kg, mean, 5) for mean in range(200)], [1 / 200] * 200)), []
-    getstate = sp.Circuit.__getstate__
+def test_a_fit_with_arrow_dates(client):
+    days = pd.Series(pd.date_range("2020-01-01", periods=900).date, dtype="date32[pyarrow]")
+    model = sp.fit(dd.from_pandas(pd.DataFrame({"day": days}), 2), method="independent")
+    assert model.variables == (sp.Date("day"),)
+
+
+def test_the_model_is_not_sent_again_for_each_task(model, frame, monkeypatch):
+    sent, getstate = [], sp.Circuit.__getstate__
     monkeypatch.setattr(sp.Circuit, "__getstate__", lambda self: sent.append(self) or getstate(self))
-    em(model, frame, 1)
-    once = len(sent)
-    em(model, frame.repartition(npartitions=20), 3)
-    assert len(sent) == 2 * once <= 4
+    for job in (lambda rows, epochs: em(model, rows, epochs), lambda rows, _: model.log_prob(rows).compute()):
+        counts = []
+        for rows, epochs in ((frame.partitions[1:3], 1), (frame, 2)):
+            sent.clear()
+            job(rows, epochs)
+            counts.append(len(sent))
+        assert counts[0] == counts[1] > 0
 
 
 def test_em_survives_a_worker_that_is_killed_in_the_middle_of_a_step(client, model, rows, frame, tmp_path):

@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 import sumprod as sp
+from sumprod import limits
+from sumprod.cli import main
 from sumprod.learn import em
-from sumprod.parts import survey
 
 COUNT = 4000
 
@@ -160,7 +161,7 @@ def test_numbers_that_turn_out_to_be_codes_are_all_listed():
 
 
 def test_identifiers_are_left_out(save, monkeypatch):
-    monkeypatch.setattr(survey, "MAX_STATES", 1000)
+    monkeypatch.setattr(limits, "MAX_LISTED_STATES", 1000)
     table = plain_table().assign(
         n=np.random.default_rng(0).permutation(COUNT), tag=[f"k{row}z" for row in range(COUNT)]
     )
@@ -182,3 +183,12 @@ def test_a_file_with_no_rows(model, rows):
     for learn in (sp.fit, lambda path: em(model, path)):
         with pytest.raises(sp.InputError, match="no rows to learn from"):
             learn("t.parquet")
+
+
+def test_a_target_and_a_validation_file_on_the_command_line():
+    table = plain_table()
+    for name, rows in (("t.csv", table), ("v.csv", table[::20])):
+        sp.write_table(rows, name)
+    assert main(["fit", "t.csv", "-o", "m.spc", "--target", "pet", "--validation", "v.csv", "--effort", "fast"]) == 0
+    assert (sp.load("m.spc").impute(table.drop(columns="pet")).pet == table.pet).mean() > 0.95
+    assert main(["fit", "t.csv", "-o", "m.spc", "--target", "pte", "--effort", "fast"]) == 1

@@ -99,3 +99,19 @@ def test_the_commands(model, rows, path, capsys):
     assert json.loads(run("sample", "m.spc", "-n", "0", "--json")) == []
     assert "from 2,500 rows" in run("fit", path, "-o", "f.spc", "--effort", "fast", "--weights", "weight")
     assert sp.load("f.spc").schema.names == ["pet", "kg", "visits"]
+
+
+def test_a_warning_about_the_file_comes_once(model):
+    Path("t.csv").write_bytes(("pet,kg,visits,owner\n" + "cat,4.5,1,Søren\n" * 5000).encode("cp1252"))
+    with pytest.warns(sp.SumprodWarning, match="read as cp1252") as caught:
+        assert sp.large.score(model, "t.csv").rows == 5000
+    assert len(caught) == 1
+
+
+def test_wrong_calls(model, rows, path):
+    with pytest.raises(sp.InputError, match=r"Cannot write o\.json: a table's name ends"):
+        sp.large.impute(model, path, "o.json")
+    with pytest.raises(sp.InputError, match="Did you mean 'header'"):
+        sp.large.Files(path, headr=True)
+    with pytest.raises(sp.InputError, match="Expected the path of a table"):
+        sp.large.score(model, rows)

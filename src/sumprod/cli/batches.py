@@ -1,6 +1,5 @@
 """The commands that take or give many rows: `score`, `impute` and `sample`."""
 
-import json
 import sys
 import tempfile
 from array import array
@@ -25,7 +24,7 @@ from sumprod.cli.options import (
     check_output,
     reads_table,
 )
-from sumprod.cli.output import _finite, counted, print_json, print_rows, printable
+from sumprod.cli.output import counted, json_text, print_json, print_rows, printable
 
 if TYPE_CHECKING:
     from sumprod.parts.writing import Piece
@@ -46,7 +45,7 @@ def score(
     check_output(output, model_path, table)
     model = load_model(model_path)
     with tempfile.TemporaryFile() as spool:  # so that an error in a late row leaves no half of a JSON document
-        on_part = spool.write if as_json else None
+        on_part = (lambda logs: spool.write(logs.tobytes())) if as_json else None
         scores = sp.large.score(model, sp.large.Files(table, **reading), output, unknown=unknown, on_part=on_part)
         if as_json:
             summary = {"rows": scores.rows, "mean_log_prob": scores.mean, "impossible_rows": scores.impossible}
@@ -108,10 +107,6 @@ def _deliver(pieces: "Iterator[Piece]", output: Path | None, as_json: bool) -> N
         print_json({"output": output, "rows": count})
     elif output is not None:
         print(f"Wrote {counted(count, 'row')} to {printable(output)}.")
-
-
-def json_text(document: Any) -> str:
-    return json.dumps(_finite(document), allow_nan=False, default=str)
 
 
 def _print_list(lists: Iterable[list[Any]], opening: str, closing: str) -> None:

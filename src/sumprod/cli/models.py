@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Option
 
 import sumprod as sp
+from sumprod.cli.formulas import is_formula_file, read_formula
 from sumprod.cli.influences import Decreases, Increases, parse_influences
 from sumprod.cli.options import Json, ModelPath, Reading, Seed, TablePath, check_output, reads_table
 from sumprod.cli.output import counted, print_json, print_rows, printable, progress
@@ -18,7 +19,9 @@ _STATES_SHOWN = 6
 
 
 def load_model(path: Path) -> "sp.Circuit":
-    """Return the model in a file, another tool's circuit, or that of a network. Every command opens it here."""
+    """Return the model in a file, another tool's circuit, or that of a network or a formula, for every command."""
+    if path.suffix != ".spc" and is_formula_file(path):
+        return read_formula(path)
     if path.suffix != ".spc" and sp.bayesnet.formats.is_network_file(path):
         return sp.bayesnet.formats.read_any(path).compile()
     if path.suffix != ".spc" and sp.formats.format_of(path):
@@ -69,7 +72,7 @@ def fit(
             knowledge=parse_influences(increases, decreases, rows.names if increases or decreases else ()),
             seed=seed,
             on_progress=on_progress,
-            **({} if target is None else {"target": target}),
+            target=target,
         )
     model.save(output)
     if as_json:
@@ -133,7 +136,11 @@ def _size(model: "sp.Circuit") -> dict[str, int]:
 
 def _columns(model: "sp.Circuit") -> list[dict[str, Any]]:
     """Return a record of each variable and left-out column, with what `fit` noted about it."""
-    records: dict[str, dict[str, Any]] = {note["name"]: dict(note) for note in model.notes.get("columns", ())}
+    notes = model.notes.get("columns")  # a user may have put anything there
+    named = [note for note in notes if isinstance(note, dict)] if isinstance(notes, list) else []
+    records: dict[str, dict[str, Any]] = {
+        note["name"]: dict(note) for note in named if isinstance(note.get("name"), str)
+    }
     for variable in model.variables:
         is_discrete = isinstance(variable, sp.Discrete)
         kind = "discrete" if is_discrete else type(variable).__name__.lower()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sumprod import limits
 from sumprod.arrays import Floats, Seed, generator
 from sumprod.circuit import Circuit
 from sumprod.data.variables import Discrete
@@ -19,13 +20,13 @@ from sumprod.learn.training import Sample, column_weights, log_likelihoods
 from sumprod.learn.update import updated_parameters
 from sumprod.parts import Parts, as_parts, in_parts
 from sumprod.parts.files import Files
-from sumprod.parts.survey import MAX_STATES, Survey
+from sumprod.parts.survey import Survey
 from sumprod.queries.counts import Counts
 
 SAMPLE_ROWS, _SAMPLE_CELLS = 200_000, 20_000_000  # the sample ends at whichever comes first
 _SPARE_SHARE = 0.1  # as many rows again as this share of the sample judge the passes
 _PASSES = {"fast": 1, "normal": 3, "best": 10}
-_LEAST_GAIN = 1e-3  # nats for each row, that a pass must bring for another to follow
+_LEAST_GAIN = 1e-3  # nats for each cell, that a pass must bring for another to follow
 _PRIOR_ROWS = 4.0 ** np.arange(9)
 _SURVEYED, _STRUCTURED = 0.1, 0.6  # of the progress
 
@@ -54,14 +55,13 @@ def fit_in_parts(
         settings = {"kinds": chosen | dict.fromkeys(ignored, "ignore"), "weights": own, "validation": validation}
         return learn(rows.reset_index(drop=True), **settings, seed=seed, on_progress=on_progress)
 
-    if isinstance(parts, Files) and parts.whole is not None:
-        with parts.whole.placing_errors():
-            return _noted(learned(parts.whole.frame, [], report), len(parts.whole.frame))
+    if isinstance(parts, Files) and (whole := parts.whole_if_short(_most_for_memory)) is not None:
+        with whole.placing_errors():
+            return _noted(learned(whole.frame, [], report), len(whole.frame))
     listed = {name for name, kind in chosen.items() if kind == "discrete"}
     while True:
         survey = Survey(parts, listed)
-        size = min(SAMPLE_ROWS, _SAMPLE_CELLS // max(len(survey.columns), 1))
-        is_short = survey.count <= size * (1 + _SPARE_SHARE)
+        size, is_short = _sample_size(len(survey.columns)), survey.count <= _most_for_memory(len(survey.columns))
         rows, spare = survey.draw(survey.count + 1 if is_short else size, int(size * _SPARE_SHARE), key)
         report(_SURVEYED)
         counters = [] if is_short else _row_counters(rows.drop(columns=list(chosen), errors="ignore"), survey.count)
@@ -92,13 +92,21 @@ def fit_in_parts(
     return _noted(refit(model, ()) if stated(model) else model, survey.count, columns=columns, sampled_rows=len(rows))
 
 
+def _sample_size(columns: int) -> int:
+    return min(SAMPLE_ROWS, _SAMPLE_CELLS // max(columns, 1))
+
+
+def _most_for_memory(columns: int) -> float:
+    return _sample_size(columns) * (1 + _SPARE_SHARE)
+
+
 def _noted(model: Circuit, rows: int, **notes: Any) -> Circuit:
     return model.with_parameters(model.parameters, {**model.notes, "rows": rows, **notes})
 
 
 def _validation_rows(parts: Parts, key: int) -> pd.DataFrame:
     survey = Survey(parts)
-    rows = survey.draw(min(SAMPLE_ROWS, _SAMPLE_CELLS // max(len(survey.columns), 1)), 0, key)[0]
+    rows = survey.draw(_sample_size(len(survey.columns)), 0, key)[0]
     name = parts.path.name if isinstance(parts, Files) else "the validation rows"
     return rows.rename(index=lambda row: f"{row + 1} of {name}")  # so that an error names this table
 
@@ -107,12 +115,14 @@ _COUNTS_ROWS = "it numbers the rows"
 
 
 def _row_counters(rows: pd.DataFrame, count: int) -> list[str]:
-    """Return the columns that number the rows, which in a sample look like measurements. Those would collide."""
-    names = [
-        str(name)
-        for name, column in rows.items()
-        if column.dtype.kind in "iu" and int(column.max()) - int(column.min()) < 2 * count and column.is_unique
-    ]
+    """Return the columns that number the rows, which in a sample look like measurements."""
+
+    def counts_rows(column: pd.Series) -> bool:
+        span = int(column.max()) - int(column.min()) + 1
+        would_collide = len(column) ** 2 > 20 * span  # if the numbers were measurements, ten times or more
+        return count <= span < 2 * count and column.is_unique and (would_collide or column.is_monotonic_increasing)
+
+    names = [str(name) for name, own in rows.items() if own.dtype.kind in "iu" and not own.hasnans and counts_rows(own)]
     if names:
         listed = ", ".join(f"{name} ({_COUNTS_ROWS})" for name in names)
         warnings.warn(
@@ -138,8 +148,8 @@ def _unlisted(model: Circuit, survey: Survey, chosen: Mapping[str, Any]) -> set[
     for name in sorted(inferred):
         if survey.columns[name].has_too_many:
             raise LimitError(
-                f"{name} has over {MAX_STATES:,} different values, which is the limit for a table that is read in "
-                "parts. Set its kind to 'ignore'."
+                f"{name} has over {limits.MAX_LISTED_STATES:,} different values, which is the limit for a table that "
+                "is read in parts. Set its kind to 'ignore'."
             )
     return {name for name in inferred if not survey.columns[name].is_complete}
 
@@ -159,7 +169,7 @@ def _refitted(
     held-out rows, whose counts are taken back out for that purpose only. Where all the rows teach less than the
     sample's smoothing did, the number comes out large, and the model stays near `start`.
     """
-    tallier, current, result, best = Tallier(parts, start), start, start, -np.inf
+    tallier, current, result, best = Tallier(parts, start), start, start, _merit(start, held_out, target)
     scale = 1.0 if start.notes.get("weights") != "relative" else 1 / (held_out.weights.mean() or 1.0)
     floors = np.zeros(len(start.variables))
 
@@ -173,10 +183,10 @@ def _refitted(
         others = combined([(scale, total.counts), (-scale, own.counts)])
         scores = [_merit(updated(others, prior_rows), held_out, target) for prior_rows in _PRIOR_ROWS]
         gain, best, prior_rows = max(scores) - best, max(scores), _PRIOR_ROWS[np.argmax(scores)]
-        if gain > 0:
+        if gain > 0 or done == 1:
             result, current = updated(combined([(scale, total.counts)]), prior_rows), updated(others, prior_rows)
         report(_STRUCTURED + (1 - _STRUCTURED) * done / passes)
-        if gain < _LEAST_GAIN:
+        if gain < _LEAST_GAIN * (len(start.variables) if target is None else 1):
             break
     return result, total
 

@@ -134,7 +134,7 @@ class Outline(NamedTuple):
 def _outline(frame: pd.DataFrame, start: int, schema: Schema, choice: Choice, positions: list[int]) -> Outline:
     (cells, weights), places = choice.take(frame, start, schema)
     kept = np.vstack([lots(choice.key, start, len(frame))[places], cells[positions]])[:, weights > 0]
-    checksum = zlib.crc32(np.ascontiguousarray(cells), zlib.crc32(np.ascontiguousarray(weights)))
+    checksum = zlib.crc32(cells.ravel().data, zlib.crc32(weights.ravel().data))
     return Outline(len(weights), float(weights.sum()), float(weights.max(initial=0.0)), [checksum], _least(kept))
 
 

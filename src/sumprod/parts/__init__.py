@@ -33,8 +33,11 @@ class Parts(ABC):
         """
 
     @abstractmethod
-    def joined(self, function: Callable[..., pd.DataFrame], *shared: Any) -> Any:
-        """Return the table made of `function(frame, part_number, *shared)`, which has a row for each of the frame's."""
+    def joined(self, function: Callable[..., pd.DataFrame], *shared: Any, seeded: bool = False) -> Any:
+        """Return the table made of `function(frame, part_number, *shared)`, which has a row for each of the frame's.
+
+        A `seeded` function's result depends on that number.
+        """
 
     def share(self, value: Any) -> Any:
         """Return a stand-in for a value that many jobs will share, so that it travels only once."""
@@ -55,7 +58,8 @@ class Parts(ABC):
 
 def in_parts(rows: Any) -> bool:
     """Return whether rows are a path or a Dask collection, which are never read whole."""
-    return _comes_in_parts(type(rows))
+    kind: type = type(rows)
+    return _comes_in_parts(kind)
 
 
 @cache  # every question about a single row asks this

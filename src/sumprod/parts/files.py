@@ -1,16 +1,18 @@
 """A table on disk, of any length."""
 
 import copy
+import inspect
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
+from itertools import accumulate, islice
 from typing import Any, Self
 
 import pandas as pd
 
 from sumprod.data.variables import Variable
-from sumprod.errors import CellError, ImpossibleEvidenceWarning, InputError
+from sumprod.errors import CellError, ImpossibleEvidenceWarning, InputError, SumprodWarning, suggestion
 from sumprod.files import PathLike, as_path
 from sumprod.parts import Parts, Result
 from sumprod.tables import workbooks
@@ -20,6 +22,14 @@ from sumprod.tables.reading import TableFile, is_parquet
 
 BLOCK_BYTES = 1 << 23  # of text
 BATCH_CELLS = 1 << 20  # of Parquet, and of rows that are drawn
+_MOST_BLOCKS = 32  # of text that is read whole because it has few rows
+_MANY_COLUMNS, _LONG_LINE = 128, 1024  # above these, parts grow with the width
+
+
+def batch_rows(columns: int) -> int:
+    """Return the rows in a batch. A wide table has more cells in one, since each column of each batch costs time."""
+    narrow = BATCH_CELLS // max(columns, 1)
+    return max(narrow, min(BATCH_CELLS // _MANY_COLUMNS, 8 * narrow), 1)
 
 
 class Files(Parts):
@@ -32,6 +42,9 @@ class Files(Parts):
         self.path, self._options = as_path(path), options
         if not self.path.exists():
             raise InputError(f"There is no file {path}.")
+        known = [name for name in inspect.signature(TableFile).parameters if name not in ("path", "contents")]
+        for name in options.keys() - known:
+            raise InputError(f"There is no option {name!r} for reading a table. {suggestion(name, known)}")
         self._context: pd.DataFrame | None = None
 
     def __iter__(self) -> Iterator[TableFile]:
@@ -42,7 +55,7 @@ class Files(Parts):
             return iter(self._text)
         from sumprod.tables.long_parquet import batches
 
-        return batches(self.path, BATCH_CELLS, self._options.get("variables") or ())
+        return batches(self.path, batch_rows, self._options.get("variables") or ())
 
     @cached_property
     def whole(self) -> TableFile | None:
@@ -58,6 +71,24 @@ class Files(Parts):
                 return None
         return TableFile(self.path, **self._options)
 
+    def whole_if_short(self, most_rows: Callable[[int], float]) -> TableFile | None:
+        """Return the table, if it is one file with at most `most_rows(columns)` rows. Finding out is quick."""
+        if self.whole is not None or self.path.is_dir():
+            return self.whole
+        if self._text is None:
+            from sumprod.tables.long_parquet import shape_of
+
+            rows, columns = shape_of(self.path)
+        else:
+            columns = len(self.names)
+            with opened(self.path) as stream:
+                pieces = islice(iter(partial(stream.read, BLOCK_BYTES), b""), _MOST_BLOCKS)
+                lines = accumulate(map(_line_ends, pieces))
+                if any(count > most_rows(columns) for count in lines) or stream.read(1):
+                    return None
+            rows = 0
+        return TableFile(self.path, **self._options) if rows <= most_rows(columns) else None
+
     @property
     def names(self) -> list[str]:
         """The names of the columns."""
@@ -66,7 +97,7 @@ class Files(Parts):
     @property
     def has_header(self) -> bool | None:
         """Whether a row of the file names the columns, or None for Parquet."""
-        table = self.whole or (self._text and self._text.head)
+        table = self.whole if self._text is None else self._text.head
         return None if table is None or table.grid is None else table.grid.header is not None
 
     @property
@@ -87,22 +118,31 @@ class Files(Parts):
 
         return reduce(add, results())
 
-    def joined(self, function: Callable[..., pd.DataFrame], *shared: Any) -> pd.DataFrame:
+    def joined(self, function: Callable[..., pd.DataFrame], *shared: Any, seeded: bool = False) -> pd.DataFrame:
         return pd.concat([answer for _, answer in self.answers(function, *shared)], ignore_index=True)
 
     def answers(self, function: Callable[..., Result], *shared: Any) -> Iterator[tuple[TableFile, Result]]:
         """Yield each part with `function(frame, part_number, *shared)`. One warning tells of all impossible rows."""
+
+        def answered() -> Iterator[tuple[TableFile, Result]]:
+            for number, part in enumerate(self):
+                with part.placing_errors():
+                    answer = function(part.frame, number, *shared)
+                yield part, answer
+
         start, count, first, rows, outcome = 0, 0, "", list[int](), ""
-        for number, part in enumerate(self):
-            frame = part.frame
-            with part.placing_errors(), _impossible_rows() as notices:
-                answer = function(frame, number, *shared)
+        results, given = answered(), set[str]()
+        while True:
+            with _held_back(given) as notices:
+                result = next(results, None)
+            if result is None:
+                break
             for notice in notices:
-                first, outcome = first or part.place(notice.rows[0]), str(notice).rpartition(", so ")[2]
+                first, outcome = first or result[0].place(notice.rows[0]), str(notice).rpartition(", so ")[2]
                 count += len(notice.rows)
                 rows += [start + row for row in notice.rows[: BATCH_CELLS - len(rows)]]
-            yield part, answer
-            start += len(frame)
+            yield result
+            start += len(result[0].frame)
         if count:
             message = f"The model gives probability zero to {count:,} row{'s' * (count > 1)}, so {outcome}"
             warnings.warn(ImpossibleEvidenceWarning(f"{message} (the first: {first})", rows), stacklevel=2)
@@ -144,18 +184,25 @@ class Files(Parts):
     def _text(self) -> TextFile | None:
         if self.whole is not None or self._is_parquet:
             return None
-        return TextFile(self.path, BLOCK_BYTES, self._context, **self._options)
+        with opened(self.path) as stream:
+            line = BLOCK_BYTES / max(_line_ends(stream.read(BLOCK_BYTES)), 1)
+        return TextFile(self.path, int(BLOCK_BYTES * min(max(line / _LONG_LINE, 1), 4)), self._context, **self._options)
+
+
+def _line_ends(text: bytes) -> int:
+    return text.count(b"\n") or text.count(b"\r")
 
 
 @contextmanager
-def _impossible_rows() -> Iterator[list[ImpossibleEvidenceWarning]]:
-    """Yield a list that takes the warnings about impossible rows. Other warnings pass."""
+def _held_back(given: set[str]) -> Iterator[list[ImpossibleEvidenceWarning]]:
+    """Yield a list that takes the warnings about impossible rows. Others pass, unless they were `given` before."""
     kept: list[ImpossibleEvidenceWarning] = []
     with warnings.catch_warnings(record=True) as notices:
-        warnings.simplefilter("always", ImpossibleEvidenceWarning)
+        warnings.simplefilter("always", SumprodWarning)
         yield kept
     for notice in notices:
         if isinstance(notice.message, ImpossibleEvidenceWarning):
             kept.append(notice.message)
-        else:
+        elif str(notice.message) not in given:
+            given.add(str(notice.message))
             warnings.warn(notice.message, stacklevel=2)

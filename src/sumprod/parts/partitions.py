@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import cached_property, reduce
 from typing import Any
 
-import dask
+import dask.dataframe
 import pandas as pd
 from dask.delayed import Delayed
 
@@ -44,8 +44,14 @@ class Partitions(Parts):
         with _sending_a_model():
             return results[0].compute()
 
-    def joined(self, function: Callable[..., pd.DataFrame], *shared: Any) -> Any:
+    def joined(self, function: Callable[..., pd.DataFrame], *shared: Any, seeded: bool = False) -> Any:
         empty = function(self._frame._meta, 0, *shared)  # this also refuses wrong columns and options at once
+        if seeded:  # map_partitions numbers only the partitions that are asked for, so each could be number 0
+            nodes, run = list(map(_node, shared)), dask.delayed(_run)
+            parts = [
+                run(function, number, part, number, *nodes) for number, part in enumerate(self._frame.to_delayed())
+            ]
+            return dask.dataframe.from_delayed(parts, empty, verify_meta=False)
         return self._frame.map_partitions(
             _run_numbered, function, *map(_node, shared), meta=empty, enforce_metadata=False, transform_divisions=False
         )

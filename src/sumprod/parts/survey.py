@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from sumprod import limits
 from sumprod.arrays import Floats, Integers
 from sumprod.data.schema import refuse_duplicates
 from sumprod.errors import CellError
@@ -15,8 +16,6 @@ from sumprod.parts import Parts, lots
 from sumprod.tables import columns
 from sumprod.tables.spellings import Spelling
 from sumprod.tables.writing import as_texts
-
-MAX_STATES = 50_000
 
 _FEW = 32  # distinct numbers or dates; of more, only the outermost are kept
 
@@ -103,7 +102,7 @@ def _merged(first: tuple[int, dict[str, Seen]], second: tuple[int, dict[str, See
 
 def _distinct(seen: Seen) -> Seen:
     values = seen.values.drop_duplicates()
-    if len(values) > MAX_STATES:
+    if len(values) > limits.MAX_LISTED_STATES:
         return Seen(_thinned(values), seen.gaps, is_complete=False, has_too_many=True)
     return seen._replace(values=values)
 
@@ -122,7 +121,8 @@ def _shortened(seen: Seen, spelling: Spelling) -> Seen | None:
             kept = pd.concat([_thinned(seen.values), seen.values.take([error.row])])
             return _distinct(seen._replace(values=kept, is_complete=False))
     if values.dtype.kind == "M":
-        values = (values.dt.tz_localize(None) - pd.Timestamp(0).as_unit("s")) / pd.Timedelta(days=1).as_unit("s")
+        moments = pd.DatetimeIndex(values).tz_localize(None).to_numpy().astype("datetime64[s]")
+        values = pd.Series((moments - np.datetime64(0, "s")) / np.timedelta64(1, "D"))
     if values.dtype.kind not in "iuf" and pd.api.types.infer_dtype(values) != "decimal":
         return None
     numbers = values.to_numpy(float, na_value=np.nan)

@@ -1,16 +1,16 @@
 """Writing a table that comes in parts."""
 
-import shutil
+import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 import pandas as pd
 import pyarrow as pa
 
-from sumprod.errors import LimitError
+from sumprod.errors import InputError, LimitError
 from sumprod.files import PathLike, as_path, replacing
 from sumprod.tables import TableFile, write_like, write_table
 from sumprod.tables.writing import is_text_file
@@ -33,17 +33,19 @@ def write_parts(pieces: Iterable[Piece], target: PathLike | BinaryIO) -> int:
             yield piece
 
     rest = counted()
-    if hasattr(target, "writelines"):
+    if not isinstance(target, str | os.PathLike) and hasattr(target, "writelines"):
         for number, piece in enumerate(rest):
             _write(piece, target, header=not number)
-    elif len(first := list(islice(rest, 2))) == 1:
-        _write(first[0], as_path(target))
-    elif (path := as_path(target)).suffix.lower() == ".xlsx":
-        _write_sheet(chain(first, rest), path)
+        return sum(lengths)
+    path, first = as_path(cast(PathLike, target)), list(islice(rest, 2))
+    is_alone, pieces = len(first) == 1, chain((first.pop(0) for _ in range(len(first))), rest)  # none is kept
+    if is_alone:
+        _write(next(pieces), path)
+    elif path.suffix.lower() == ".xlsx":
+        _write_sheet(pieces, path)
     else:
-        with replacing(path) as scratch, tempfile.TemporaryDirectory(prefix=".", dir=scratch.parent) as folder:
-            join = _join_text if is_text_file(path) else _join_parquet
-            join(chain((first.pop(0) for _ in range(2)), rest), Path(folder, path.name), scratch)
+        with replacing(path) as scratch:
+            (_join_text if is_text_file(path) else _join_parquet)(pieces, scratch, path)
     return sum(lengths)
 
 
@@ -64,36 +66,44 @@ def _write_sheet(pieces: Iterator[Piece], path: Path) -> None:
     write_table(pd.concat(frames), path)
 
 
-def _join_text(pieces: Iterator[Piece], spare: Path, target: Path) -> None:
-    with target.open("wb") as file:
-        for number, piece in enumerate(pieces):
-            _write(piece, spare, header=not number)
-            with spare.open("rb") as written:
-                shutil.copyfileobj(written, file)  # gzip files can be joined in this way too
+def _encoded(piece: Piece, scratch: Path, path: Path, header: bool = True) -> bytes:
+    """Return some rows in the form that the name of a file asks for."""
+    spare = scratch.with_name(".part" + scratch.name)
+    try:
+        _write(piece, spare, header)
+        return spare.read_bytes()
+    except InputError as error:
+        raise InputError(str(error).replace(str(spare), str(path))) from None
+    finally:
+        spare.unlink(missing_ok=True)
 
 
-def _join_parquet(pieces: Iterator[Piece], spare: Path, target: Path) -> None:
+def _join_text(pieces: Iterator[Piece], scratch: Path, path: Path) -> None:
+    with scratch.open("wb") as file:  # gzip files can be joined end to end too
+        file.writelines(_encoded(piece, scratch, path, header=not number) for number, piece in enumerate(pieces))
+
+
+def _join_parquet(pieces: Iterator[Piece], scratch: Path, path: Path) -> None:
     """Write each part alone and then join them, since a column's type is known only when all its values are."""
     import pyarrow.parquet
 
-    paths, types = list[Path](), dict[str, dict[pa.DataType, None]]()
-    for number, piece in enumerate(pieces):
-        paths.append(spare.with_name(f"{number}.parquet"))
-        _write(piece, paths[-1])
-        last = pyarrow.parquet.read_schema(paths[-1])
-        for field, has_values in zip(last, piece[1].notna().any(), strict=True):
-            types.setdefault(field.name, {}).update({field.type: None} if has_values else {})
-    schema = pa.schema([field.with_type(_common_type([*types[field.name]] or [field.type])) for field in last])
-    with pyarrow.parquet.ParquetWriter(target, last if schema.equals(last) else schema) as writer:
-        for path in paths:
-            with pyarrow.parquet.ParquetFile(path) as file:
-                table = file.read()
-            columns = [
-                column.cast(kind) if column.null_count < len(column) else pa.nulls(len(column), kind)
-                for column, kind in zip(table.columns, schema.types, strict=True)
-            ]
-            writer.write_table(pa.table(columns, schema=writer.schema))
-            path.unlink()
+    sizes, types = list[int](), dict[str, dict[pa.DataType, None]]()
+    with tempfile.TemporaryFile(dir=scratch.parent) as spool:
+        for piece in pieces:
+            sizes.append(spool.write(encoded := _encoded(piece, scratch, path)))
+            last = pyarrow.parquet.read_schema(pa.BufferReader(encoded))
+            for field, has_values in zip(last, piece[1].notna().any(), strict=True):
+                types.setdefault(field.name, {}).update({field.type: None} if has_values else {})
+        schema = pa.schema([field.with_type(_common_type([*types[field.name]] or [field.type])) for field in last])
+        spool.seek(0)
+        with pyarrow.parquet.ParquetWriter(scratch, last if schema.equals(last) else schema) as writer:
+            for size in sizes:
+                table = pyarrow.parquet.ParquetFile(pa.BufferReader(spool.read(size))).read()
+                columns = [
+                    column.cast(kind) if column.null_count < len(column) else pa.nulls(len(column), kind)
+                    for column, kind in zip(table.columns, schema.types, strict=True)
+                ]
+                writer.write_table(pa.table(columns, schema=writer.schema))
 
 
 def _common_type(types: list[pa.DataType]) -> pa.DataType:

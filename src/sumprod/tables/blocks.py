@@ -46,7 +46,7 @@ def blocks(path: Path, size: int, separator: str | None, encoding: str | None) -
 def _pieces(stream: Any, size: int, encoding: str | None, name: str) -> Iterator[tuple[bytes, bool]]:
     """Yield pieces of the text, and whether each is the last. That one is never short, so it shows any footer whole."""
     try:
-        source = stream if encoding is None else io.TextIOWrapper(stream, encoding, newline="")
+        source: Any = stream if encoding is None else io.TextIOWrapper(stream, encoding, newline="")
         piece, is_last = source.read(size), False
         while not is_last:
             following = source.read(size // 8)

@@ -1,13 +1,13 @@
 """A Parquet file, or a folder of them, read one batch of rows at a time."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.dataset
 import pyarrow.parquet
 
 from sumprod.data.variables import Variable
@@ -31,12 +31,12 @@ class Batch(TableFile):
         return super().place(self._rows_before + row)
 
 
-def batches(path: Path, cells: int, variables: Iterable[Variable]) -> Iterator[Batch]:
-    """Yield batches of about so many cells, and at least one. A folder named like `year=2024` adds that column."""
+def batches(path: Path, rows_for: Callable[[int], int], variables: Iterable[Variable]) -> Iterator[Batch]:
+    """Yield at least one batch, each of `rows_for(columns)`. A folder named like `year=2024` adds that column."""
     names = None
     for file, constants in _files(path):
         name, before = str(file.relative_to(path.parent)), 0
-        for frame in _frames(file, cells, name):
+        for frame in _frames(file, rows_for, name):
             frame = frame.assign(**{key: value for key, value in constants.items() if key not in frame})
             names = frame.columns if names is None else names
             if not names.equals(frame.columns):
@@ -47,25 +47,38 @@ def batches(path: Path, cells: int, variables: Iterable[Variable]) -> Iterator[B
             before += len(frame)
 
 
+def shape_of(path: Path) -> tuple[int, int]:
+    """Return the numbers of rows and of columns that a file states."""
+    with _opened(path, path.name) as file:
+        return file.metadata.num_rows, len(file.schema_arrow)
+
+
 def _files(path: Path) -> list[tuple[Path, dict[str, Any]]]:
     if not path.is_dir():
         return [(path, {})]
+    from pyarrow import dataset
+
     try:
-        pieces = pyarrow.dataset.dataset(path, format="parquet", partitioning="hive").get_fragments()
+        pieces = dataset.dataset(path, format="parquet", partitioning="hive").get_fragments()
     except (pa.ArrowException, OSError) as error:
         raise FileFormatError(f"A folder must hold only Parquet files, and {path} does not ({error}).") from None
-    files = [(Path(piece.path), pyarrow.dataset.get_partition_keys(piece.partition_expression)) for piece in pieces]
+    files = [(Path(piece.path), dataset.get_partition_keys(piece.partition_expression)) for piece in pieces]
     if not files:
         raise FileFormatError(f"The folder {path} holds no Parquet file.")
     # Numbers in names count as numbers, so that part.10 follows part.9.
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file[0])))
 
 
-def _frames(path: Path, cells: int, name: str) -> Iterator[pd.DataFrame]:
+def _frames(path: Path, rows_for: Callable[[int], int], name: str) -> Iterator[pd.DataFrame]:
+    with _opened(path, name) as file:
+        size = rows_for(len(file.schema_arrow))
+        yield from map(arrow_frame, file.iter_batches(size) if file.metadata.num_rows else [file.read()])
+
+
+@contextmanager
+def _opened(path: Path, name: str) -> Iterator[pyarrow.parquet.ParquetFile]:
     try:
         with pyarrow.parquet.ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file:
-            size = max(cells // max(len(file.schema_arrow), 1), 1)
-            for batch in file.iter_batches(size) if file.metadata.num_rows else [file.schema_arrow.empty_table()]:
-                yield arrow_frame(batch)
+            yield file
     except (pa.ArrowException, OSError, ValueError, LookupError, TypeError) as error:
         raise FileFormatError(f"{name} is not a Parquet file, or is cut short or damaged ({error}).") from None

@@ -16,7 +16,7 @@ from sumprod.tables.blocks import blocks
 from sumprod.tables.delimited import Delimited
 from sumprod.tables.footers import drop_notes, without_totals
 from sumprod.tables.grid import Grid, is_empty, without_empty_rows
-from sumprod.tables.reading import TableFile
+from sumprod.tables.reading import TableFile, _frame
 from sumprod.tables.writing import as_texts
 
 _CONTEXT_ROWS = 200
@@ -35,7 +35,7 @@ class _Head(TableFile):
         """Return the values of any cells of the file's columns."""
         grid, names = copy.copy(self.grid), self.frame.columns.tolist()
         grid.columns = columns
-        return pd.DataFrame(dict(zip(names, super()._values(grid, names, self.text), strict=True)), copy=False)
+        return _frame(names, list(super()._values(grid, names, self.text)))
 
 
 class TextFile:
@@ -49,12 +49,8 @@ class TextFile:
         self._path, self._block_bytes, self._encoding = path, block_bytes, options.get("encoding")
         first, _ = next(blocks(path, block_bytes, options.get("separator"), self._encoding))
         self.head = head = _Head(path, contents=first, **{**options, "encoding": "utf_8"})
-        source = head.grid.source  # in which runs of spaces have become tabs
-        has_spaces = (
-            source.separator == "\t" and Delimited(first, "\t", head.name).text[:10_000] != source.text[:10_000]
-        )
-        self._separator = " " if has_spaces else source.separator
-        self.context = context_of(head.frame) if context is None else context
+        self._separator = head.grid.source.written_separator
+        self.context = columns_of(context_of(head.frame) if context is None else context)
 
     def __iter__(self) -> Iterator["Block"]:
         lines = 0
@@ -107,7 +103,7 @@ class Block(TableFile):
     @cached_property
     def frame(self) -> pd.DataFrame:  # type: ignore[override]
         """The values."""
-        count, context = len(self.grid.columns[0]), columns_of(self._file.context)
+        count, context = len(self.grid.columns[0]), self._file.context
         pairs = zip(self.grid.columns, context, strict=True)
         try:
             return self._file.head.values([pa.chunked_array(own.chunks + more.chunks) for own, more in pairs])[:count]
