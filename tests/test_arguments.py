@@ -26,6 +26,7 @@ ROWS = pd.DataFrame({"x": [0, 1]})
         (lambda: sp.formats.write(MODEL, 3), "path must be text"),
         (lambda: sp.read_table("t.csv", variables="x"), "Expected a variable"),
         (lambda: sp.read_table("t.csv", sheet=0), "`sheet` option must be text"),
+        (lambda: sp.read_table("t.csv", headr=True), "no option `headr`.*'header'"),
         (lambda: sp.write_table(ROWS, "t.csv", separator=";;"), "must be one character"),
         (lambda: sp.set_threads("2"), "must be a whole number"),
     ],

@@ -114,3 +114,8 @@ def test_merged_cells_and_further_sheets(tmp_path):
     with pytest.warns(sp.SumprodWarning, match="only 'Sheet' was read"):
         assert sp.read_table(path)["ward"].tolist() == ["east", "east", "west"]
     assert sp.read_table(path, sheet="Other")["ward"].isna().tolist() == [False, True, False]
+
+
+def test_a_column_of_arrays_is_written_as_text(tmp_path):
+    sp.write_table(pd.DataFrame({"n": [1, 2], "list": [np.array([1, 2]), np.array([3])]}), tmp_path / "t.csv")
+    assert (tmp_path / "t.csv").read_text() == "n,list\n1,[1 2]\n2,[3]\n"

@@ -82,13 +82,13 @@ def read(
     if format == "nnf":
         return _formula(*nnf.parse(data, source, count), names)
     if format == "ace":
-        if (lmap := lmap or _beside(path, ".lmap")) is None:
+        if (lmap := lmap or beside(path, ".lmap")) is None:
             raise InputError(f"{path} needs Ace's literal map: {_unzipped(path).with_suffix('.lmap')}, or `lmap`.")
         draft, root = ace.parse(data, source, ace.LiteralMap(_contents(lmap), str(lmap)))
         if root == nnf.FALSE:
             raise InputError(f"{path} is 0 everywhere, so it is no distribution.")
     elif format == "psdd":
-        vtree = vtree or _beside(path, ".vtree")
+        vtree = vtree or beside(path, ".vtree")
         draft, root = psdd.parse(data, source, psdd.parse_vtree(_contents(vtree), str(vtree)) if vtree else None)
     elif format == "spflow":
         draft, root = spflow.parse(data, source, names)
@@ -176,7 +176,7 @@ def _unzipped(path: PathLike) -> Path:
     return whole.with_suffix("") if whole.suffix.lower() == ".gz" else whole
 
 
-def _beside(path: PathLike, ending: str) -> Path | None:
+def beside(path: PathLike, ending: str) -> Path | None:
     """Return the file that differs from another only in its ending, gzipped or not, if there is one."""
     plain = _unzipped(path).with_suffix(ending)
     return next((option for option in (plain, Path(f"{plain}.gz")) if option.exists()), None)

@@ -16,7 +16,7 @@ from sumprod.tables.blocks import blocks
 from sumprod.tables.delimited import Delimited
 from sumprod.tables.footers import drop_notes, without_totals
 from sumprod.tables.grid import Grid, is_empty, without_empty_rows
-from sumprod.tables.reading import TableFile, _frame
+from sumprod.tables.reading import TableFile, frame_of
 from sumprod.tables.writing import as_texts
 
 _CONTEXT_ROWS = 200
@@ -35,7 +35,7 @@ class _Head(TableFile):
         """Return the values of any cells of the file's columns."""
         grid, names = copy.copy(self.grid), self.frame.columns.tolist()
         grid.columns = columns
-        return _frame(names, list(super()._values(grid, names, self.text)))
+        return frame_of(names, list(super()._values(grid, names, self.text)))
 
 
 class TextFile:

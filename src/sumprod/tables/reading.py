@@ -23,6 +23,7 @@ from sumprod.tables.grid import Grid
 from sumprod.tables.numbers import decimal_hints
 from sumprod.tables.spellings import MISSING, Spelling, bare_name
 
+_OPTIONS = ("header", "variables", "separator", "decimal", "date_order", "missing", "text", "encoding", "sheet")
 _ROWS_FOR_THREADS = 20_000
 _FEW_COLUMNS = 50
 _TOO_LARGE = "; pass the path to fit or to the model, which read it in parts"
@@ -77,7 +78,10 @@ class TableFile:
         encoding: str | None = None,
         sheet: str | None = None,
         contents: bytes | None = None,
+        **unknown: Any,
     ) -> None:
+        for option in unknown:
+            raise InputError(f"There is no option `{option}` for reading a table. {suggestion(option, _OPTIONS)}")
         _check_option("header", header, (True, False))
         _check_option("decimal", decimal, (".", ","))
         _check_option("date_order", date_order, ("dmy", "mdy"))
@@ -105,7 +109,7 @@ class TableFile:
         self.spelling = Spelling((*MISSING, *_listed(missing)), decimal, date_order, *hints)
         names = self._matched(self.grid.names)
         with self.placing_errors():
-            self.frame = _frame(names, list(self._values(self.grid, names, _listed(text))))
+            self.frame = frame_of(names, list(self._values(self.grid, names, _listed(text))))
 
     def place(self, row: int) -> str:
         """Return where in the file a row of the frame is, such as `penguins.csv, line 17`."""
@@ -157,7 +161,7 @@ class TableFile:
         return in_order(convert, positions) if len(grid.columns[0]) > _ROWS_FOR_THREADS else map(convert, positions)
 
 
-def _frame(names: list[str], values: list[Column]) -> pd.DataFrame:
+def frame_of(names: list[str], values: list[Column]) -> pd.DataFrame:
     """Return a frame of some columns. Many of one type go in as one block, as pandas is slow by the column."""
     if len(values) > _FEW_COLUMNS and len({c.dtype for c in values}) == 1 and values[0].dtype.kind in "if":
         return pd.DataFrame(np.array(values).T, columns=names, copy=False)

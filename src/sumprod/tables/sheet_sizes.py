@@ -3,13 +3,15 @@
 import io
 import math
 import re
+import string
 import zipfile
 import zlib
 
 from sumprod import limits
 from sumprod.errors import FileFormatError, InputError, LimitError
 
-_FILLED_CELL = re.compile(rb"""r=["']([A-Za-z]{1,9})(\d{1,12})["'][^<>/]{0,200}+>""")
+_FILLED_CELL = re.compile(rb"""r=["']([A-Za-z]{1,9}\d{1,12})["'][^<>/]{0,200}+>""")
+_FAR_CELL = re.compile(rb"""r=["'][A-Za-z](?:[A-Za-z]|\d{7})""")
 _BLOCK = 1 << 22
 _ODS_TAG = re.compile(rb"<table:(?:covered-)?(table|table-row|table-cell)(?=[\s/>])([^<>]*+)>")
 _ODS_REPEATS = re.compile(rb"""-repeated=["'](\d{1,18})""")
@@ -38,12 +40,14 @@ def check_archive(contents: bytes, name: str) -> None:
 
 
 def _corner(part: bytes) -> tuple[int, int]:
-    """Return the numbers of the last row and the last column in which a sheet's XML has a value."""
+    """Return the numbers of the last row and the last column in which a sheet's XML has a value, or 0s."""
+    if not _FAR_CELL.search(part):  # 26 columns of under a million rows fit, and this search is much quicker
+        return 0, 0
     rows, letters = 0, {b""}
     for start in range(0, len(part), _BLOCK):
-        if cells := _FILLED_CELL.findall(part, start, start + _BLOCK + 300):
-            own_letters, numbers = zip(*cells, strict=True)
-            rows, letters = max(rows, *map(int, set(numbers))), letters.union(own_letters)
+        cells = b" ".join(_FILLED_CELL.findall(part, start, start + _BLOCK + 300))
+        letters.update(cells.translate(None, string.digits.encode()).split())
+        rows = max([rows, *map(int, set(cells.translate(None, string.ascii_letters.encode()).split()))])
     last = max(letters, key=lambda column: (len(column), column.upper())).upper()
     return rows, sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(last)))
 

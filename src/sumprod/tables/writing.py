@@ -94,7 +94,7 @@ def _could_be_data(frame: pd.DataFrame) -> bool:
     if any(map(NUMBER_LIKE.fullmatch, names)) or (len(names) == 1 and " " in names[0]):
         return True
     return any(
-        name in column.dropna().tolist()
+        name in column.dropna().astype(str).tolist()
         for name, column in frame.head(HEAD_ROWS).select_dtypes(exclude="number").items()
     )
 
