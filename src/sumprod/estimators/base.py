@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sumprod.arrays import Flags, Floats, Seed
+from sumprod.circuit import Circuit
 from sumprod.data.rows import Rows, Table, as_pandas, row_weights
 from sumprod.errors import SumprodWarning, require_type
 from sumprod.learn import fit
@@ -48,14 +50,14 @@ class CircuitEstimator(BaseEstimator):
             vars(self).pop("circuit_", None)  # a fit that fails must not leave an old model under new names
         else:
             check_is_fitted(self)
-        frame = None if isinstance(X, pd.Series) else as_pandas(X)
+        given = frame = None if isinstance(X, pd.Series) or issparse(X) else as_pandas(X)  # check_array refuses both
         if frame is None:
             cells = np.array(X, object) if isinstance(X, list | tuple) else X  # or numbers beside text become text
             cells = check_array(cells, dtype=None, ensure_all_finite=False, estimator=self)
             frame = pd.DataFrame(cells, copy=False).infer_objects()
         validate_data(self, frame, skip_check_array=True, reset=is_training)
         if is_training:
-            self._columns = frame.columns.map(str)
+            self._columns, self._takes_frames = frame.columns.map(str), given is not None
         return frame.set_axis(self._columns, axis=1)
 
     def _learn(self, frame: pd.DataFrame, weights: Any, kinds: Kinds = None, **more: Any) -> None:
@@ -63,20 +65,26 @@ class CircuitEstimator(BaseEstimator):
         require_type("kinds", self.kinds, Mapping | None, "a dictionary such as {'age': 'real'}")
         require_type("options", self.options, Mapping | None, "a dictionary of arguments for sumprod.fit")
         chosen = {str(name): kind for name, kind in (self.kinds or {}).items()}
-        if not hasattr(self, "feature_names_in_"):  # whoever passes an array means every column as a feature
+        if not self._takes_frames:  # whoever passes an array means every column as a feature
             numeric = frame.select_dtypes("number").items()
             chosen = {name: numeric_kind(own) for name, own in numeric if own.nunique() > _MOST_CODES} | chosen
-        settings = {"effort": self.effort, "method": self.method, "seed": self._seed(), **(self.options or {}), **more}
-        circuit = fit(frame, kinds={**chosen, **(kinds or {})}, weights=weights, **settings)
+        circuit = self._circuit_of(frame, weights, {**chosen, **(kinds or {})}, **more)
         cells = Rows(frame[row_weights(weights, len(frame)) > 0], circuit.schema).cells()
         self._lows, self._highs = (pick.reduce(cells, axis=1, keepdims=True) for pick in (np.fmin, np.fmax))
         self.circuit_ = circuit
+
+    def _circuit_of(self, frame: pd.DataFrame, weights: Any, kinds: Kinds, **more: Any) -> Circuit:
+        settings = {"effort": self.effort, "method": self.method, "seed": self._seed(), **(self.options or {}), **more}
+        return fit(frame, kinds=kinds, weights=weights, **settings)
 
     def _cells(self, frame: pd.DataFrame) -> tuple[Floats, Flags]:
         """Return the cells of some rows, as variables by rows, and which are gaps only because their state is new."""
         schema = self.circuit_.schema
         cells = Rows(frame, schema, "missing").cells()
         return cells, np.isnan(cells) & frame.notna().reindex(columns=schema.names, fill_value=False).to_numpy(bool).T
+
+    def _log_probs(self, cells: Floats) -> Floats:
+        return self.circuit_.log_prob(self.circuit_.schema.to_frame(cells))
 
     def _evidence(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Return rows to predict from, without new states, and with numbers moved into their range in training.

@@ -29,13 +29,14 @@ class _Predictor(CircuitEstimator):
         return pd.Series(check_array(values, dtype=None, ensure_2d=False, input_name="y"), frame.index, name=name)
 
     def _learn_target(self, frame: pd.DataFrame, target: pd.Series, kind: str | Variable, weights: Any) -> None:
-        table = pd.concat([frame, target], axis=1)
-        self._learn(table, weights, {self.target_: kind}, target=self.target_)
+        tuning = {"target": self.target_} if self.method == "auto" else {}  # the other methods fit the joint alone
+        self._learn(pd.concat([frame, target], axis=1), weights, {self.target_: kind}, **tuning)
 
 
 class Classifier(ClassifierMixin, _Predictor):
     """Predicts a class by its posterior probability, given whichever features a row has.
 
+    >>> import pandas as pd
     >>> X = pd.DataFrame({"kg": [4.1, 19.5, 3.8, 24.0] * 25, "says": ["meow", "woof"] * 50})
     >>> model = Classifier(effort="fast").fit(X, ["cat", "dog"] * 50)
     >>> model.predict(pd.DataFrame({"kg": [20, None], "says": [None, "meow"]})).tolist()

@@ -26,11 +26,14 @@ class Embeddings(torch.nn.Module):
         width = self.rank * self.parts
         require_room(sum(sizes) * width + (10 * width**2 if form == "squared" else 0))
         self.tables = torch.nn.ParameterList()
-        for size in sizes:
+        for slot, size in enumerate(sizes):
             values = rng.standard_normal((size, width), np.float32)
-            if form == "squared":  # ln score² is a barrier at zero, so all scores start on the same side of it
-                values *= 0.1
-                values[:, :: self.parts] += 1
+            if form == "squared":
+                # ln score² is a barrier at zero, so a quarter of the components start all scores on one side of it.
+                # The others tell the entities apart, and start with little say.
+                shared = -(-self.rank // 4) * self.parts
+                values *= np.where((np.arange(width) < shared) | (slot == RELATION), 0.1, 0.7)
+                values[:, : shared : self.parts] += 1
             self.tables.append(torch.from_numpy(values))
 
     def scores(self, dtype: torch.dtype | None = None, dropout: Tensor | None = None) -> Scores:

@@ -120,7 +120,7 @@ class KnowledgeGraph(torch.nn.Module):
         objective: Literal["pseudo-likelihood", "likelihood"] = "pseudo-likelihood",
         epochs: int = 60,
         batch_size: int = 512,
-        learning_rate: float = 0.1,
+        learning_rate: float = 0.2,
         penalty: float | None = None,
         dropout: float | None = None,
         seed: int = 0,
@@ -131,7 +131,7 @@ class KnowledgeGraph(torch.nn.Module):
         and `dropout` is the share of the rank that each step leaves out; the default is whichever suits the form.
         """
         is_squared = self.embeddings.form == "squared"
-        penalty = 0.2 * is_squared if penalty is None else penalty
+        penalty = 0.3 * is_squared if penalty is None else penalty
         dropout = 0.4 * (not is_squared) if dropout is None else dropout
         learned = self._well_typed(triples)
         held_out = None if validation is None else self.encode(validation)
