@@ -116,9 +116,7 @@ HANDLING = {
     "pickle": lambda c: pickle.loads(pickle.dumps(c.model)),
     "with_parameters": lambda c: c.model.with_parameters(c.model.parameters).prob(c.event),
     "properties": lambda c: c.model.with_parameters(c.model.parameters).properties,
-    "str": lambda c: str(c.model),
     "draw": lambda c: c.model.draw(c.folder / "out.svg"),
-    "write DOT": lambda c: sp.formats.write(c.model, c.folder / "out.dot"),
 }
 ALGEBRA = {
     "mix": lambda c: algebra.mix([c.model, c.model]),
@@ -128,8 +126,7 @@ ALGEBRA = {
     "condition and normalize": lambda c: algebra.normalize(algebra.condition(c.model, c.event)),
     "multiply": lambda c: algebra.multiply(c.model, sp.Circuit(sp.Indicator(c.model.variables[0], c.event["x0"]))),
     "simplify": lambda c: algebra.simplify(c.model),
-    "smooth": lambda c: algebra.smooth(c.model),
-    "prune": lambda c: algebra.prune(c.model, c.table),
+    "prune": lambda c: algebra.prune(c.model, c.table[:200], 0.1),
     "grow": lambda c: algebra.grow(c.model),
     "untie": lambda c: algebra.untie(c.model),
     "entropy by samples": lambda c: information.entropy(c.model, samples=1000, seed=0),
@@ -162,7 +159,7 @@ def fitting(*methods):
 
 
 class Rows(Suite):
-    """Rows of five mixed columns, under the default model of 5,000."""
+    """Rows of five mixed columns, under a fast fit to 5,000."""
 
     sizes = 1, 100_000, 1_000_000
     jobs: ClassVar = BATCHES | COMMANDS | {"report": EXPLANATIONS["report"]} | fitting("auto", "learnspn", "chow-liu")
@@ -176,7 +173,7 @@ class Rows(Suite):
 
 
 class Columns(Suite):
-    """Mixed columns of 500 rows, under the default model."""
+    """Mixed columns of 500 rows, under a fast fit."""
 
     sizes = 5, 200, 2000
     jobs: ClassVar = BATCHES | QUESTIONS | HANDLING | ALGEBRA | EXPLANATIONS | COMMANDS
@@ -195,6 +192,20 @@ class Columns(Suite):
         return mixed_table(500, self.size)
 
 
+class Default(Suite):
+    """The default model of so many rows of ten mixed columns, at the normal effort, asked about 1,000 rows."""
+
+    sizes = 20, 200, 2000
+    jobs: ClassVar = BATCHES | QUESTIONS | HANDLING | ALGEBRA | EXPLANATIONS
+
+    def build(self):
+        return sp.fit(mixed_table(self.size, 10))
+
+    @cached_property
+    def table(self):
+        return mixed_table(1000, 10, seed=1)
+
+
 class Nodes(Suite):
     """A LearnSPN circuit of about so many nodes, over ten mixed columns."""
 
@@ -211,10 +222,12 @@ class Chain(Suite):
 
     sizes = 5, 500, 5000
     jobs: ClassVar = {"build": lambda c: c.build()} | BATCHES | QUESTIONS | HANDLING | ALGEBRA | EXACT_MEASURES
+    del jobs["prune"]  # every branch is needed
     jobs |= {
         "most_probable of all": lambda c: c.model.most_probable(),
         "closed_form": lambda c: learn.closed_form(c.model, c.table),
         "decompile": lambda c: bayesnet.decompile(c.model),
+        "write DOT": lambda c: sp.formats.write(c.model, c.folder / "out.dot"),
         "write and read JPC": lambda c: (sp.formats.write(c.model, p := c.folder / "out.jpc"), sp.formats.read(p)),
     }
 
@@ -232,6 +245,7 @@ class Mixture(Suite):
 
     sizes = 2, 2000, 20_000
     jobs: ClassVar = {"build": lambda c: c.build()} | BATCHES | QUESTIONS | HANDLING | ALGEBRA
+    del jobs["condition on an interval"]  # no leaf is a normal that is cut short
 
     def build(self):
         rng, variables = np.random.default_rng(0), [sp.Discrete("x0", WORDS), sp.Real("x1"), sp.Count("x2")]
@@ -266,7 +280,7 @@ class Bits(Suite):
         "module step": lambda c: c.module(c.tensor[:100]).sum().backward(),
         "module": lambda c: sp.nn.CircuitModule(c.model).to_circuit(),
     }
-    jobs |= HANDLING | ALGEBRA | fitting("random-cutset", "cutset-ensemble")
+    jobs |= HANDLING | ALGEBRA | fitting("chow-liu", "random-cutset")
 
     def build(self):
         return structures.hclt([sp.Binary(name) for name in self.table], self.array, units=8)
@@ -314,7 +328,6 @@ class Network(Suite):
         "sensitivity": lambda c: bayesnet.sensitivity(c.model, c.event, c.given)["x2"],
         "check_influences": lambda c: bayesnet.check_influences(c.network, [sp.Increases("x0", "x1")]),
         "condition_on_cutset": lambda c: bayesnet.condition_on_cutset(c.network, 1e9).marginals(c.given),
-        "context_networks": lambda c: bayesnet.context_networks(c.model),
         "draw": lambda c: c.network.draw(c.folder / "out.svg"),
         "to and from networkx": lambda c: bayesnet.from_networkx(c.network.to_networkx()),
         "most_probable of all": lambda c: c.model.most_probable(given=c.given),
@@ -362,4 +375,4 @@ class Sequences(Suite):
         return self.tokens.tolist()
 
 
-SUITES = {suite.__name__.lower(): suite for suite in (Rows, Columns, Nodes, Chain, Mixture, Bits, Network, Sequences)}
+SUITES = {suite.__name__.lower(): suite for suite in Suite.__subclasses__()}

@@ -58,6 +58,40 @@ def test_moments_by_row_agree_with_single_questions():
         assert np.isnan(model.expectation("size", pd.DataFrame({"dose": [1, 20]}))).tolist() == [False, True]
 
 
+@pytest.mark.parametrize("whole", [False, True])
+def test_quantiles_of_a_histogram_invert_its_distribution_function(whole):
+    x = sp.Integer("x") if whole else sp.Real("x")
+    family = sp.leaves.Histogram((-np.inf, -3, 0, 40, 50, 90, np.inf), (0.2, 0, 0.05, 0, -0.1, -0.01), whole)
+    model = sp.Circuit(sp.Leaf(x, family, [0.125, 0.125, 0.25, 0, 0.25, 0.25]))
+    for levels in ([0.01, 0.125, 0.2, 0.4, 0.5, 0.6, 0.9], [1e-30, 1 - 1e-9]):
+        found = model.quantile("x", levels)
+        assert (model.cdf("x", found) >= np.multiply(levels, 1 - 1e-12)).all()
+        assert (model.cdf("x", found - (1 if whole else 0.01)) < levels).all()
+
+
+@pytest.mark.parametrize("count", [2, 300])
+def test_regions_and_modes_of_a_batch_agree_with_single_questions(count):
+    rng, (x, y), kind = np.random.default_rng(0), map(sp.Real, "xy"), sp.Discrete("kind", ["a", "b", "c"])
+    edges = [0, 1, 2, 4, 8]
+    parts = [
+        sp.Product([sp.Histogram(v, edges, rng.dirichlet(np.ones(4))) for v in (x, y)])
+        * sp.Categorical(kind, rng.dirichlet(np.ones(3)))
+        for _ in range(4)
+    ]
+    model, given = sp.Circuit(sp.Sum(parts, [0.1, 0.2, 0.3, 0.4])), {"x": sp.Interval(1.5, 5)}
+    rows = model.sample(count, seed=0).mask(rng.random((count, 3)) < 0.4)
+    logs, modes = model.log_prob(rows, given), model.most_probable(["kind", "y"], rows)
+    for place, row in rows[:25].iterrows():
+        assert_allclose(logs[place], model.log_prob_of(row, given), atol=1e-12)
+        assert_allclose(modes.log_prob[place], model.most_probable(["kind", "y"], row).log_prob, atol=1e-12)
+
+
+def test_leaves_whose_counts_no_float_could_hold_are_refused():
+    for leaf, parameters in [(sp.Poisson, [1e19]), (sp.Binomial, [1e200, 0.5]), (sp.NegativeBinomial, [1e200, 0.5])]:
+        with pytest.raises(sp.InputError, match=r"2\^53"):
+            sp.Circuit(leaf(sp.Count("n"), *parameters))
+
+
 def test_a_one_child_product_equals_its_child():
     assert_allclose(sp.Circuit(sp.Product([sp.Product([sp.Bernoulli(X, 0.3)])])).prob({"X": 1}), 0.3)
 

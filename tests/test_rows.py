@@ -8,6 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import sumprod as sp
+from sumprod.data.rows import Rows
+from sumprod.data.schema import Schema
 
 island, code = sp.Discrete("island", ["Biscoe", "Dream"]), sp.Discrete("code", [7, 3])
 mass, eggs = sp.Real("mass"), sp.Count("eggs", rounds=True)
@@ -79,6 +81,20 @@ def test_unknown_states_can_be_summed_out():
 
 
 BITS = sp.Circuit(sp.Bernoulli(sp.Binary("p"), 0.5) * sp.Bernoulli(sp.Binary("q"), 0.5))
+
+
+@pytest.mark.parametrize("count", [1, 40])
+@pytest.mark.parametrize("dtype", ["str", "string[python]", object, "category"])
+def test_every_way_to_hold_a_column_gives_the_same_cells(dtype, count):
+    schema = Schema([sp.Discrete("tree", ["oak", "1", 2]), sp.Discrete("code", 3), sp.Real("size")])
+    for words, cells in [(["1", None, "oak"], [1, np.nan, 0]), ([" Oak", "2", None], [0, 2, np.nan])]:
+        frame = pd.DataFrame({"size": [0.5, np.nan, 2], "code": [2, 0, 1], "tree": pd.Series(words, dtype=dtype)})
+        picks = np.arange(count) % 3
+        expected = np.array([cells, [2, 0, 1], [0.5, np.nan, 2]])[:, picks]
+        np.testing.assert_array_equal(Rows(frame.iloc[picks], schema).cells(), expected)
+        for name, wrong in [("code", 3), ("code", 0.5), ("size", np.inf), ("tree", "ash")]:
+            with pytest.raises(sp.CellError, match=name):
+                Rows(frame.iloc[picks].assign(**{name: wrong}), schema).cells()
 
 
 @pytest.mark.parametrize(

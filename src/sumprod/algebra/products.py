@@ -119,6 +119,8 @@ class _Side:
 
     def copied(self, root: int) -> int:
         """Return a copy of all below a node of the graph, which has nothing to meet."""
+        if root in self._copies:
+            return self._copies[root]
         needed, stack = set(), [root]
         while stack:
             if (node := stack.pop()) not in needed and node not in self._copies:
@@ -258,7 +260,13 @@ class _Multiplication:
                 f"variables: one has a product of {first.describe(left)} where the other has {second.describe(right)}."
             )
         factors = []
+        is_scalar = first.nodes[left].width == second.nodes[right].width == 1
         for _, our_views, their_views in groups:
+            if is_scalar and len(our_views) + len(their_views) == 1:  # most factors meet nothing, and are only copied
+                side, (node, _, offset) = (first, our_views[0]) if our_views else (second, their_views[0])
+                if side.is_old(node):
+                    factors.append(View(side.copied(node), (), offset))
+                    continue
             ours = first.grouped(our_views, first.nodes[left].width)
             theirs = second.grouped(their_views, second.nodes[right].width)
             if (copy := (yield ours.node, theirs.node)) is None:

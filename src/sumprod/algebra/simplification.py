@@ -89,7 +89,7 @@ class _Simplifier:
             if is_single and view.node in self.factors:
                 factors += self.factors.pop(view.node)
             elif logs is None or logs.any():
-                factors.append(view._replace(node=self.copies[view.node]))
+                factors.append(View(self.copies[view.node], view.axes, view.offset))
         if is_single and self.parents[node] == 1:
             self.factors[node] = factors
         return self._once((PRODUCT, *sorted(factors)), lambda: self.writer.joined(factors))

@@ -28,9 +28,10 @@ def transpose(matrix: np.ndarray, range_sizes: Integers, cells: Floats) -> bool:
             cells[variable, 0] = matrix[0, variable]
             legal &= _is_legal(cells[variable, 0], range_sizes[variable])
         return legal
-    for first in range(0, len(matrix), 64):
+    step = 64 if matrix.strides[0] > matrix.itemsize else max(len(matrix), 1)  # whole columns, if they lie together
+    for first in range(0, len(matrix), step):
         for variable in range(len(range_sizes)):
-            source, target = matrix[first : first + 64, variable], cells[variable, first : first + 64]
+            source, target = matrix[first : first + step, variable], cells[variable, first : first + step]
             for row in range(len(target)):
                 target[row] = source[row]
             size = range_sizes[variable]
@@ -106,7 +107,7 @@ class Rows:
     def arrays(self) -> list[Column]:
         """The values of each column of a data frame, which must not be written to."""
         assert self.frame is not None
-        return list(_column_arrays(self.frame))
+        return list(column_arrays(self.frame))
 
     @property
     def index(self) -> pd.Index:
@@ -121,13 +122,18 @@ class Rows:
             if self.frame is None:
                 self._encode_matrix(self.matrix[start:stop], cells)
             elif self._is_matrix:
-                self._encode_matrix(self.frame.iloc[start:stop].to_numpy()[:, self.columns], cells)
+                self._encode_matrix(self._numbers(start, stop), cells)
             else:
                 self._encode_columns(slice(start, stop), cells)
         except CellError as error:
             row = start + error.row
             raise CellError(error.problem, row, f"row {self.index[row]}") from None
         return cells
+
+    def _numbers(self, start: int, stop: int) -> np.ndarray:
+        assert self.frame is not None
+        matrix = (self.frame if stop - start == self.count else self.frame.iloc[start:stop]).to_numpy()
+        return matrix if self.columns == list(range(matrix.shape[1])) else matrix[:, self.columns]
 
     def _encode_columns(self, rows: slice, cells: Floats) -> None:
         def encode(positions: Iterable[int]) -> None:
@@ -158,7 +164,8 @@ class Rows:
             cells[position] = schema.variables[position].encode(matrix[:, position], self.unknown)
 
 
-def _column_arrays(frame: pd.DataFrame) -> Iterator[Column]:
+def column_arrays(frame: pd.DataFrame) -> Iterator[Column]:
+    """Yield the values of each column, which must not be written to."""
     # The public way makes a Series of each column, which takes longer than a wide model does for a row.
     if hasattr(frame, "_iter_column_arrays"):
         arrays = frame._iter_column_arrays()
@@ -174,7 +181,7 @@ def _holds_numbers(values: Column) -> bool:
 
 def _is_matrix(frame: pd.DataFrame) -> bool:
     """Return whether a frame seems to be one array of numbers, which is faster to read as a whole."""
-    firsts = list(islice(_column_arrays(frame), 2))
+    firsts = list(islice(column_arrays(frame), 2))
     if len(firsts) < 2 or not all(map(_holds_numbers, firsts)) or firsts[0].base is not firsts[1].base:
         return False
     return firsts[0].dtype in NATIVE_DTYPES and len(set(frame.dtypes.tolist())) == 1

@@ -54,9 +54,10 @@ class Assembler:
             tuple[int, int, int, int, int, int, int]
         ] = []  # the first fields of Arrays, and the edge count
         self._edges: list[tuple[int, int, int]] = []
+        self._earlier_edges: list[Any] = []  # as columns
         self._families: dict[Family, int] = {}
         self._maps: dict[Axes, int] = {}
-        self._known_axes: dict[Axes, int] = {}
+        self._known_axes: dict[Axes, tuple[int, int]] = {}  # the map and the width of each
         self._blocks: list[tuple[int, int]] = []
         self._parameters: list[Floats] = [np.empty(0)]
 
@@ -137,26 +138,23 @@ class Assembler:
         self._nodes += _records(
             a.kind, a.width, variables[a.variable], families[a.family], *weights, np.diff(a.edge_start)
         )
-        self._edges += _records(a.edge_child + first_node, maps[a.edge_map], a.edge_offset)
+        self._earlier_edges += [_columns(self._edges, 3), [a.edge_child + first_node, maps[a.edge_map], a.edge_offset]]
+        self._edges.clear()
         self._blocks += _records(np.diff(a.block_start), a.block_columns)
         self._parameters.append(parameters)
         return len(self._nodes) - 1
 
     def finish(self) -> tuple[Graph, Floats]:
         """Return the graph and its parameters. They are checked when they become a circuit."""
-
-        def columns(records: Sequence[tuple[int, ...]], count: int) -> np.ndarray:
-            return np.fromiter(chain.from_iterable(records), np.int64, len(records) * count).reshape(-1, count).T.copy()
-
-        *nodes, edge_counts = columns(self._nodes, 7)
-        sizes, block_columns = columns(self._blocks, 2)
+        *nodes, edge_counts = _columns(self._nodes, 7)
+        sizes, block_columns = _columns(self._blocks, 2)
         arrays = Arrays._make(
             [
                 *nodes,
                 starts_of(edge_counts),
-                *columns(self._edges, 3),
+                *np.concatenate([*self._earlier_edges, _columns(self._edges, 3)], axis=1),
                 starts_of([0, *map(len, self._maps)]),
-                *columns([axis for axes in self._maps for axis in axes], 2),
+                *_columns([axis for axes in self._maps for axis in axes], 2),
                 starts_of(sizes),
                 block_columns,
             ]
@@ -165,20 +163,18 @@ class Assembler:
 
     def _map(self, axes: Axes) -> int:
         """Return the number of a map, with its axes merged wherever one continues the next."""
-        if (number := self._known_axes.get(axes)) is None:
-            number = self._known_axes[axes] = self._merged_map(axes)
-        return number
+        return (self._known_axes.get(axes) or self._learn_axes(axes))[0]
 
-    def _merged_map(self, axes: Axes) -> int:
+    def _learn_axes(self, axes: Axes) -> tuple[int, int]:
         merged: list[tuple[int, int]] = []
         for size, stride in axes:
             if merged and merged[-1][1] == size * stride:
                 merged[-1] = (merged[-1][0] * size, stride)
             elif size != 1:
                 merged.append((size, stride))
-        if not merged or (len(merged) == 1 and merged[0][1] == 1):
-            return IDENTITY
-        return self._maps.setdefault(tuple(merged), len(self._maps) + 1)
+        is_identity = not merged or (len(merged) == 1 and merged[0][1] == 1)
+        number = IDENTITY if is_identity else self._maps.setdefault(tuple(merged), len(self._maps) + 1)
+        return self._known_axes.setdefault(axes, (number, math.prod(size for size, _ in axes)))
 
     def _add(
         self,
@@ -191,15 +187,24 @@ class Assembler:
         block: int = NONE,
         row_map: int = IDENTITY,
     ) -> int:
-        if kind != DENSE and any(self.width(child) != width for child in children):
-            raise StructureError(f"The children of node {len(self._nodes)} differ in width.")
-        self._edges += [
-            (child.node, self._map(child.axes), child.offset) if isinstance(child, View) else (child, IDENTITY, 0)
-            for child in children
-        ]
+        edges = []
+        for child in children:
+            if isinstance(child, View):
+                index_map, size = self._known_axes.get(child.axes) or self._learn_axes(child.axes)
+                edges.append((child.node, index_map, child.offset))
+            else:
+                size = self._nodes[child][1]
+                edges.append((child, IDENTITY, 0))
+            if size != width and kind != DENSE:
+                raise StructureError(f"The children of node {len(self._nodes)} differ in width.")
+        self._edges += edges
         family_id = NONE if family is None else self._families.setdefault(family, len(self._families))
         self._nodes.append((kind, width, variable, family_id, block, row_map, len(children)))
         return len(self._nodes) - 1
+
+
+def _columns(records: Sequence[tuple[int, ...]], count: int) -> Integers:
+    return np.fromiter(chain.from_iterable(records), np.int64, len(records) * count).reshape(-1, count).T.copy()
 
 
 def _records(*columns: Integers) -> Iterable[Any]:

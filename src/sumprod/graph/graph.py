@@ -16,6 +16,8 @@ KIND_NAMES = ("leaf", "product", "sum", "dense sum")
 IDENTITY = 0  # the map that sends each unit to itself
 NONE = -1
 
+ScopeKey = tuple[int, int, int]
+
 
 class Arrays(NamedTuple):
     """All the structure of a graph, as int64 arrays. Children come before parents, and the root is the last node.
@@ -54,6 +56,11 @@ class LeafGroup(NamedTuple):
     variable: int
     family: Family
     nodes: Integers
+
+
+def scope_key(scope: int) -> ScopeKey:
+    """Return a scope as the key of a dictionary. The bits alone would collide, as their hashes repeat every 61."""
+    return scope.bit_count(), scope.bit_length(), scope
 
 
 def positions_in(scope: int) -> list[int]:
@@ -171,10 +178,10 @@ class Graph:
         singles = [*(1 << position for position in range(len(self.schema))), 0]
         scopes = [singles[variable] for variable in a.variable.tolist()]
         starts, children = a.edge_start.tolist(), a.edge_child.tolist()
-        shared: dict[int, int] = {}  # equal scopes are one object, which matters with thousands of variables
+        shared: dict[ScopeKey, int] = {}  # equal scopes are one object, which matters with thousands of variables
         for node in np.flatnonzero(a.kind != INPUT).tolist():
             scope = reduce(or_, map(scopes.__getitem__, children[starts[node] : starts[node + 1]]))
-            scopes[node] = shared.setdefault(scope, scope)
+            scopes[node] = shared.setdefault(scope_key(scope), scope)
         return scopes
 
     def names_in(self, scope: int) -> list[str]:

@@ -7,9 +7,9 @@ import numpy as np
 
 from sumprod.arrays import Floats
 from sumprod.graph.branching import branches_on_a_variable
-from sumprod.graph.graph import DENSE, NONE, SUM, Graph
+from sumprod.graph.graph import DENSE, NONE, SUM, Graph, scope_key
 from sumprod.graph.supports import Supports
-from sumprod.leaves import Ramp, Table
+from sumprod.leaves import LogQuadratic, Ramp, Table
 
 # Beyond these, the search for a proof of determinism gives up.
 _MOST_EDGES, _MOST_BITS, _MOST_STEPS = 500_000, 2e9, 200_000
@@ -45,19 +45,22 @@ def structural_properties(graph: Graph, parameters: Floats) -> dict[str, Verdict
 
 def structured_decomposability(graph: Graph) -> Verdict:
     """Return whether all products follow one tree of variables: whether any two scopes nest or are disjoint."""
-    nodes = {scope: node for node, scope in reversed(list(enumerate(graph.scopes))) if scope}
-    above: dict[int, int] = {}  # for each scope so far, a larger one that holds it
-    for scope in sorted(nodes, key=int.bit_count):
-        rest = scope if scope.bit_count() > 1 else 0
+    nodes = {scope_key(scope): node for node, scope in reversed(list(enumerate(graph.scopes))) if scope & (scope - 1)}
+    keys = sorted(nodes, key=lambda key: key[0])
+    first, scopes = len(graph.schema), [key[2] for key in keys]
+    above: dict[int, int] = {}  # for each variable, and after those each scope so far, a larger scope that holds it
+    for number, scope in enumerate(scopes, first):
+        rest = scope
         while rest:
-            path = [rest & -rest]
+            path = [rest.bit_length() - 1]
             while path[-1] in above:
                 path.append(above[path[-1]])
-            if path[-1] & ~scope:
-                first, second = (graph.describe(nodes[own]) for own in (path[-1], scope))
-                return Verdict(False, f"The {first} and the {second} overlap, and neither holds the other.")
-            above.update(dict.fromkeys(path, scope))
-            rest &= ~path[-1]
+            largest = scopes[path[-1] - first] if path[1:] else 1 << path[0]
+            if largest & ~scope:
+                one, two = (graph.describe(nodes[scope_key(own)]) for own in (largest, scope))
+                return Verdict(False, f"The {one} and the {two} overlap, and neither holds the other.")
+            above.update(dict.fromkeys(path, number))
+            rest ^= largest
     return Verdict(True, "All products split their variables along one tree.")
 
 
@@ -105,7 +108,9 @@ def _is_positive_everywhere(graph: Graph, parameters: Floats) -> bool:
     """Return whether all units over a variable have the same support, as they do after learning with smoothing."""
     groups = graph.leaf_groups
     one_family_each = len(groups) == len({group.variable for group in groups})
-    return one_family_each and all(isinstance(group.family, Table) for group in groups) and bool(parameters.all())
+    return bool(
+        one_family_each and all(isinstance(own.family, Table | LogQuadratic) for own in groups) and parameters.all()
+    )
 
 
 def _bits_per_unit(graph: Graph) -> float:

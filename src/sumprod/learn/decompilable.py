@@ -160,7 +160,8 @@ def _merged(families: Families, child: int, parents: list[int]) -> _Table:
     common = largest[: max(np.count_nonzero(counts[largest].sum(axis=1) >= _FEW_ROWS), 1)]
     pooled, labels = counts[common], np.arange(len(common))
     own = evidence(pooled)
-    gains = np.array([evidence(pooled + row) for row in pooled]) - own - own[:, None]
+    together = [evidence(pooled + pooled[start : start + 16, None]) for start in range(0, len(pooled), 16)]
+    gains = np.concatenate(together) - own - own[:, None]
     np.fill_diagonal(gains, -np.inf)
     while gains.max() > 0:
         kept, gone = divmod(int(gains.argmax()), len(gains))
@@ -200,17 +201,24 @@ def _assemble(ranges: Ranges, tables: Sequence[_Table], steps: list[int]) -> tup
         shape = [sizes[other] for other in (*scope, variable)]
         classes, *children = (_spread(part, [*scope, variable], shape).ravel() for part in parts)
         states = np.arange(len(classes)) % shape[-1]
-        kinds, branch_of = np.unique(np.column_stack([states, *children]), axis=0, return_inverse=True)
-        branches = [assembler.product([View(selectors[variable], (), s), *rest]) for s, *rest in kinds.tolist()]
+        kinds, branch_of = _distinct(np.column_stack([states, *children]))
+        branches = [assembler.product([View(selectors[variable], (), s), *rest]) for s, *rest in kinds]
         signatures = np.column_stack([classes[:: shape[-1]], np.take(branches, branch_of).reshape(-1, shape[-1])])
-        kinds, sum_of = np.unique(signatures, axis=0, return_inverse=True)
+        kinds, sum_of = _distinct(signatures)
         rows = list(map(assembler.block, _shares(table.counts)))
-        sums = np.array([assembler.sum(own, rows[row]) for row, *own in kinds.tolist()])
+        sums = np.array([assembler.sum(own, rows[row]) for row, *own in kinds])
         buckets[min(map(ranks.__getitem__, scope), default=-1)].append(_Part(scope, sums[sum_of].reshape(shape[:-1])))
     assembler.product([int(part.nodes) for part in buckets[-1]])
     graph, parameters = assembler.finish()
     is_weight = np.arange(len(parameters)) >= sum(shape.size for shape in ranges.shapes.values())
     return Circuit.from_graph(graph, parameters), is_weight.astype(float)
+
+
+def _distinct(rows: Integers) -> tuple[list[tuple[int, ...]], list[int]]:
+    """Return the distinct rows, and the place of each row among them. Most are too few to repay a sort in NumPy."""
+    places: dict[tuple[int, ...], int] = {}
+    found = [places.setdefault(row, len(places)) for row in map(tuple, rows.tolist())]
+    return list(places), found
 
 
 def _spread(part: _Part, scope: list[int], shape: list[int]) -> Integers:

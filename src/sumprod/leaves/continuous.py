@@ -115,10 +115,10 @@ class Gamma(LogQuadratic, Learnable):
     """The gamma distribution over positive numbers, with mean `shape / rate`."""
 
     names: tuple[str, ...] = ("shape", "rate")
-    requirement = "parameters above 0"
+    requirement = "parameters above 0 and at most 1e300"
 
     def is_valid(self, parameters: Floats) -> Flags:
-        return np.all(parameters > 0, axis=0)
+        return np.all((parameters > 0) & (parameters <= 1e300), axis=0)
 
     def supports(self, x: Floats) -> Any:
         return x > 0

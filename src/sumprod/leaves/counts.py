@@ -12,6 +12,8 @@ from sumprod.leaves.tails import Tails, beta_tails, gamma_tails, log_between
 
 _LEAST_MEAN = 1e-12  # a leaf fitted to zeros alone keeps valid parameters
 
+_MOST = 2.0**53  # past this, a float no longer holds every whole number
+
 
 def _is_count(x: Floats) -> Flags:
     return (x >= 0) & (x == np.floor(x))
@@ -66,10 +68,10 @@ class Poisson(_Counts, LogQuadratic):
     """The Poisson distribution."""
 
     names = ("rate",)
-    requirement = "a rate above 0"
+    requirement = "a rate above 0 and at most 2^53"
 
     def is_valid(self, parameters: Floats) -> Flags:
-        return parameters[0] > 0
+        return (parameters[0] > 0) & (parameters[0] <= _MOST)
 
     def supports(self, x: Floats) -> Any:
         return _is_count(x)
@@ -104,11 +106,11 @@ class Binomial(_Counts):
     """The number of successes in `trials` tries, each with probability `p`. Learning leaves `trials` as it is."""
 
     names = ("trials", "p")
-    requirement = "a whole number of trials and a probability from 0 to 1"
+    requirement = "a whole number of trials up to 2^53 and a probability from 0 to 1"
 
     def is_valid(self, parameters: Floats) -> Flags:
         trials, p = parameters
-        return _is_count(trials) & (p >= 0) & (p <= 1)
+        return _is_count(trials) & (trials <= _MOST) & (p >= 0) & (p <= 1)
 
     def log_density(self, x: Floats, parameters: Floats) -> Floats:
         trials, p = parameters
@@ -147,11 +149,11 @@ class NegativeBinomial(_Counts):
     """The number of failures before `successes` successes, each try succeeding with probability `p`."""
 
     names = ("successes", "p")
-    requirement = "successes above 0 and a probability between 0 and 1"
+    requirement = "successes above 0 and a probability between 0 and 1, with counts below 2^53"
 
     def is_valid(self, parameters: Floats) -> Flags:
         successes, p = parameters
-        return (successes > 0) & (p > 0) & (p < 1)
+        return (successes > 0) & (p > 0) & (p < 1) & ((successes + 1) * (1 - p) <= _MOST * p)
 
     def log_density(self, x: Floats, parameters: Floats) -> Floats:
         successes, p = parameters

@@ -17,7 +17,7 @@ class Units:
         self.graph, self._parameters = circuit.graph, circuit.parameters
         a = self.graph.arrays
         self._log_masses: dict[int, Floats] = {}  # of the nodes whose units are not distributions already
-        for node in np.flatnonzero(a.variable == NONE).tolist():
+        for node in () if circuit.evaluator.is_normalised else np.flatnonzero(a.variable == NONE).tolist():
             if a.kind[node] == INPUT:
                 self._log_masses[node] = log(self._block(node)[:, 0])
             elif not self._is_normalised(node):
@@ -30,6 +30,9 @@ class Units:
         if a.kind[node] == DENSE:
             (child,) = graph.children(node)
             return [(child, np.broadcast_to(unit, a.width[node])) for unit in range(a.width[child])]
+        if a.width[node] == 1:
+            own = slice(a.edge_start[node], a.edge_start[node + 1])
+            return list(zip(a.edge_child[own].tolist(), a.edge_offset[own, None].astype(np.int32), strict=True))
         return [(int(a.edge_child[edge]), graph.child_units(edge).astype(np.int32)) for edge in graph.edges(node)]
 
     def weights(self, node: int) -> tuple[Floats, Integers]:

@@ -20,7 +20,7 @@ from sumprod.bayesnet.decompilation.classes import check_table_size, close_rows,
 from sumprod.bayesnet.decompilation.units import Units
 from sumprod.circuit import Circuit
 from sumprod.errors import LimitError, StructureError
-from sumprod.graph.graph import INPUT, NONE, PRODUCT
+from sumprod.graph.graph import INPUT, NONE, PRODUCT, ScopeKey, scope_key
 
 MAX_EDGES = 1_000_000_000  # each takes about 11 bytes
 
@@ -66,8 +66,8 @@ def read_weights(circuit: Circuit, tolerance: float) -> Iterator[tuple[str, tupl
 
 def _numbered(scopes: list[int], variables: int) -> list[int]:
     """Return a number for each scope: NONE if it is empty, the position of its one variable, or else a larger one."""
-    numbers: dict[tuple[int, int, int], int] = {}  # the bits alone would collide, as their hashes repeat every 61
-    keys = ((scope.bit_count(), scope.bit_length(), scope) for scope in scopes)
+    numbers: dict[ScopeKey, int] = {}
+    keys = map(scope_key, scopes)
     return [key[1] - 1 if key[0] < 2 else numbers.setdefault(key, variables + len(numbers)) for key in keys]
 
 
