@@ -148,6 +148,7 @@ def test_grid_paths_are_those_that_a_search_finds(height, width, ends, most):
 
 def test_numbers_of_grid_paths():
     assert logic.grid_paths(7, 7).count_models() == 575_780_564  # OEIS A007764
+    assert logic.grid_paths(2, 100).count_models() == 2**99
     free = logic.grid_paths(3, 3, "any")
     pairs = itertools.combinations(np.ndindex(3, 3), 2)
     assert free.count_models() == sum(len(list(paths_between(3, 3, *ends))) for ends in pairs)
@@ -203,6 +204,13 @@ def test_an_intractable_probability_is_refused(monkeypatch):
         logic.prob(model, random_clauses(80, 2))
 
 
+def test_pysdd_searches_for_a_vtree_when_the_first_is_poor(by_pysdd):
+    squares = np.array([[f"{row},{column}" for column in range(7)] for row in range(7)])
+    lines = [logic.exactly(1, line) for line in [*squares, *squares.T]]
+    diagonals = [logic.at_most(1, own.diagonal(k)) for own in (squares, squares[::-1]) for k in range(-5, 6)]
+    assert logic.all_of(*lines, *diagonals).count_models() == 40  # seven queens
+
+
 def test_compilation_stops_at_its_limits(by_pysdd):
     with pytest.raises(sp.LimitError, match="time limit"):
         random_clauses(200, 3).compile(time_limit=0.5)
@@ -248,6 +256,7 @@ def test_without_pysdd_the_extra_is_named(monkeypatch):
         (lambda: logic.permutation(10**9), "limit"),
         (lambda: logic.permutation(0), "from 1 up"),
         (lambda: logic.grid_paths(3, 3, ((0, 0), (3, 3))), "two different cells"),
+        (lambda: logic.grid_paths(12, 12), "max_crossings"),
         (lambda: logic.grid_paths(10**5, 10**5), "limit"),
         (lambda: logic.prob(random_discrete_case(0)[0], logic.var("aa")), "Did you mean 'a'"),
     ],

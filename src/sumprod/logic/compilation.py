@@ -24,7 +24,7 @@ from sumprod.logic.reading import read_vtree
 
 # A decision diagram is given up after this many steps, about the time that starting PySDD takes. Counting steps instead
 # of seconds gives a formula the same circuit on every machine.
-_PATIENCE = 300_000
+_PATIENCE = 100_000
 _MOST_SCOPE_BITS = 10**9  # gates times variables
 
 
@@ -98,7 +98,7 @@ def _decided(gates: Gates, root: int, diagram: Diagram, deadline: float) -> int 
 
     if len(gates.gates) * len(order) > _MOST_SCOPE_BITS:
         return None
-    patience = _PATIENCE + 100 * len(gates.gates)  # a large compiled part may well stay a diagram of its size
+    patience = _PATIENCE + 1000 * gates.compiled_size  # PySDD would have to find a compiled part's order anew
     try:
         return diagram.unrolled([[position] for position in order], root, moves, deadline)
     except _Tedious:
@@ -114,10 +114,10 @@ def _by_pysdd(gates: Gates, root: int, diagram: Diagram, vtree: PathLike | None,
         if vtree is not None:
             if any(len(variable.states) != 2 for variable in diagram.variables):
                 raise InputError("A vtree can only be given for binary variables.")
-            (folder / "given.vtree").write_text(sdd.vtree_text(read_vtree(vtree, len(diagram.variables))))
+            (folder / "given.vtree").write_text(read_vtree(vtree, len(diagram.variables)).text())
         _run(folder, job, deadline - clock(), memory)
-        regions = read_vtree(folder / "result.vtree", job["bits"])
-        return sdd.parse((folder / "result.sdd").read_bytes(), "the result of PySDD", regions, diagram, literals)
+        tree = read_vtree(folder / "result.vtree", job["bits"])
+        return sdd.parse((folder / "result.sdd").read_bytes(), "the result of PySDD", tree, diagram, literals)
 
 
 def _boolean(gates: Gates, root: int, diagram: Diagram) -> tuple[dict[str, Any], dict[int, int]]:

@@ -17,7 +17,7 @@ def hierarchy(parents: Mapping[str, str | Iterable[str] | None]) -> Formula:
     """Return the formula that each label implies its parent, or all of a list of parents. A root has None.
 
     The variables are the keys in order, followed by the parents that are not keys. Where no label has two parents, the
-    result is already compiled, with three terms or so for each label.
+    result is already compiled, with about four terms for each label.
 
     >>> hierarchy({"animal": None, "cat": "animal", "dog": "animal", "plant": None}).count_models()
     10

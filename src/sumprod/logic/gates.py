@@ -23,20 +23,20 @@ def parts_of(formula: Formula) -> Iterator[Formula]:
     """Yield each part of a formula once, from left to right, after its own parts."""
     seen, stack = {id(formula)}, [(formula, iter(getattr(formula, "parts", ())))]
     while stack:
-        if (part := next((part for part in stack[-1][1] if id(part) not in seen), None)) is None:
-            yield stack.pop()[0]
+        for part in stack[-1][1]:
+            if id(part) not in seen:
+                seen.add(id(part))
+                stack.append((part, iter(getattr(part, "parts", ()))))
+                break
         else:
-            seen.add(id(part))
-            stack.append((part, iter(getattr(part, "parts", ()))))
+            yield stack.pop()[0]
 
 
 def variables_of(formula: Formula, variables: Variables = None) -> list[Discrete]:
     """Return the variables in a user's list, or else in order of appearance. A name that has no states is binary."""
-    found: dict[str, Discrete | None] = {}
-    for part in parts_of(formula):
-        if isinstance(part, Atom):
-            found.setdefault(part.name, None)
-    owners = [part for part in parts_of(formula) if part.declared]
+    parts = list(parts_of(formula))
+    found: dict[str, Discrete | None] = dict.fromkeys(part.name for part in parts if isinstance(part, Atom))
+    owners = [part for part in parts if part.declared]
     found.update({variable.name: variable for part in owners[::-1] for variable in part.declared})
     if variables is None:
         # The order of a file or a compiled constraint holds, whatever is added to it.
@@ -59,6 +59,7 @@ class Gates:
         self.gates: list[Gate] = [(1, 0, ()), (0, 0, ())]
         self.order: dict[int, None] = {}
         self.work = 0  # how many children `given` has visited
+        self.compiled_size = 0  # the terms of the parts that were compiled already
         self._known: dict[Gate, int] = {}
         self._scopes = [0, 0]
 
@@ -157,7 +158,7 @@ class Gates:
         return self.atom(position, sum(1 << state for state in np.flatnonzero(weights).tolist()))
 
     def _constraint(self, constraint: Constraint) -> int:
-        variables = constraint.variables
+        variables, self.compiled_size = constraint.variables, self.compiled_size + constraint.size
         self.order.update(dict.fromkeys(self.schema.find(variables[own]) for own in constraint.reading_order()))
         made = [
             self._condition(variables[own].name, variables[own].states[state]) for own, state in constraint.literals

@@ -5,15 +5,17 @@ for each column, and last the edge into the next cell from its left. Each is unu
 path (1), or shares a label from 2 up with the other edge of its piece of path.
 """
 
+import math
 from collections.abc import Iterator
-from itertools import product
+from itertools import compress, product
 from typing import Any, Literal
 
 from sumprod.algebra.limits import require_counts
 from sumprod.data.variables import Binary
-from sumprod.errors import InputError
+from sumprod.errors import InputError, LimitError
+from sumprod.limits import MAX_DIAGRAM_TERMS
 from sumprod.logic.constraint import Constraint
-from sumprod.logic.diagrams import Diagram, require_few_terms
+from sumprod.logic.diagrams import Diagram
 
 Cell = tuple[int, int]
 Frontier = tuple[int, ...]
@@ -31,43 +33,53 @@ def grid_paths(
     downward one. `ends` is two cells as (row, column), by default the top left and bottom right. With "any", a further
     variable for each cell, such as "0,0", says that it is one of the two ends.
 
-    The circuit grows about threefold with each column. `max_crossings` keeps only the paths of which at most so many
-    edges lead from the first m cells in reading order to the rest, for every m. Its size is then polynomial.
+    The circuit grows about threefold with the shorter side. `max_crossings` keeps only the paths of which at most so
+    many edges lead from the first m cells in reading order to the rest, for every m. Its size is then polynomial.
 
     >>> grid_paths(4, 4).count_models(), grid_paths(4, 4, max_crossings=1).count_models()
     (184, 20)
     """
     require_counts(height=height, width=width, max_crossings=1 if max_crossings is None else max_crossings)
-    require_few_terms(height * width * width)
+    is_turned = width > height and max_crossings is None  # the search is exponential in the width alone
+    rows, columns = (width, height) if is_turned else (height, width)
+    most = min(max_crossings or columns + 1, columns + 1)
+    _require_room(rows, columns, most)
     cells = [(row, column) for row in range(height) for column in range(width)]
-    fixed = _ends(ends, cells)
-    names, levels = list[str](), list[list[int]]()
+    fixed, places = _ends(ends, cells), dict[tuple[Cell, ...], int]()
     for row, column in cells:
-        onward = [(r, c) for r, c in ((row, column + 1), (row + 1, column)) if r < height and c < width]
-        levels.append(list(range(len(names), len(names) + len(onward))))
-        names += [f"{row},{column}-{r},{c}" for r, c in onward]
-    for level, (row, column) in zip(levels, cells, strict=True) if fixed is None else ():
-        level.append(len(names))
-        names.append(f"{row},{column}")
-
-    def options(cell: Cell) -> Iterator[tuple[tuple[int, ...], int, int, int]]:
-        """Yield the values of a cell's variables, and whether the path goes right, goes down and ends there."""
-        is_free = cell[1] + 1 < width, cell[0] + 1 < height, fixed is None
-        for own in product(
-            range(1 + is_free[0]), range(1 + is_free[1]), (0, 1) if fixed is None else [int(cell in fixed)]
-        ):
-            yield tuple(value for value, free in zip(own, is_free, strict=True) if free), *own
-
-    choices, most = [list(options(cell)) for cell in cells], max_crossings or width + 1
+        for neighbour in (row, column + 1), (row + 1, column):
+            if neighbour[0] < height and neighbour[1] < width:
+                places[(row, column), neighbour] = len(places)
+    places |= {(cell,): place for place, cell in enumerate(cells if fixed is None else (), len(places))}
+    levels, choices = [], []
+    for row, column in sorted(cells, key=lambda cell: cell[::-1]) if is_turned else cells:
+        cell, onward = (row, column), [(row, column + 1), (row + 1, column)][:: -1 if is_turned else 1]
+        own = [places.get(key) for key in ((cell, onward[0]), (cell, onward[1]), (cell,))]
+        ranges = [(0, 1) if place is not None else (0,) for place in own[:2]]
+        flags = product(*ranges, (0, 1) if fixed is None else [int(cell in fixed)])  # right, down, and is an end
+        levels.append([place for place in own if place is not None])
+        choices.append([(tuple(compress(these, [place is not None for place in own])), *these) for these in flags])
 
     def moves(level: int, frontier: Frontier) -> Iterator[tuple[tuple[int, ...], Frontier]]:
         for values, right, down, is_end in choices[level]:
-            after = _advanced(frontier, level % width, right, down, is_end)
+            after = _advanced(frontier, level % columns, right, down, is_end)
             if after is not None and len(after) - after.count(0) <= most and (level + 1 < len(cells) or not after):
                 yield values, after
 
-    diagram = Diagram(map(Binary, names))
-    return Constraint(diagram, diagram.unrolled(levels, (0,) * (width + 1), moves))
+    diagram = Diagram(Binary("-".join(f"{row},{column}" for row, column in key)) for key in places)
+    return Constraint(diagram, diagram.unrolled(levels, (0,) * (columns + 1), moves))
+
+
+def _require_room(rows: int, columns: int, most: int) -> None:
+    """Raise at once if the search is sure to be too large. 2n - 1 edges can be joined up in Catalan(n) ways."""
+    frontiers = sum(
+        math.comb(columns + 1, 2 * n - 1) * math.comb(2 * n, n) // (n + 1) for n in range(1, min(most + 1, 60) // 2 + 1)
+    )
+    if max((rows - 2) * columns * frontiers // 2, rows * columns * columns) > MAX_DIAGRAM_TERMS:
+        raise LimitError(
+            f"These paths would take more than {MAX_DIAGRAM_TERMS:,} terms, which is the limit. A small max_crossings, "
+            "such as 3, keeps the less winding ones."
+        )
 
 
 def _advanced(frontier: Frontier, column: int, right: int, down: int, is_end: int) -> Frontier | None:

@@ -198,5 +198,5 @@ def _gathered(scope: int, remainders: list[int], logs: Floats) -> _Masses:
 def _intractable() -> LimitError:
     return LimitError(
         "The probability of this formula is not tractable under this model: the formula ties together too many of the "
-        "variables that the model's parts keep apart. Estimate it with formula.compile().holds(model.sample(count))."
+        "variables that the model's parts keep apart. Estimate it from samples of the model instead."
     )

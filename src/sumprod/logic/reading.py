@@ -6,9 +6,9 @@ from sumprod.data.schema import Schema
 from sumprod.data.variables import Binary, Discrete
 from sumprod.errors import InputError
 from sumprod.files import PathLike
-from sumprod.formats import _beside
+from sumprod.formats import beside
 from sumprod.formats.draft import Draft
-from sumprod.formats.psdd import Region, parse_vtree
+from sumprod.formats.psdd import parse_vtree
 from sumprod.formats.records import for_each_record, lines_of
 from sumprod.limits import MAX_FORMULA_BYTES, MAX_VARIABLES
 from sumprod.logic import sdd
@@ -71,26 +71,20 @@ def read_sdd(path: PathLike, vtree: PathLike | None = None, variables: Variables
     The `vtree` is by default the file of the same name. `variables` is as for `read_cnf`.
     """
     data = read_bytes(path, MAX_FORMULA_BYTES)
-    if (vtree := vtree or _beside(path, ".vtree")) is None:
+    if (vtree := vtree or beside(path, ".vtree")) is None:
         raise InputError(f"{path} needs its vtree: a file of the same name that ends in .vtree, or `vtree`.")
-    regions = read_vtree(vtree)
-    diagram = Diagram(_named(next(reversed(regions.values())).scope.bit_count(), variables, path))
+    tree = read_vtree(vtree)
+    diagram = Diagram(_named(tree.count, variables, path))
     numbers = range(1, len(diagram.variables) + 1)
     literals = {sign * number: diagram.indicator(number - 1, sign > 0) for number in numbers for sign in (-1, 1)}
-    if (root := sdd.parse(data, str(path), regions, diagram, literals)) == FALSE:
+    if (root := sdd.parse(data, str(path), tree, diagram, literals)) == FALSE:
         raise InputError(f"The formula in {path} is unsatisfiable: no assignment of its variables makes it true.")
     return Constraint(diagram, root)
 
 
-def read_vtree(path: PathLike, count: int | None = None) -> dict[int, Region]:
-    """Return the nodes of a vtree, which must be one tree over the variables from 1 up."""
-    regions = parse_vtree(read_bytes(path, MAX_FORMULA_BYTES), str(path))
-    scope = next(reversed(regions.values())).scope
-    count = scope.bit_length() - 1 if count is None else count
-    children = {part for own, left in regions.values() if left for part in (left, own ^ left)}
-    if scope != (2 << count) - 2 or not len(regions) == len(children) + 1 == 2 * count - 1:
-        raise InputError(f"{path} is not one tree over the variables 1 to {count}.")
-    return sdd.in_order(regions)
+def read_vtree(path: PathLike, count: int | None = None) -> sdd.Vtree:
+    """Return the vtree in a file, which must be over `count` variables if that is given."""
+    return sdd.Vtree(list(parse_vtree(read_bytes(path, MAX_FORMULA_BYTES), str(path)).values()), str(path), count)
 
 
 def _named(count: int, variables: Variables, path: PathLike) -> tuple[Discrete, ...]:

@@ -8,10 +8,13 @@ it starts at once.
 import contextlib
 import heapq
 import json
+import math
 import os
 import sys
 from pathlib import Path
 from typing import Any
+
+_ROOM = 20_000
 
 
 def main() -> None:
@@ -28,25 +31,72 @@ def main() -> None:
     parents = _elimination_forest(job["order"], scopes)
     if not (is_given := Path("given.vtree").exists()):
         Path("given.vtree").write_text(_vtree_text(parents))
-    manager = SddManager.from_vtree(Vtree.from_file(b"given.vtree"))
-    if not is_given:
-        manager.auto_gc_and_minimize_on()
-
-    # Each part joins the first of its variables to be eliminated, and results flow up the forest.
     rank, buckets = {bit: place for place, bit in enumerate(parents)}, dict[int, list[list[int]]]()
     for part, scope in zip(parts, scopes, strict=True):
         buckets.setdefault(min(scope, key=rank.__getitem__, default=0), []).append(part)
-    results: dict[int, Any] = {}
-    for bit, parent in [*parents.items(), (0, -1)]:
-        result = results.pop(bit, manager.true())
-        for part in buckets.get(bit, ()):
-            result &= _evaluate(manager, gates, part)
-        results[parent] = results.pop(parent, manager.true()) & result
-        if is_given and manager.dead_size() > manager.live_size():
-            manager.garbage_collect()
-    manager.save(b"result.sdd", results[-1])
-    manager.vtree().save(b"result.vtree")
-    os._exit(0)  # freeing node by node can take longer than compiling
+
+    # Searching for a better vtree takes far longer than the rest, so it is for when this one proves poor. It
+    # starts afresh, since it is slower still on a diagram that has already grown.
+    for room in (math.inf if is_given else _ROOM + 20 * len(gates), None):
+        compiler = _Compiler(SddManager.from_vtree(Vtree.from_file(b"given.vtree")), gates, room)
+        with contextlib.suppress(_Crowded):
+            compiler.manager.save(b"result.sdd", compiler.conjunction(parents, buckets))
+            compiler.manager.vtree().save(b"result.vtree")
+            os._exit(0)  # freeing node by node can take longer than compiling
+
+
+class _Crowded(Exception):
+    """The diagram has outgrown its room."""
+
+
+class _Compiler:
+    """Builds diagrams in a fixed vtree with room for so many elements or, with None, in one that may change."""
+
+    def __init__(self, manager: Any, gates: dict[int, Any], room: float | None) -> None:
+        self.manager, self.gates, self.room = manager, gates, room
+        if room is None:
+            manager.auto_gc_and_minimize_on()
+
+    def conjunction(self, parents: dict[int, int], buckets: dict[int, list[list[int]]]) -> Any:
+        """Return the conjunction of all parts. Each joins at the first of its bits in the forest, and moves up."""
+        results, true = dict[int, Any](), self.manager.true()
+        for bit, parent in [*parents.items(), (0, -1)]:
+            result = results.pop(bit, true)
+            for part in buckets.get(bit, ()):
+                result = self._checked(result & self._part(part))
+            results[parent] = self._checked(results.pop(parent, true) & result)
+        return results[-1]
+
+    def _part(self, part: list[int]) -> Any:
+        """Return the diagram of the last of some gates. Others are let go early, since live ones shape the vtree."""
+        gates, values = self.gates, dict[int, Any]()
+        last_reader = {child: gate for gate in part if not isinstance(gates[gate], int) for child in gates[gate][2]}
+        for gate in part:
+            if isinstance(gates[gate], int):
+                values[gate] = self.manager.literal(gates[gate])
+                continue
+            low, high, children = gates[gate]
+            values[gate] = self._between(low, high, [values[child] for child in children])
+            for child in {child for child in children if last_reader[child] == gate}:
+                del values[child]
+        return values[part[-1]]
+
+    def _between(self, low: int, high: int, parts: list[Any]) -> Any:
+        if len(parts) - low < (high if high < len(parts) else low):  # there are fewer failures to count
+            low, high, parts = len(parts) - high, len(parts) - low, [~part for part in parts]
+        at_least = [self.manager.true()] + [self.manager.false()] * (high + 1 if high < len(parts) else low)
+        for part in reversed(parts):
+            for count in range(len(at_least) - 1, 0, -1):
+                at_least[count] = self._checked(at_least[count] | at_least[count - 1] & part)
+        return at_least[low] & ~at_least[high + 1] if high < len(parts) else at_least[low]
+
+    def _checked(self, result: Any) -> Any:
+        if self.room is not None:
+            if (live := self.manager.live_size()) > self.room:
+                raise _Crowded
+            if self.manager.dead_size() > live + 100_000:
+                self.manager.garbage_collect()
+        return result
 
 
 def _limit(seconds: int, memory: int) -> None:
@@ -122,31 +172,6 @@ def _vtree_text(parents: dict[int, int]) -> str:
         children.setdefault(parent, []).extend(joined([add("L", bit), *joined(children.pop(bit, []))]))
     joined(children[0])
     return "\n".join([f"vtree {len(lines)}", *lines, ""])
-
-
-def _evaluate(manager: Any, gates: dict[int, Any], part: list[int]) -> Any:
-    """Return the diagram of the last of some gates. Others are let go early, since all that live shape the vtree."""
-    last_reader = {child: gate for gate in part if not isinstance(gates[gate], int) for child in gates[gate][2]}
-    values: dict[int, Any] = {}
-    for gate in part:
-        if isinstance(gates[gate], int):
-            values[gate] = manager.literal(gates[gate])
-            continue
-        low, high, children = gates[gate]
-        values[gate] = _between(manager, low, high, [values[child] for child in children])
-        for child in {child for child in children if last_reader[child] == gate}:
-            del values[child]
-    return values[part[-1]]
-
-
-def _between(manager: Any, low: int, high: int, parts: list[Any]) -> Any:
-    if len(parts) - low < (high if high < len(parts) else low):  # there are fewer failures to count
-        low, high, parts = len(parts) - high, len(parts) - low, [~part for part in parts]
-    at_least = [manager.true()] + [manager.false()] * (high + 1 if high < len(parts) else low)
-    for part in reversed(parts):
-        for count in range(len(at_least) - 1, 0, -1):
-            at_least[count] |= at_least[count - 1] & part
-    return at_least[low] & ~at_least[high + 1] if high < len(parts) else at_least[low]
 
 
 if __name__ == "__main__":
