@@ -188,6 +188,14 @@ def test_a_violating_label_is_impossible_and_an_error_in_the_loss():
         distribution.loss(labels)
 
 
+@every_form
+def test_a_violating_row_spoils_no_gradient(options):
+    layer, x = layer_and_inputs(options, rows=2)
+    logs = layer(x.requires_grad_()).log_prob(torch.stack([ROWS[TRUTH][0], ROWS[~TRUTH][0]]))
+    (gradient,) = torch.autograd.grad(logs.sum(), x)
+    assert gradient[0].isfinite().all() and gradient[0].all() and not gradient[1].any()
+
+
 def test_diverged_weights_are_reported():
     layer = SemanticLayer(logic.any_of("p", "q"), 2)
     torch.nn.init.constant_(layer.head.bias, torch.nan)

@@ -40,7 +40,7 @@ def require_device(device: str | torch.device) -> torch.device:
 
 def chunk_rows(folding: Folding, device: torch.device) -> int:
     """Return how many rows to take at a time."""
-    slots = folding.unit_count + sum(layer.children.numel() for layer in folding.layers) // 4
+    slots = folding.unit_count + folding.child_count // 4
     return min(max(_CHUNK_VALUES[device.type] // slots // 512, 1) * 512, 1 << 16)
 
 
@@ -51,7 +51,7 @@ def fused_plan(folding: Folding, weights: Tensor) -> "Plan | None":
     if folding.plan is None:
         if not folding.is_normalized and any(isinstance(layer, Dense) for layer in folding.layers):
             return None  # the guard against underflow needs weights of at most 1
-        if folding.unit_count + sum(layer.children.numel() for layer in folding.layers) >= _FUSED_SLOTS * 2:
+        if folding.unit_count + folding.child_count >= _FUSED_SLOTS * 2:
             return None
         from sumprod.nn.fused.plan import Plan
 

@@ -1,5 +1,6 @@
 """Circuits whose parameters a network computes from some inputs, or from an intervention."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -151,7 +152,7 @@ def as_inputs(x: Any, like: Tensor, *, keeps_integers: bool) -> Tensor:
         except (TypeError, ValueError):
             raise InputError("The inputs must be a tensor or an array of numbers, with a row per case.") from None
     x = x.to(like.device if keeps_integers and not x.is_floating_point() else like)
-    if not x.detach().sum().isfinite() and not (finite := x.isfinite()).all():
+    if not math.isfinite(x.sum().item()) and not (finite := x.isfinite()).all():
         row = int(torch.atleast_1d(~finite).nonzero()[0, 0])
         raise InputError(f"Row {row} of the inputs is missing a value, or has an infinite one. Only y may have gaps.")
     return x

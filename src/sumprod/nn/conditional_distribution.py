@@ -62,7 +62,7 @@ class ConditionalDistribution:
 
     def log_mass(self) -> Tensor:
         """Return the log of the total mass that agrees with what is given, by which each row's answers are divided."""
-        return self.module.log_mass(self._evidence, raw=self._sets)
+        return self.module.log_mass(self.known if len(self) else self._evidence, raw=self._sets)
 
     def marginals(self, targets: Names | None = None) -> dict[str, Tensor]:
         """Return the distribution of each discrete variable, or of each target, as rows by states."""

@@ -65,6 +65,7 @@ class Folding:
                 self._add_leaves(nodes, units, evaluator.parameters)
             else:
                 self.layers.append(self._layer(nodes, units, int(depth[nodes[0]])))
+        self.child_count = sum(layer.children.numel() for layer in self.layers)
         self.plan: Any = None  # for the Triton kernels, once they have run on this device
         self.program: Any = None  # for the compiled passes with weights by row, once they have run
         self._copies = {torch.device("cpu"): self}

@@ -21,8 +21,9 @@ class Indicators(Units):
 
     def logs(self, cells: Tensor) -> Tensor:
         """Return the log-value of each unit in each row."""
-        x = cells[self.variables]
-        return torch.where((x == self.states[:, None]) | x.isnan(), 0.0, -torch.inf)
+        # A distance of 0 or NaN becomes NaN and then 0. This is several times as fast as comparing and choosing.
+        distances = cells.detach().float().index_select(0, self.variables).sub_(self.states[:, None]).abs_()
+        return distances.mul_(-torch.inf).nan_to_num_(0.0, neginf=-torch.inf)
 
 
 @dataclass(frozen=True, eq=False)

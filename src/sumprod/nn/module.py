@@ -114,9 +114,12 @@ class CircuitModule(torch.nn.Module):
         return log_ratio(logs, by_layers(cells.masked_fill(~known, torch.nan)))
 
     @untraced
-    def log_mass(self, rows: Table, *, raw: Tensor | None = None) -> Tensor:
-        """Return the log of the circuit's value in each row, before it is divided by the total mass."""
-        return self._log_mass(*self._bind(rows, raw), None)
+    def log_mass(self, rows: Table = None, *, raw: Tensor | None = None) -> Tensor:
+        """Return the log of the circuit's value in each row, not normalised; with no rows, of its total mass."""
+        if rows is not None:
+            return self._log_mass(*self._bind(rows, raw), None)
+        parameters = self.constrained(raw)
+        return self._log_mass(self.codec.cells_to_fill(parameters.sets, self.raw.device), parameters, None)
 
     @torch.no_grad()
     def posteriors(self, rows: Table, targets: Names | None = None, *, raw: Tensor | None = None) -> dict[str, Tensor]:
@@ -223,7 +226,8 @@ class CircuitModule(torch.nn.Module):
         return part(cells, parameters)[0] if drop else self._in_chunks(part, cells, parameters)[0]
 
     def _in_chunks(self, query: Callable, cells: Tensor, parameters: Parameters) -> list[Tensor]:
-        size = chunk_rows(self._folding, cells.device)
+        if cells.shape[1] <= (size := chunk_rows(self._folding, cells.device)):
+            return list(query(cells, parameters))
         chunks = [slice(start, start + size) for start in range(0, cells.shape[1], size)]
         results = [query(cells[:, rows], parameters.take(rows)) for rows in chunks]
         return [torch.cat(parts, -1) if len(parts) > 1 else parts[0] for parts in zip(*results, strict=True)]

@@ -84,7 +84,10 @@ def split_raw(folding: Folding, raw: Tensor, anchors: Tensor, zeros: Tensor) -> 
 
 def constrain(folding: Folding, logits: Tensor, leaves: list[Tensor]) -> Parameters:
     """Return the parameters. Weights are a softmax, or an exponential in a circuit normalised only as a whole."""
-    return Parameters(_LogSoftmax.apply(torch.atleast_2d(logits).T.contiguous(), folding.groups), leaves)
+    logits = torch.atleast_2d(logits).T.contiguous()
+    if not any(group.sums_to_one for group in folding.groups):
+        return Parameters(torch.threshold(logits, IS_ZERO_BELOW, -torch.inf), leaves)
+    return Parameters(_LogSoftmax.apply(logits, folding.groups), leaves)
 
 
 def _moved(family: Distribution, anchors: Tensor, moves: Tensor) -> Tensor:

@@ -23,13 +23,15 @@ class Inputs(NamedTuple):
         """Return the inputs for some cells."""
         located = [pieces.locate(cells) for pieces in folding.pieces]
         given = [
-            cells[:0],
             *(densities.logs(cells, parameters.leaves[densities.number]) for densities in folding.densities),
             *(indicators.logs(cells) for indicators in folding.indicators),
             *(logs for _, logs in located),
         ]
+        given = [logs.to(parameters.weights.dtype) for logs in given or [cells[:0]]]
         states = [cells.detach().nan_to_num(MISSING), cells.new_zeros(1, cells.shape[1]), *(b for b, _ in located)]
-        return Inputs(torch.cat([g.to(parameters.weights.dtype) for g in given]), torch.cat([s.int() for s in states]))
+        return Inputs(
+            torch.cat(given) if len(given) > 1 else given[0].contiguous(), torch.cat([s.int() for s in states])
+        )
 
 
 class Pass(Protocol):
@@ -97,4 +99,5 @@ class _LogMass(torch.autograd.Function):
     def backward(ctx: Any, row_flows: Tensor) -> tuple[Tensor | None, ...]:
         require_first_order()
         counts = torch.zeros_like(ctx.saved_tensors[0]) if ctx.needs_input_grad[3] else None
-        return None, ctx.done.down(row_flows, counts, ctx.given_count), None, counts
+        flows = ctx.done.down(row_flows, counts, ctx.given_count if ctx.needs_input_grad[1] else 0)
+        return None, flows if ctx.needs_input_grad[1] else None, None, counts

@@ -1,5 +1,6 @@
 """Output layers whose every prediction satisfies a formula (Ahmed et al. 2022), and semantic loss (Xu et al. 2018)."""
 
+import math
 import zlib
 from typing import Any, Literal
 
@@ -31,14 +32,16 @@ class SemanticDistribution(ConditionalDistribution):
     def loss(self, labels: Table) -> Tensor:
         """Return the mean of -ln p(labels), or raise if a row cannot be learned because it violates the constraint."""
         logs = self.log_prob(labels)
+        if math.isfinite((loss := -logs.mean()).item()):
+            return loss
         if len(rows := (logs == -torch.inf).nonzero()[:, 0]):
             what = "the constraint" if self.known is None else "the constraint or what is given"
             raise ImpossibleEvidenceError(
                 f"The labels violate {what} in {len(rows)} of the rows, first row {int(rows[0])}."
             )
-        if logs.isnan().any():
-            raise InputError("The layer's weights hold NaN, as they do after training has diverged.")
-        return -logs.mean()
+        if not len(logs):
+            raise InputError("There are no rows, so there is no mean loss.")
+        raise InputError("The layer's weights hold NaN, as they do after training has diverged.")
 
 
 class SemanticLayer(torch.nn.Module):
@@ -160,7 +163,7 @@ class SemanticLoss(torch.nn.Module):
             return -distribution.log_mass()
         is_given = ~known.isnan()
         even = self.layer(torch.where(is_given, 0.0, self.layer.encode_inputs(logits)), known)
-        losses = -even.log_mass() - is_given.sum(1).to(even.raw) * np.log(2)
+        losses = -even.log_mass() - is_given.sum(1).to(even.raw) * math.log(2)
         if len(rows := (losses == torch.inf).nonzero()[:, 0]):
             raise ImpossibleEvidenceError(f"Nothing satisfies the constraint with what is given in row {int(rows[0])}.")
         return losses

@@ -26,6 +26,7 @@ class Codec:
         self.schema, self._as_numbers = schema, Schema(map(_as_number, schema.variables))
         sizes = self._as_numbers.range_sizes
         self._is_range = torch.from_numpy(sizes > 0)[:, None]
+        self._all_ranges = bool(sizes.all())
         self._sizes = torch.from_numpy(sizes)[:, None]
 
     def cells(self, rows: Table, device: torch.device) -> Tensor:
@@ -42,6 +43,10 @@ class Codec:
         if rows.ndim != 2 or rows.shape[1] != len(self.schema):
             Rows(rows.detach().cpu().double().numpy(), self.schema)  # raises, naming the shape
         cells = rows.to(device).T.to(torch.float64, memory_format=torch.contiguous_format)
+        if self._all_ranges and cells.numel():  # the usual case, in a few operations
+            known = cells.detach().nan_to_num(0.0)
+            if not (known.floor().clamp_(min=0).minimum(self._sizes.to(device) - 1.0) - known).abs_().amax():
+                return cells
         is_no_state = (cells < 0) | (cells >= self._sizes.to(device)) | (cells > cells.floor())
         if self._as_numbers.recoded or torch.where(self._is_range.to(device), is_no_state, cells.isinf()).any():
             encoded = cells.new_tensor(Rows(cells.T.numpy(force=True), self._as_numbers).cells())

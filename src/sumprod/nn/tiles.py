@@ -55,9 +55,11 @@ def suits(folding: Folding, weights: Tensor) -> bool:
     """Return whether these passes are the ones for some weights."""
     if not (weights.is_cpu and folding.layers and len(weights)):
         return False
-    if weights.shape[1] == 1 and (len(folding.layers) < _DEEP or folding.weight_count > folding.unit_count):
-        return False
-    return bool(weights.detach().amax() < torch.inf)  # the kernels would read NaN as zero
+    if weights.shape[1] == 1 and (
+        len(folding.layers) < _DEEP or folding.graph.size + len(weights) > 8 * folding.unit_count
+    ):
+        return False  # with shared weights, wide sums are quicker as matrix products
+    return weights.detach().amax().item() < np.inf  # the kernels would read NaN as zero
 
 
 class TilePass:
@@ -224,6 +226,7 @@ def _sweep(
         _up(p, leaves, weights, values, root, start, False)
         if not len(out):
             continue
+        # This is 1, or NaN in an impossible row, of which `share` passes nothing on.
         last = load(values, len(values) - 1, None)
         store(flows, len(flows) - 1, share(last, flow_per_value(spread(flows, 1.0, None), last)))
         for step in range(len(p.term_start) - 2, -1, -1):
