@@ -129,7 +129,7 @@ def test_degenerate_data_without_smoothing():
         (pd.DataFrame({"a": [None, None]}), {}, r"no column to model.*a \(it is empty\)"),
         (pd.DataFrame({"a": [None], "b": [1]}), {"kinds": {"a": "real"}}, "a has no values"),
         (np.zeros(3), {}, "two-dimensional"),
-        ("penguins.csv", {}, "read_table"),
+        ("penguins.csv", {}, "no file penguins.csv"),
         ([[0], [1]], {"weights": [0, 0]}, "Every row weight is zero"),
         ([[0], [1]], {"weights": [1]}, "one weight for each"),
         ([[0], [1]], {"method": "learnspm"}, "Did you mean 'learnspn'"),

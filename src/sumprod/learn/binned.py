@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sumprod.arrays import Flags, Floats, Integers, starts_of
 from sumprod.data.schema import Schema
 from sumprod.data.variables import Count, Discrete, Variable
 from sumprod.errors import InputError
-from sumprod.learn.bins import bin_lengths, histogram_of
+from sumprod.learn.bins import bin_lengths, cuts_for_target, histogram_of
 from sumprod.learn.splitting.tallies import estimate, tally
 from sumprod.learn.training import Sample
 from sumprod.leaves import Categorical, Histogram, Table
@@ -30,14 +31,19 @@ class Binned:
     codes: Integers  # rows by variables; a missing cell has its variable's size
 
     @staticmethod
-    def of(schema: Schema, sample: Sample, bins: int | None = None) -> "Binned":
+    def of(schema: Schema, sample: Sample, bins: int | None = None, target: int | None = None) -> "Binned":
         """Return the rows of a sample, whose weights are positive, with bins chosen for each numeric variable."""
         families: list[Table] = [Categorical()] * len(schema)
         sizes, codes = schema.state_counts.copy(), np.empty(sample.cells.shape, np.int32)
+        cuts = (
+            {} if target is None or sizes.all() else dict(enumerate(cuts_for_target(sample, target, sizes[target] > 0)))
+        )
 
         def bin_column(position: int) -> None:
             cells = sample.cells[position]
-            family = families[position] = _histogram(schema.variables[position], cells, sample.weights, bins)
+            family = families[position] = _histogram(
+                schema.variables[position], cells, sample.weights, bins, cuts.get(position, ())
+            )
             sizes[position] = len(family.slopes)
             codes[position] = np.fmin(_locate(family, cells), sizes[position])
 
@@ -125,7 +131,7 @@ class Binned:
         return masses.reshape(leaves, size + 1)[:, :size]
 
 
-def _histogram(variable: Variable, cells: Floats, weights: Floats, bins: int | None) -> Histogram:
+def _histogram(variable: Variable, cells: Floats, weights: Floats, bins: int | None, cuts: ArrayLike) -> Histogram:
     observed = ~np.isnan(cells)
     if not observed.any():
         raise InputError(f"{variable.name} has no values to learn from.")
@@ -133,7 +139,7 @@ def _histogram(variable: Variable, cells: Floats, weights: Floats, bins: int | N
         raise InputError(f"{variable.name} is a count, so it cannot be {least:g}.")
     if variable.whole and len(fractions := cells[observed & (cells != np.floor(cells))]):
         raise InputError(f"{variable.name} takes whole numbers, so it cannot be {fractions[0]:g}.")
-    return histogram_of(variable, cells[observed], weights[observed], bins)
+    return histogram_of(variable, cells[observed], weights[observed], bins, cuts)
 
 
 def _locate(family: Histogram, cells: Floats) -> Floats:

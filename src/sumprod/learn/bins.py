@@ -1,24 +1,29 @@
 """Choosing the bins of a numeric column. All its leaves share them, so the engine runs each leaf as one lookup."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sumprod.arrays import Flags, Floats
 from sumprod.data.variables import Count, Real, Variable
 from sumprod.errors import InputError
+from sumprod.learn.training import Sample
 from sumprod.leaves import Histogram
 
 _LEAST_GAIN = 6.0  # nats of likelihood that pay for one more edge
 _LEAST_STEP = 4.0  # the ratio of the densities on its two sides; rounding alone makes smaller steps
 _REFINEMENTS = 5
 _CROWDING = 1.4
+_TREE_CELLS, _TREE_LEAVES = 300_000, 64
 _LONGEST_STRETCH = 0.25  # so that one wide gap does not set the bandwidth of all smoothing
 _MOST_CUTS = 4000  # to try: a long column offers so many evenly spaced ones, and those beside its widest gaps
 
 
-def histogram_of(variable: Variable, cells: Floats, weights: Floats, bins: int | None = None) -> Histogram:
+def histogram_of(
+    variable: Variable, cells: Floats, weights: Floats, bins: int | None = None, cuts: ArrayLike = ()
+) -> Histogram:
     """Return bins for the observed cells of a variable.
 
-    They start as `bins` quantiles, and are cut further where the density is far from flat, as at gaps and outliers.
+    They start as `bins` quantiles and any `cuts`, and are cut further where the density is far from flat, as at gaps.
     A value that is heavy for its place gets a bin or a point mass of its own. Exponential tails give every unseen value
     a likelihood, but stop at zero for a count, and for a real variable with no negative cell.
 
@@ -41,6 +46,7 @@ def histogram_of(variable: Variable, cells: Floats, weights: Floats, bins: int |
 
     reached = np.cumsum(counts)
     quantiles = np.searchsorted(reached, _levels(bins) * reached[-1])
+    quantiles = np.append(quantiles, np.searchsorted(values, cuts, side="right") - 1)
     if not variable.whole:  # a point mass already ends a bin, and would hide the density around it
         quantiles, counts = quantiles[~heavy[quantiles]], np.where(heavy, 0.0, counts)
     edges = np.unique(np.concatenate([lows[:1], highs[-1:], highs[quantiles], lows[heavy], highs[heavy]]))
@@ -52,6 +58,23 @@ def histogram_of(variable: Variable, cells: Floats, weights: Floats, bins: int |
     below = [floor] if floor < edges[0] else []
     slopes = [rise] * len(below) + [0.0] * (len(edges) - 1) + [fall]
     return Histogram((*below, *edges, np.inf), tuple(slopes), variable.whole)
+
+
+def cuts_for_target(sample: Sample, target: int, is_discrete: bool) -> list[Floats]:
+    """Return for each variable where a small decision tree for a target cuts it. No bin should straddle these."""
+    from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+    known = np.flatnonzero(~np.isnan(sample.cells[target]))
+    cells, weights = sample.take(known[:: len(known) * len(sample.cells) // _TREE_CELLS + 1])
+    inputs = np.clip(cells, -1e30, 1e30)  # the tree works in float32
+    inputs[target] = 0.0
+    if not len(weights):
+        return [np.zeros(0)] * len(cells)
+    is_classified = is_discrete and len(np.unique(cells[target])) <= min(_TREE_LEAVES, len(weights) / 2)
+    grow = DecisionTreeClassifier if is_classified else DecisionTreeRegressor
+    leaves = int(np.clip(len(weights) ** 0.5, 2, _TREE_LEAVES))
+    tree = grow(max_leaf_nodes=leaves, min_samples_leaf=3, random_state=0).fit(inputs.T, cells[target], weights).tree_
+    return [tree.threshold[tree.feature == position] for position in range(len(cells))]
 
 
 def bin_lengths(family: Histogram, masses: Floats) -> Floats:

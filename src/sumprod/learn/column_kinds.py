@@ -135,7 +135,7 @@ def _infer_numbers(name: str, numbers: Floats, weights: Floats) -> _Choice:
 
 
 def _step(numbers: Floats) -> float | None:
-    """Return the coarsest round step of which nearly all values are multiples. A common value counts for little more."""
+    """Return the coarsest round step of which nearly all values are multiples. Common values count a little more."""
     values, counts = np.unique(numbers[:: len(numbers) // _STEP_VALUES + 1], return_counts=True)
     is_telling = (values != 0) & (np.abs(values) < 1e15)
     if np.count_nonzero(is_telling) < 3:

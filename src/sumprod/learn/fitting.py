@@ -89,7 +89,7 @@ def fit(
     if in_parts(table):
         learn = partial(fit, method=method, effort=effort, knowledge=knowledge, **{"device": device, **options})
         return fit_in_parts(learn, table, kinds, weights, validation, effort, seed, report, target)
-    data, notes = read_training(table, kinds, weights, options.pop("bins", None))
+    data, notes = read_training(table, kinds, weights, options.pop("bins", None), target)
     influences = checked(knowledge, data.schema, table)
     method = "cutset" if influences and method == "auto" else method
     job = Job(data, read_validation(validation, data, table), effort, generator(seed), report, influences)

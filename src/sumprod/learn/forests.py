@@ -88,7 +88,10 @@ def _runs(job: Job, budget: _Budget, settings: Settings, cut: Cutter | None = No
     first, *seeds = job.rng.integers(2**31, size=budget.runs).tolist()
     runs = [grow(job.data, settings, first, cut)]
     seeds = seeds[: int(budget.parameters / sum(len(branch.masses) for branch in runs[0]))]
-    for run in in_order(lambda seed: grow(job.data, settings, seed, cut), seeds):
+    # All runs test the same rows at first, so one chance dependence there would mislead them all alike.
+    strict = replace(settings, significance=settings.significance / 1000)
+    levels = [strict if number % 4 == 0 else settings for number in range(len(seeds))]
+    for run in in_order(lambda k: grow(job.data, levels[k], seeds[k], cut), range(len(seeds))):
         runs.append(run)
         job.report(_SEARCH_SHARE + 0.25 * len(runs) / (len(seeds) + 1))
     return runs

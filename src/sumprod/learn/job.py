@@ -10,6 +10,7 @@ import pandas as pd
 
 from sumprod.arrays import Floats
 from sumprod.data.rows import Table, as_pandas, row_weights
+from sumprod.data.schema import Name
 from sumprod.errors import InputError
 from sumprod.knowledge.influences import Influence
 from sumprod.learn.binned import Binned
@@ -44,7 +45,9 @@ class Job(NamedTuple):
         return self.data.reweighted(weights - held), self.data.reweighted(held).sample
 
 
-def read_training(table: Table, kinds: Kinds, weights: Any, bins: int | None) -> tuple[Binned, dict[str, Any]]:
+def read_training(
+    table: Table, kinds: Kinds, weights: Any, bins: int | None, target: Name | None = None
+) -> tuple[Binned, dict[str, Any]]:
     """Return the binned rows of any table, and the notes about its columns that a model keeps."""
     if bins is not None and not (isinstance(bins, int | np.integer) and 1 <= bins <= 1000):
         raise InputError(f"The number of bins must be from 1 to 1000, not {bins!r}.")
@@ -60,7 +63,10 @@ def read_training(table: Table, kinds: Kinds, weights: Any, bins: int | None) ->
             counts = counts / counts.max()
             counts = counts * counts.sum() / (counts @ counts)
     schema, columns = infer_schema(frame, kinds, counts)
-    return Binned.of(schema, Sample.of(frame, schema, counts), bins), {"columns": columns, **notes}
+    if isinstance(target, str | int) and str(target) in schema.left_out:
+        raise InputError(f"The target {target} is left out of the model. To keep it, give its kind.")
+    position = None if target is None else schema.find(target)
+    return Binned.of(schema, Sample.of(frame, schema, counts), bins, position), {"columns": columns, **notes}
 
 
 def read_validation(validation: Table | float | None, data: Binned, table: Table) -> Sample | float | None:
@@ -92,7 +98,7 @@ def _as_frame(table: Table) -> pd.DataFrame:
     shape = np.shape(np.array(table, object) if isinstance(table, list | tuple) else table)
     if len(shape) != 2:
         found = f"an array of shape {shape}" if shape else f"a {type(table).__name__}"
-        raise InputError(f"Expected a data frame or a two-dimensional array, not {found}. read_table reads files.")
+        raise InputError(f"Expected a data frame or a two-dimensional array, not {found}.")
     return pd.DataFrame(table, copy=False)
 
 

@@ -9,7 +9,6 @@ import numpy as np
 from sumprod.algebra.mixtures import mix
 from sumprod.circuit import Circuit
 from sumprod.data.schema import Name
-from sumprod.errors import InputError
 from sumprod.learn.auto.members import FOREST, KERNELS, Members
 from sumprod.learn.auto.stacking import stacked
 from sumprod.learn.forests import forest
@@ -24,8 +23,6 @@ _TRIAL_PROGRESS, _FINAL_PROGRESS = 0.6, 0.95
 
 def best_mixture(job: Job, target: Name | None = None, **options: Any) -> Circuit:
     """Return a mixture of models of several kinds. Its first member is always an even mixture of runs of LearnSPN."""
-    if isinstance(target, str) and target in job.data.schema.left_out:
-        raise InputError(f"The target {target} is left out of the model. To keep it, give its kind.")
     position = None if target is None else job.data.schema.find(target)
     fraction = min(_HELD_SHARE, _MOST_HELD / len(job.data.codes))
     has_choices = len(Members(job, position, options, {}).learners()) > 1
