@@ -157,6 +157,32 @@ def test_spellings_give_the_text_back(tokenizer):
     assert vocabulary.spell(tokenizer.encode(text)).decode() == text
 
 
+def test_spaces_after_tokens_and_spellings_that_depend_on_neighbours():
+    def spellings(names, decoder):
+        backend = Tokenizer(models.WordLevel({name: number for number, name in enumerate(["<end>", *names])}))
+        backend.decoder = decoder
+        return Guide.of(HMM.random(1, 4), wrapped(backend)).vocabulary.spellings[1:]
+
+    assert spellings(["a", "dog</w>", "s</w>"], decoders.BPEDecoder()) == [b"a", b"dog ", b"s "]
+    assert spellings(["a", "dog", "##s"], decoders.WordPiece()) == [b" a", b" dog", b"s"]
+    with pytest.raises(sp.InputError, match="differently by its neighbours"):
+        spellings(["a", "b", "c"], decoders.Sequence([decoders.Fuse(), decoders.Replace("bc", "x")]))
+
+
+def test_beam_search_finds_the_likeliest_accepted_text():
+    tokenizer = wrapped(Tokenizer(models.WordLevel({"<end>": 0, "a": 1, "b": 2, "c": 3})))
+    model, inputs = tiny(tokenizer), {"input_ids": torch.tensor([[3]]), "attention_mask": torch.tensor([[1]])}
+    texts = torch.tensor([[3, *np.add(text, 1)] for text in np.ndindex(3, 3, 3) if {0, 1} <= set(text)])
+    with torch.no_grad():
+        logs = model(texts[:, :-1]).logits.log_softmax(2).gather(2, texts[:, 1:, None]).sum((1, 2))
+    constraint = Keywords("a", "b") & Length(tokens=3)
+    processor = Guide.of(HMM.random(3, 4), tokenizer).processor(tokenizer, inputs, constraint, 3)
+    search = {"num_beams": 9, "length_penalty": 0.0, "return_dict_in_generate": True, "output_scores": True}
+    found = model.generate(**inputs, logits_processor=[processor], max_new_tokens=3, **search)
+    assert found.sequences[0].tolist() == texts[logs.argmax()].tolist()
+    assert found.sequences_scores.item() == pytest.approx(logs.max().item(), abs=1e-4)
+
+
 def test_the_teacher_is_sampled_faithfully(made):
     drawn = draw_texts(made.model, [5, 9], 400, 6, made.guide.vocabulary, np.random.default_rng(0), keep_hidden=True)
     assert min(map(len, drawn.tokens)) < 6

@@ -203,5 +203,5 @@ def _require_small(states: int, columns: int) -> None:
     if states > (limit := min(MAX_STATES, MAX_ENTRIES // columns)):
         raise LimitError(
             f"The constraint needs an automaton of more than {limit:,} states, which is the limit. Each keyword in "
-            "any order doubles the states, and a limit on words multiplies them."
+            "any order doubles the states, a limit on words multiplies them, and each banned word adds a few."
         )

@@ -51,12 +51,13 @@ class TokenModel:
         self.start, self.transitions = hmm.start.astype(self.dtype), hmm.transitions.astype(self.dtype)
         self.emissions, self.class_logs = _scaled(hmm.emissions, self.dtype)
 
-    def predict(self, predicted: Floats, tokens: Integers) -> Floats:
-        """Return for each text the distribution of the next hidden state, from that of the last one and its token."""
-        filtered, out = predicted * self.emissions[self.classes[tokens]], np.zeros_like(predicted)
+    def read(self, predicted: Floats, tokens: Integers) -> tuple[Floats, Floats]:
+        """Return for each text the distributions of the hidden state that emitted its next token, and of the next."""
+        filtered, following = predicted * self.emissions[self.classes[tokens]], np.zeros_like(predicted)
         totals = filtered.sum(axis=1, keepdims=True)
-        hmm_guidance.add_product(filtered / np.where(totals > 0, totals, 1), self.transitions, out)
-        return out
+        filtered /= np.where(totals > 0, totals, 1)
+        hmm_guidance.add_product(filtered, self.transitions, following)
+        return filtered, following
 
 
 class Position(NamedTuple):
@@ -66,6 +67,7 @@ class Position(NamedTuple):
     state: int
     step: int  # the count of tokens that the automaton has read
     predicted: Floats  # the distribution of the next hidden state
+    log_chance: float = 0.0  # of acceptance, given the tokens so far; by convention 0 before the first
 
 
 class Guidance:
@@ -110,31 +112,35 @@ class Guidance:
         """Return the position before the first token. The HMM has read the `context`, and the automaton has not."""
         predicted = self.model.start[None]
         for token in Sequences.of([context], len(self.cells)).tokens:
-            predicted = self.model.predict(predicted, token[None])
+            _, predicted = self.model.read(predicted, token[None])
         if not predicted.any():
             raise ImpossibleEvidenceError("The prompt has probability zero under the HMM.")
         return Position(automaton, 0, 0, predicted[0])
 
     def advance(self, positions: Sequence[Position], tokens: Sequence[int]) -> list[Position]:
         """Return each position after one more token."""
-        predicted = self.model.predict(np.array([own.predicted for own in positions]), np.asarray(tokens))
-        return [
-            Position(number, int(automaton.transitions[state, automaton.columns[token]]), step + 1, following)
-            for (number, state, step, _), token, following in zip(positions, tokens, predicted, strict=True)
-            for automaton in [self.automata[number]]
-        ]
+        filtered, predicted = self.model.read(np.array([own.predicted for own in positions]), np.asarray(tokens))
+        table, logs, advanced = self._table, self._logs, []
+        for (number, state, step, _, _), token, now, following in zip(
+            positions, tokens, filtered, predicted, strict=True
+        ):
+            automaton = self.automata[number]
+            state = int(automaton.transitions[state, automaton.columns[token]])
+            row = self._rows[number][step + 1, state]
+            chance = float(log(now @ table[row]) + logs[row]) if row >= 0 else -np.inf
+            advanced.append(Position(number, state, step + 1, following, chance))
+        return advanced
 
     def goes_on(self, position: Position) -> bool:
         """Return whether a text has tokens left to write, and can be accepted by the end of them."""
-        number, state, step, _ = position
-        return step < self.length and bool(self._rows[number][step, state] >= 0)
+        return position.step < self.length and position.log_chance > -np.inf
 
     def onward(self, positions: Sequence[Position]) -> Integers:
         """Return for each text and cell a row of the table, or -1 if the automaton could no longer accept in time."""
         return np.array(
             [
                 self._rows[number][step + 1, self.automata[number].transitions[state]][self._columns[number]]
-                for number, state, step, _ in positions
+                for number, state, step, *_ in positions
             ]
         )
 
@@ -143,7 +149,7 @@ class Guidance:
         return np.array(
             [
                 (automaton.distances[automaton.transitions[state]] < automaton.distances[state])[self._columns[number]]
-                for number, state, _, _ in positions
+                for number, state, *_ in positions
                 for automaton in [self.automata[number]]
             ]
         )

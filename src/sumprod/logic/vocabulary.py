@@ -12,12 +12,16 @@ from sumprod.logic.automata import Automaton, distinct_rows
 from sumprod.structures.sequences import Sequences
 
 LETTER, BREAK, FRAGMENT = range(3)  # a fragment is a byte of a character that its token does not hold whole
-MARKS = [(byte, kind) for kind in (LETTER, BREAK, FRAGMENT) for byte in range(256)]  # the symbols of text
 
 
 def is_letter(character: str) -> bool:
     """Return whether a character can be part of a word: a letter, a digit, an underscore or a combining mark."""
     return character.isalnum() or character == "_" or unicodedata.category(character).startswith("M")
+
+
+# The symbols of text: each byte with the kind of its character. Impossible pairs would only add states to automata.
+MARKS = [(byte, LETTER if is_letter(chr(byte)) else BREAK) for byte in range(128)]
+MARKS += [(byte, kind) for kind in (LETTER, BREAK, FRAGMENT) for byte in range(128, 256)]
 
 
 def marks(spelling: bytes) -> list[int]:
@@ -28,7 +32,7 @@ def marks(spelling: bytes) -> list[int]:
 @functools.cache
 def _marks_of(character: str) -> list[int]:
     kind = FRAGMENT if "\udc80" <= character <= "\udcff" else LETTER if is_letter(character) else BREAK
-    return [256 * kind + byte for byte in character.encode(errors="surrogateescape")]
+    return [MARKS.index((byte, kind)) for byte in character.encode(errors="surrogateescape")]
 
 
 class Vocabulary:

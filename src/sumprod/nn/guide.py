@@ -43,7 +43,7 @@ class Guide:
             )
         self.model, self.vocabulary, self.names, self.notes = model, vocabulary, list(names), dict(notes)
         self._checked: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._guidance = functools.lru_cache(1)(functools.partial(Guidance, model))  # for one constraint, many calls
+        self._guidance = functools.lru_cache(1)(Guidance)  # for one constraint, many calls
 
     @staticmethod
     def of(hmm: HMM, tokenizer: Any, stop: str = "") -> "Guide":
@@ -88,7 +88,7 @@ class Guide:
         for constraint, prompt in zip(_for_each(constraints, len(prompts)), prompts, strict=True):
             own = automaton(constraint, self.vocabulary.spell(prompt), max_new_tokens, must_end)
             numbers.append(distinct.setdefault(own, len(distinct)))
-        guidance = self._guidance(tuple(distinct), max_new_tokens)
+        guidance = self._guidance(self._uniform if weight == 0 else self.model, tuple(distinct), max_new_tokens)
         beginnings = [guidance.begin(number, self._context(own)) for number, own in zip(numbers, prompts, strict=True)]
         return GuidedLogits(guidance, self.vocabulary, tokens.clone(), beginnings, weight, candidates)
 
@@ -137,7 +137,7 @@ class Guide:
         return [self.vocabulary.spell(row).decode(errors="replace") for row in sequences[:, width:].tolist()]
 
     def check(self, tokenizer: Any) -> None:
-        """Raise unless this is the guide's tokenizer. Tokens that were added later, as for padding, are never written."""
+        """Raise unless this is the guide's tokenizer. Tokens added later, as for padding, are never written."""
         if tokenizer in self._checked:
             return
         names = language_models.token_names(tokenizer)
@@ -172,6 +172,12 @@ class Guide:
             vocabulary = Vocabulary(spellings, description["ends"], description["whole_characters"])
             return Guide(model, vocabulary, description["names"], description["notes"])
 
+    @functools.cached_property
+    def _uniform(self) -> TokenModel:
+        """The model that knows nothing, for masking alone."""
+        size = len(self.names)
+        return TokenModel(HMM([1.0], [[1.0]], [[1.0]]), np.zeros(size, int), np.full(size, 1 / size))
+
     def _automaton(self, constraint: Constraint, prompt: bytes, length: int, must_end: bool) -> Automaton:
         own = constraint if isinstance(constraint, Automaton) else constraint.automaton(self.vocabulary, prompt)
         automaton = self.vocabulary.finished(own, must_end)
@@ -182,7 +188,7 @@ class Guide:
         return automaton
 
     def _context(self, prompt: list[int]) -> list[int]:
-        """Return what the HMM reads of a prompt: what follows the prompt of distillation, and the last end of a text."""
+        """Return what the HMM reads of a prompt: what follows both that of distillation and any end of a text."""
         known, size = self.notes.get("prompt_tokens", []), len(self.vocabulary)
         rest = prompt[len(known) :] if prompt[: len(known)] == known else prompt
         is_text = self.vocabulary.usable & ~self.vocabulary.ends

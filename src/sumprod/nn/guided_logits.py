@@ -15,7 +15,7 @@ _Key = tuple[int, tuple[int, ...]]  # the number of a prompt, and the tokens wri
 
 
 class GuidedLogits(LogitsProcessor):
-    """Turns a language model's scores into the log-probabilities of a guided next token. `Guide.processor` makes one.
+    """Turns a language model's scores into those of a guided next token. `Guide.processor` makes one.
 
     Beam search reorders its rows, so what is known of a text is kept under its tokens and not under its row.
     """
@@ -48,7 +48,7 @@ class GuidedLogits(LogitsProcessor):
         if going:
             own = scores[:, :size] if len(going) == len(keys) else scores[going, :size]
             guided = self._guided([position for position in positions if position is not None], own.float())
-            if (is_stuck := guided[:, 0].isnan()).any():  # as the softmax of nothing
+            if (is_stuck := ~(guided.amax(1) > -torch.inf)).any():  # the softmax of nothing is NaN
                 stuck = {row for row, flag in zip(going, is_stuck.tolist(), strict=True) if flag}
                 self._require_a_way_on(keys, stuck)
                 guided[is_stuck] = -torch.inf
@@ -81,10 +81,13 @@ class GuidedLogits(LogitsProcessor):
             np.put_along_axis(wanted, cells[top.indices].cpu().numpy(), True, axis=1)
             onward[~wanted] = -1
         if self.weight == 0:
-            return scores.where(by_token(onward >= 0), -torch.inf).log_softmax(1)
+            return scores.where(by_token(onward >= 0), -torch.inf)
         alone, joint = self.guidance.scores(positions, onward)
         if self.weight is None:
-            return by_token(log_ratio(joint, alone).astype(np.float32)).add_(scores).log_softmax(1)
+            # Dividing by the last chance normalises as the HMM would. A beam's total is then ln p(text) + ln P(accept |
+            # text), so that the search seeks the accepted text that the language model likes best.
+            gains = log_ratio(joint, alone) - [[position.log_chance] for position in positions]
+            return by_token(gains.astype(np.float32)).add_(scores)
         self._share_logs = self._share_logs.to(scores.device)
         mixed = self.weight * (by_token(joint.astype(np.float32)) + self._share_logs) + (1 - self.weight) * scores
         return mixed.masked_fill_(scores.isneginf(), -torch.inf).log_softmax(1)

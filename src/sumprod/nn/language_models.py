@@ -1,5 +1,6 @@
 """Opening Hugging Face language models, and reading what their tokens spell."""
 
+import functools
 import os
 import re
 from collections.abc import Iterable
@@ -54,7 +55,7 @@ def token_names(tokenizer: Any) -> list[str | None]:
 
 
 def vocabulary_of(tokenizer: Any, names: list[str | None], stop: str, ends: Iterable[int | None] = ()) -> Vocabulary:
-    """Return the tokens with these names. A text ends at the tokenizer's end token, at `ends`, and at `stop` characters."""
+    """Return the named tokens. A text ends at the tokenizer's end token, at `ends` and at `stop` characters."""
     if not isinstance(stop, str):
         raise InputError(f'`stop` is a string of the characters that end a text, such as ".!?", not {stop!r}.')
     spelled = _spellings(tokenizer, names)
@@ -73,22 +74,21 @@ def vocabulary_of(tokenizer: Any, names: list[str | None], stop: str, ends: Iter
 def _spellings(tokenizer: Any, names: list[str | None]) -> list[bytes | None]:
     """Return the bytes that each token adds to a text, or None for a special one.
 
-    The tokenizer decodes each token after a plain one, since many drop the space before a text's first word.
+    The tokenizer decodes each token between two plain ones, since many drop the spaces at the ends of a text.
     """
     added = getattr(tokenizer, "added_tokens_decoder", {})
     special = {*tokenizer.all_special_ids, *(number for number, token in added.items() if token.special)}
     ordinary = [number for number, name in enumerate(names) if name is not None and number not in special]
     anchor = next((number for number in ordinary if re.fullmatch("[a-z0-9]+", names[number] or "")), ordinary[0])
-    rows = [[anchor], *([anchor, number] for number in ordinary)]
-    before, *texts = tokenizer.batch_decode(rows, clean_up_tokenization_spaces=False)
-    spelled: list[bytes | None] = [None] * len(names)
-    for number, text in zip(ordinary, texts, strict=True):
-        if not text.startswith(before):
-            raise InputError(
-                f"This tokenizer's token {names[number]!r} changes the text before it, so it has no spelling."
-            )
-        spelled[number] = _bytes(names[number] or "", text[len(before) :])
-    return spelled
+    decode = functools.partial(tokenizer.batch_decode, clean_up_tokenization_spaces=False)
+    before, twice, *texts = decode([[anchor], [anchor] * 2, *([anchor, number, anchor] for number in ordinary)])
+    after = twice[len(before) :]
+    own = {number: text[len(before) : len(text) - len(after)] for number, text in zip(ordinary, texts, strict=True)}
+    trial = [number for number in ordinary[:: 1 + len(ordinary) // 2000] if "\ufffd" not in own[number]]
+    joined = [before + text + after for text in (*own.values(), "".join(map(own.__getitem__, trial)))]
+    if joined != [*texts, *decode([[anchor, *trial, anchor]])]:
+        raise InputError("This tokenizer spells a token differently by its neighbours, so nothing could be guaranteed.")
+    return [_bytes(name or "", own[number]) if number in own else None for number, name in enumerate(names)]
 
 
 def encode(tokenizer: Any, prompt: str) -> list[int]:
