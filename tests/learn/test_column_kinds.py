@@ -192,3 +192,9 @@ def test_wrong_kinds_are_named(kinds, message):
 def test_identifiers_of_real_tables(file, left_out):
     with pytest.warns(sp.SumprodWarning):
         assert quick_fit(sp.read_table(shared(f"tables/{file}"))).schema.left_out == left_out
+
+
+def test_dates_in_a_local_spelling_are_not_taken_for_categories():
+    table = pd.DataFrame({"seen": [f"{day:02}/03/2024" for day in range(1, 21)] * 5, "ill": [0, 1] * 50})
+    with pytest.warns(sp.SumprodWarning, match=r"seen \(its dates are text"):
+        assert sp.fit(table, effort="fast").schema.names == ["ill"]

@@ -15,6 +15,7 @@ from sumprod.data.schema import Schema, refuse_duplicates
 from sumprod.data.variables import Binary, Count, Date, Discrete, Integer, Real, State, Variable, case_matters
 from sumprod.errors import InputError, SumprodWarning, suggestion
 from sumprod.learn.identifiers import why_numbers_identify, why_text_identifies
+from sumprod.tables.dates import DATE
 
 Kinds = Mapping[Any, str | Variable] | None
 KINDS = ("discrete", "count", "integer", "real", "date", "ignore")
@@ -156,6 +157,8 @@ def _infer_text(name: str, values: Any, weights: Floats) -> _Choice:
             return _Choice(_date(name, distinct), "ISO dates")
         except InputError as error:  # such as 30 February, or several time zones
             return _Choice(None, "some of its dates cannot be read", f": {error}".rstrip("."))
+    if not is_categorical and len(texts) > _MOST_CODES and all(map(DATE.match, texts)):
+        return _Choice(None, "its dates are text; read_table or pandas.to_datetime converts them")
     if not is_categorical and len(texts) > _MOST_CODES and not texts.str.match(r"0\d").any():  # 007 is a code
         numbers = pd.to_numeric(texts, errors="coerce").to_numpy(float, na_value=np.nan)
         if not np.isnan(numbers).any():
