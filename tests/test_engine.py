@@ -138,6 +138,17 @@ def test_tables_that_are_looked_up_pass_their_flows_to_their_atoms(count, precis
     assert_allclose(pooled, np.add.reduceat(factors[:, None] * expected, [0, 8, 21]), rtol=tolerance, atol=1e-12)
 
 
+def test_many_draws_from_a_wide_sum_are_those_that_one_at_a_time_gives():
+    rng, x, y = np.random.default_rng(0), sp.Discrete("x", 37), sp.Discrete("y", 3)
+    parts = [sp.Indicator(x, state) * sp.Categorical(y, random_rows(rng, 1, 3)[0]) for state in range(37)]
+    evaluator = sp.Circuit(sp.Sum(parts, random_rows(rng, 1, 37)[0])).evaluator
+    inputs = evaluator.prepare(Evidence(np.array([[np.nan] * 5, [0, 1, np.nan, 2, 0]]), {})).inputs
+    seeds, machine = rng.integers(2**64, size=(200, 5), dtype=np.uint64), evaluator.machine(look_up=True)
+    together = machine.select(inputs, seeds, evaluator.layout.channel_variable)[1]
+    apart = [machine.select(inputs, own[None], evaluator.layout.channel_variable)[1] for own in seeds]
+    assert np.array_equal(together, np.concatenate(apart, axis=1))
+
+
 def test_small_weights_after_a_large_one_do_not_round_out_of_the_flows():
     transitions = 2.5e-8 + np.eye(128) * (1 - 128 * 2.5e-8)  # each is below half the last digit of the diagonal
     exact = sp.structures.HMM(np.full(128, 1 / 128), transitions, np.ones((1, 128))).to_circuit(12)

@@ -86,10 +86,10 @@ def test_regions_and_modes_of_a_batch_agree_with_single_questions(count):
         assert_allclose(modes.log_prob[place], model.most_probable(["kind", "y"], row).log_prob, atol=1e-12)
 
 
-def test_leaves_whose_counts_no_float_could_hold_are_refused():
+def test_counts_that_no_float_could_hold_are_not_drawn():
     for leaf, parameters in [(sp.Poisson, [1e19]), (sp.Binomial, [1e200, 0.5]), (sp.NegativeBinomial, [1e200, 0.5])]:
-        with pytest.raises(sp.InputError, match=r"2\^53"):
-            sp.Circuit(leaf(sp.Count("n"), *parameters))
+        with pytest.raises(sp.LimitError, match=r"2\^53"):
+            sp.Circuit(leaf(sp.Count("n"), *parameters)).sample(1)
 
 
 def test_a_one_child_product_equals_its_child():

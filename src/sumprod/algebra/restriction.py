@@ -83,7 +83,7 @@ def _restricted(circuit: Circuit, evidence: Evidence, dropped: set[int]) -> tupl
     is_kept = is_left[edges.parent] & ~is_one[edges.child]
     is_merged = is_kept & ~is_left[edges.child] & (a.width[edges.parent] == 1)
     merged = edges.take(is_merged)
-    totals = np.bincount(merged.parent, logs[first_unit[merged.child] + merged.offset])
+    totals = np.bincount(merged.parent, logs[first_unit[merged.child] + merged.offset]).astype(float)
     factors, is_kept = writer.scalars(totals[scaled := np.flatnonzero(totals)]), is_kept & ~is_merged
     is_constant = (a.kind == INPUT) & (a.variable == NONE)
     for node in np.unique(edges.child[is_kept & ~(is_left | is_constant)[edges.child]]).tolist():

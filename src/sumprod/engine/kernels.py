@@ -137,16 +137,20 @@ def select_down(
     is_greedy: bool,
     channel_variable: Integers,
     stack: Integers,
+    running: Floats,
     chosen: Integers,
 ) -> None:
     """For each seed, as draws by rows, walk down through one random term of each sum and write the atoms reached.
 
     The steps that wait on the stack are over separate variables, so it needs no more than one place for each.
+    `running`, by term or empty, keeps the running totals of a row's sums from one draw to the next.
     """
     for start in range(0, len(logs), lane_count(values)):
         if not up_tile(p, weights, inputs, values, scratch, logs, start, ONE_RUN):
             break
         for lane in range(lane_count(values)):
+            for term in range(len(running)):
+                running[term] = -1.0
             for draw in range(len(seeds) if logs[start + lane] > -np.inf else 0):
                 state, stack[0], waiting = seeds[draw, start + lane], len(p.kind) - 1, 1
                 while waiting:
@@ -156,7 +160,7 @@ def select_down(
                         chosen[channel_variable[p.atom_channel[p.detail[step]]], draw, start + lane] = p.detail[step]
                         continue
                     state, level = _next_uniform(state)
-                    term = _term_at_level(p, weights, values, step, lane, np.inf if is_greedy else level)
+                    term = _term_at_level(p, weights, values, step, lane, np.inf if is_greedy else level, running)
                     for operand in range(p.operand_start[term], p.operand_start[term + 1]):
                         source = stack[waiting] = p.operand[operand]
                         if p.kind[source] != CODES:
@@ -171,27 +175,41 @@ def select_down(
 
 
 @helper
-def _term_at_level(p: Program, weights: Weights, values: Buffer, step: int, lane: int, level: float) -> Any:
+def _term_at_level(
+    p: Program, weights: Weights, values: Buffer, step: int, lane: int, level: float, running: Floats
+) -> Any:
     """Return the term of a step at which the running total of the terms' shares passes a level from 0 to 1.
 
     If it never does, by rounding or because the level is infinite, return the term with the greatest share.
     """
     row = np.int64(p.detail[step]) if p.kind[step] == ROW else 0
     first, stop = np.int64(p.term_start[step - row]), np.int64(p.term_start[step - row + 1])
-    picked, greatest, one = first, 0.0, spread(values, 1.0, lane)
-    if stop - first > 1:
-        scale = flow_per_value(share(one, one), load(values, step, lane))
-        for term in range(first, stop):
-            value = term_value(p, weights, values, term, lane)
-            if p.kind[step] >= MATRIX:
-                entry = p.detail[step - row] + row * (stop - first) + term - first
-                value = times(value, spread(values, weights.exact[entry], lane))
-            part = total(share(value, scale))
-            level -= part
-            if level < 0:
-                return term
-            if part > greatest:
-                picked, greatest = np.int64(term), part
+    if stop - first < 2:
+        return first
+    is_kept = len(running) > 0 and p.kind[step] < MATRIX
+    if is_kept and running[stop - 1] > level:
+        left = stop - first
+        while left > 1:
+            first += (left >> 1) * (running[first + (left >> 1) - 1] <= level)
+            left -= left >> 1
+        return first
+    picked, greatest, so_far, one = first, 0.0, 0.0, spread(values, 1.0, lane)
+    scale = flow_per_value(share(one, one), load(values, step, lane))
+    for term in range(first, stop):
+        value = term_value(p, weights, values, term, lane)
+        if p.kind[step] >= MATRIX:
+            entry = p.detail[step - row] + row * (stop - first) + term - first
+            value = times(value, spread(values, weights.exact[entry], lane))
+        part = total(share(value, scale))
+        if so_far <= level < so_far + part:
+            picked, greatest = np.int64(term), np.inf
+        elif part > greatest:
+            picked, greatest = np.int64(term), part
+        so_far += part
+        if is_kept:
+            running[term] = so_far
+        elif greatest == np.inf:
+            break
     return picked
 
 

@@ -21,6 +21,7 @@ from sumprod.engine.tallies import Pools, Tallies, destinations
 from sumprod.engine.terms import Weights
 
 _LOG_SAFE_ROOT = math.log(1e-280)
+_MANY_DRAWS = 8  # for each row, from which it pays to keep the running totals of sums
 _MATRIX_FLOORS = {32: 2.0**-80, 64: 2.0**-900}
 
 
@@ -85,14 +86,13 @@ class Machine:
         """
         is_greedy = seeds is None
         seeds = np.zeros((1, inputs.features.shape[1]), np.uint64) if seeds is None else seeds
-        variables = int(channel_variable.max(initial=-1)) + 1
+        variables, terms = int(channel_variable.max(initial=-1)) + 1, len(self.plan.two_way.program.term_weight)
 
         def run(shared: tuple, rows: slice | Integers, lanes: int) -> list[np.ndarray]:
             own_seeds = _padded(seeds[:, rows], lanes, 0)
             chosen = np.full((variables, *own_seeds.shape), -1, np.int32)
-            kernels.select_down(
-                *shared, own_seeds, is_greedy, channel_variable, np.empty(variables + 1, np.int64), chosen
-            )
+            stack, running = np.empty(variables + 1, np.int64), np.empty(terms if len(seeds) >= _MANY_DRAWS else 0)
+            kernels.select_down(*shared, own_seeds, is_greedy, channel_variable, stack, running, chosen)
             return [chosen]
 
         logs, chosen = self._run(run, self.plan.two_way, inputs)

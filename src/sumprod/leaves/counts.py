@@ -7,12 +7,17 @@ import numpy as np
 import scipy
 
 from sumprod.arrays import Flags, Floats
+from sumprod.errors import LimitError
 from sumprod.leaves.family import Learnable, LogQuadratic
 from sumprod.leaves.tails import Tails, beta_tails, gamma_tails, log_between
 
 _LEAST_MEAN = 1e-12  # a leaf fitted to zeros alone keeps valid parameters
 
-_MOST = 2.0**53  # past this, a float no longer holds every whole number
+
+def _drawable(counts: Floats) -> Floats:
+    if (counts > 2.0**53).any():
+        raise LimitError(f"A leaf reaches counts of {counts.max():.2g}, and the limit for drawing is 2^53.")
+    return counts
 
 
 def _is_count(x: Floats) -> Flags:
@@ -68,10 +73,10 @@ class Poisson(_Counts, LogQuadratic):
     """The Poisson distribution."""
 
     names = ("rate",)
-    requirement = "a rate above 0 and at most 2^53"
+    requirement = "a rate above 0"
 
     def is_valid(self, parameters: Floats) -> Flags:
-        return (parameters[0] > 0) & (parameters[0] <= _MOST)
+        return parameters[0] > 0
 
     def supports(self, x: Floats) -> Any:
         return _is_count(x)
@@ -96,7 +101,7 @@ class Poisson(_Counts, LogQuadratic):
         return np.floor(parameters[0])
 
     def draw(self, parameters: Floats, rng: np.random.Generator) -> Floats:
-        return rng.poisson(parameters[0]).astype(float)
+        return rng.poisson(_drawable(parameters[0])).astype(float)
 
     def estimate(self, averages: Floats, parameters: Floats, min_std: float) -> list[Floats]:
         return [np.maximum(averages[0], _LEAST_MEAN)]
@@ -106,11 +111,11 @@ class Binomial(_Counts):
     """The number of successes in `trials` tries, each with probability `p`. Learning leaves `trials` as it is."""
 
     names = ("trials", "p")
-    requirement = "a whole number of trials up to 2^53 and a probability from 0 to 1"
+    requirement = "a whole number of trials and a probability from 0 to 1"
 
     def is_valid(self, parameters: Floats) -> Flags:
         trials, p = parameters
-        return _is_count(trials) & (trials <= _MOST) & (p >= 0) & (p <= 1)
+        return _is_count(trials) & (p >= 0) & (p <= 1)
 
     def log_density(self, x: Floats, parameters: Floats) -> Floats:
         trials, p = parameters
@@ -139,7 +144,7 @@ class Binomial(_Counts):
         return trials * (p == 1), trials * (p > 0)
 
     def draw(self, parameters: Floats, rng: np.random.Generator) -> Floats:
-        return rng.binomial(parameters[0].astype(np.int64), parameters[1]).astype(float)
+        return rng.binomial(_drawable(parameters[0]).astype(np.int64), parameters[1]).astype(float)
 
     def estimate(self, averages: Floats, parameters: Floats, min_std: float) -> list[Floats]:
         return [parameters[0], np.clip(averages[0] / np.maximum(parameters[0], 1), 0, 1)]
@@ -149,11 +154,11 @@ class NegativeBinomial(_Counts):
     """The number of failures before `successes` successes, each try succeeding with probability `p`."""
 
     names = ("successes", "p")
-    requirement = "successes above 0 and a probability between 0 and 1, with counts below 2^53"
+    requirement = "successes above 0 and a probability between 0 and 1"
 
     def is_valid(self, parameters: Floats) -> Flags:
         successes, p = parameters
-        return (successes > 0) & (p > 0) & (p < 1) & ((successes + 1) * (1 - p) <= _MOST * p)
+        return (successes > 0) & (p > 0) & (p < 1)
 
     def log_density(self, x: Floats, parameters: Floats) -> Floats:
         successes, p = parameters
@@ -177,7 +182,10 @@ class NegativeBinomial(_Counts):
         return np.floor(np.maximum(successes - 1, 0) * (1 - p) / p)
 
     def draw(self, parameters: Floats, rng: np.random.Generator) -> Floats:
-        return rng.negative_binomial(parameters[0], parameters[1]).astype(float)
+        successes, p = parameters
+        with np.errstate(over="ignore"):
+            _drawable((successes + 1) * (1 - p) / p)
+        return rng.negative_binomial(successes, p).astype(float)
 
     def statistics(self, x: Floats, parameters: Floats) -> list[Floats]:
         # The count is a Poisson number of logarithmic bursts; the second statistic is how many to expect, given x.

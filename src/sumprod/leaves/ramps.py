@@ -90,7 +90,7 @@ class Ramp(Distribution):
         return parameters[0], parameters[1]
 
     def draw(self, parameters: Floats, rng: np.random.Generator) -> Floats:
-        return self._beyond_peak(rng.random(parameters.shape[1]), parameters)
+        return self._beyond_peak(rng.random(len(parameters[0])), parameters)
 
     def quantile(self, levels: Floats, parameters: Floats) -> Floats:
         """Return where the distribution function of each ramp over real numbers reaches its level."""

@@ -41,7 +41,8 @@ def complete(evaluator: Evaluator, evidence: Evidence, draws: int, rng: np.rando
         atoms, picked = evaluator.atoms(position), places[position][own]
         drawn = atoms.draw(picked, region, rng)
         if isinstance(atoms, NumberAtoms) and (step := getattr(evaluator.schema.variables[position], "step", None)):
-            drawn = _on_grid(drawn, step, *(ends[picked] for ends in atoms.ends(region)), region)
+            lows, highs = atoms.ends(region)
+            drawn = _on_grid(drawn, step, lows[picked], highs[picked], region)
         cells[position][own] = drawn
     return logs, cells
 
