@@ -151,12 +151,13 @@ def speed():
     """Time one Adam step of ComplEx, without penalties."""
     columns = ["Squared", "Squared, likelihood", "Non-negative", "Plain", "PyKEEN"]
     print_row("Graph", "Rank", "Batch", *(f"{column}, ms" for column in columns), header=True)
-    for name, rank, size in (("umls", 64, 512), ("fb15k-237", 64, 512), ("fb15k-237", 256, 2048)):
+    for name, rank, size in (("umls", 64, 512), ("fb15k-237", 64, 128), ("fb15k-237", 256, 2048)):
         model = KnowledgeGraph(train := splits(name)[0], rank=1)
         batch = model.encode(train.sample(size, random_state=0))
         kinds = [("squared", True), ("squared", False), ("non-negative", True), ("plain", True)]
         times = [own_step(train, batch, form, rank, is_pseudo) for form, is_pseudo in kinds]
-        times += [peer_step(model, batch, rank)] if find_spec("pykeen") else []
+        peer_fits = 8 * size * len(model.entities) * rank < 2e9  # PyKEEN allocates a tensor of so many bytes
+        times += [peer_step(model, batch, rank)] if peer_fits and find_spec("pykeen") else []
         print_row(name, rank, size, *(f"{1000 * seconds:.1f}" for seconds in times))
 
 

@@ -47,7 +47,7 @@ class CircuitEstimator(BaseEstimator):
     def _frame(self, X: Table, is_training: bool = False) -> pd.DataFrame:
         """Return the features as a data frame whose columns have the names that they had in training."""
         if is_training:
-            vars(self).pop("circuit_", None)  # a fit that fails must not leave an old model under new names
+            self.__dict__.pop("circuit_", None)  # a fit that fails must not leave an old model under new names
         else:
             check_is_fitted(self)
         given = frame = None if isinstance(X, pd.Series) or issparse(X) else as_pandas(X)  # check_array refuses both

@@ -1,7 +1,6 @@
 """Rows that are unlike the training rows."""
 
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -30,7 +29,7 @@ class OutlierDetector(OutlierMixin, CircuitEstimator):
 
     def fit(self, X: Table, y: None = None, sample_weight: Any = None) -> Self:
         """Learn a model of the features, and the threshold `offset_`. `y` is ignored."""
-        if not (isinstance(self.contamination, Real) and 0 < self.contamination <= 0.5):
+        if not (isinstance(self.contamination, int | float | np.number) and 0 < self.contamination <= 0.5):
             raise InputError(f"contamination must be above 0 and at most 0.5, not {self.contamination!r}.")
         frame = self._frame(X, is_training=True)
         weights = row_weights(sample_weight, len(frame))

@@ -1,7 +1,6 @@
 """What training maximises, as a module that `train` takes."""
 
-from numbers import Real
-
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,9 +15,9 @@ class Objective(torch.nn.Module):
     def __init__(self, embeddings: Embeddings, name: str, penalty: float, dropout: float, seed: int) -> None:
         super().__init__()
         require_choice("objective", name, ("pseudo-likelihood", "likelihood"))
-        if not (isinstance(penalty, Real) and 0 <= penalty < torch.inf):
+        if not (isinstance(penalty, int | float | np.number) and 0 <= penalty < torch.inf):
             raise InputError(f"penalty must be a number from 0 up, not {penalty!r}.")
-        if not (isinstance(dropout, Real) and 0 <= dropout < 1):
+        if not (isinstance(dropout, int | float | np.number) and 0 <= dropout < 1):
             raise InputError(f"dropout must be a number from 0 to below 1, not {dropout!r}.")
         self.embeddings, self.is_pseudo, self.penalty = embeddings, name == "pseudo-likelihood", penalty
         self.dropped, self.rng = int(dropout * embeddings.rank), generator(seed)

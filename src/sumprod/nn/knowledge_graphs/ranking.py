@@ -15,7 +15,7 @@ def filtered_ranks(scores: Scores, slot: int, triples: Tensor, known: Tensor) ->
     most = max(map(len, scores.tables))
 
     def keys(rows: Tensor) -> np.ndarray:
-        first, second = others(slot, rows.numpy(force=True).T)
+        first, second = others(slot, list(rows.numpy(force=True).T))
         return first * most + second
 
     known = torch.cat([known, triples])
