@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from itertools import pairwise
 from operator import or_
 from typing import NamedTuple
 
@@ -168,8 +169,10 @@ class Graph:
         nodes = np.flatnonzero(a.kind == INPUT)
         keys = a.variable[nodes] * len(self.families) + a.family[nodes]
         order = np.argsort(keys, kind="stable")
-        parts = np.split(nodes[order], np.flatnonzero(np.diff(keys[order])) + 1)
-        return [LeafGroup(int(a.variable[part[0]]), self.families[a.family[part[0]]], part) for part in parts]
+        nodes, starts = nodes[order], np.flatnonzero(np.diff(keys[order], prepend=keys.min() - 1))
+        firsts, bounds = nodes[starts], pairwise([*starts.tolist(), len(nodes)])
+        groups = zip(a.variable[firsts].tolist(), a.family[firsts].tolist(), bounds, strict=True)
+        return [LeafGroup(variable, self.families[family], nodes[i:j]) for variable, family, (i, j) in groups]
 
     @cached_property
     def scopes(self) -> list[int]:
