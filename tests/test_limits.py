@@ -113,7 +113,7 @@ def test_packed_tables_are_measured_as_they_would_be_unpacked(tmp_path, monkeypa
 
 
 def test_a_file_that_is_measured_first_is_then_read_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr("sumprod.tables.decoding._KEPT_UNMEASURED", 1000)
+    monkeypatch.setattr("sumprod.files._KEPT_UNMEASURED", 1000)
     (path := tmp_path / "table.csv.gz").write_bytes(gzip.compress(b"a,b\n" + b"0,1\n" * 100_000))
     assert sp.read_table(path).sum().tolist() == [0, 100_000]
 

@@ -1,8 +1,10 @@
-"""Every refusal and warning that the library raises."""
+"""Every refusal and warning that the library raises, and the checks of arguments that many functions share."""
 
 import difflib
+import math
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from numbers import Integral, Real
 from typing import Any
 
 
@@ -76,6 +78,36 @@ def require_type(name: str, value: object, kind: Any, what: str) -> None:
         is_short = value is None or isinstance(value, str | int | float)
         found = reprlib.repr(value) if is_short else f"an object of the type {type(value).__name__}"
         raise InputError(f"{name} must be {what}, not {found}.")
+
+
+def require_count(name: str, value: Any, least: int = 1) -> None:
+    """Raise unless an argument is a whole number from `least` up."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number from {least} up, not {value!r}.")
+
+
+def require_number(name: str, value: Any, least: float = 0) -> None:
+    """Raise unless an argument is a finite number from `least` up."""
+    if not (isinstance(value, Real) and least <= float(value) < math.inf):
+        raise InputError(f"{name} must be a number from {least} up, not {value!r}.")
+
+
+def require_choice(name: str, value: object, choices: Sequence[object]) -> None:
+    """Raise unless an argument has one of its few values.
+
+    >>> require_choice("layer", "tuker", ["cp", "tucker"])
+    Traceback (most recent call last):
+    sumprod.errors.InputError: layer='tuker' is not an option. Did you mean 'tucker'?
+    """
+    if value not in choices:
+        raise InputError(f"{name}={value!r} is not an option. {suggestion(value, choices)}")
+
+
+def require_known(options: Iterable[str], known: Sequence[str]) -> None:
+    """Raise if a method of learning is given an option that it does not have."""
+    for name in options:
+        if name not in known:
+            raise InputError(f"This method has no option {name!r}. {suggestion(name, known)}")
 
 
 def suggestion(wrong: object, options: Iterable[object]) -> str:

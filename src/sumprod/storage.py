@@ -22,7 +22,13 @@ from sumprod.graph.graph import Arrays, Graph
 VERSION = 1
 SQUARE = "signed square"  # a kind of file
 
-_LOADERS = {"model": "sumprod.load", SQUARE: "sumprod.algebra.SquaredCircuit.load"}
+_LOADERS = {
+    "model": "sumprod.load",
+    SQUARE: "sumprod.algebra.SquaredCircuit.load",
+    "hidden Markov model": "sumprod.structures.HMM.load",
+    "guide": "sumprod.nn.Guide.load",
+    "knowledge graph": "sumprod.nn.KnowledgeGraph.load",
+}
 _DAMAGE = (
     safetensors.SafetensorError,
     ValueError,

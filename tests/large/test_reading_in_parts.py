@@ -63,6 +63,13 @@ def test_a_late_fault_names_its_line(last, message):
         joined("t.csv")
 
 
+def test_a_late_row_past_the_limit_names_its_line(monkeypatch):
+    monkeypatch.setattr("sumprod.tables.delimited.MAX_COLUMNS", 5)
+    Path("t.csv").write_text(f"{PLAIN}\n1,2,3,4,5,6\n", "utf-8")
+    with pytest.raises(sp.LimitError, match=r"more than 5 cells.*t.csv, line 1502\)"):
+        joined("t.csv")
+
+
 def test_a_late_value_in_a_nameless_column_is_not_lost():
     Path("t.csv").write_text(PLAIN.replace("\n", ",\n") + ",late\n", "utf-8")
     with pytest.raises(sp.FileFormatError, match="Column 4"):

@@ -119,3 +119,14 @@ def test_merged_cells_and_further_sheets(tmp_path):
 def test_a_column_of_arrays_is_written_as_text(tmp_path):
     sp.write_table(pd.DataFrame({"n": [1, 2], "list": [np.array([1, 2]), np.array([3])]}), tmp_path / "t.csv")
     assert (tmp_path / "t.csv").read_text() == "n,list\n1,[1 2]\n2,[3]\n"
+
+
+def test_any_kind_of_path_chooses_the_form_of_a_rewritten_table(tmp_path):
+    class Target:
+        def __fspath__(self):
+            return str(tmp_path / "b.parquet")
+
+    (tmp_path / "a.csv").write_text("x,y\n1,2.50\n3,4\n")
+    original = sp.tables.TableFile(tmp_path / "a.csv")
+    sp.tables.write_like(original, original.frame, Target())
+    assert pd.read_parquet(tmp_path / "b.parquet")["y"].tolist() == [2.5, 4.0]

@@ -45,7 +45,7 @@ for command in (
     conversion.convert,
     models.info,
     explanations.explain,
-    questions.plot,
+    explanations.plot,
     generation.distill,
     generation.generate,
 ):

@@ -28,6 +28,15 @@ def parse_conditions(texts: Iterable[str] | None, schema: Schema) -> dict[str, A
     return {variable.name: _joined(variable, parts) for variable, parts in conditions.items()}
 
 
+def parse_actions(texts: Iterable[str], schema: Schema) -> dict[str, str]:
+    """Return the state to which `--do` sets each variable."""
+    actions = parse_conditions(texts, schema)
+    for name, action in actions.items():
+        if not isinstance(action, str):
+            raise InputError(f"--do sets {name} to one state, once, as in --do {name}=STATE.")
+    return actions
+
+
 def _split(text: str, schema: Schema) -> tuple[Variable, str, str]:
     """Return a condition's variable, operator and value. Names and states may hold operators themselves."""
     operators = list(OPERATOR.finditer(text))

@@ -1,6 +1,5 @@
 """The command that turns one kind of model file into another: `convert`."""
 
-import csv
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,7 +9,7 @@ import sumprod as sp
 from sumprod.cli.formulas import is_formula_file, read_formula
 from sumprod.cli.models import load_model
 from sumprod.cli.networks import is_picture, write_network
-from sumprod.cli.options import check_output
+from sumprod.cli.options import check_output, listed
 from sumprod.cli.output import printable
 from sumprod.errors import InputError
 
@@ -75,5 +74,5 @@ def convert(
 def _variables(text: str | None) -> int | list[str] | None:
     if text is None:
         return None
-    names = [name.strip() for name in next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True))]
+    names = listed(text)
     return int(names[0]) if len(names) == 1 and names[0].isdecimal() and len(names[0]) < 20 else names

@@ -1,9 +1,9 @@
-"""The command that writes a page about a model: `explain`."""
+"""The commands that show a model as a page or a picture: `explain` and `plot`."""
 
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 import sumprod as sp
 from sumprod.cli.models import load_model, read_for
@@ -30,3 +30,23 @@ def explain(
         print_json({"output": output, "rows": len(file.frame)})
     else:
         print(f"Wrote a report on {counted(len(file.frame), 'row')} to {printable(output)}.")
+
+
+@reads_table
+def plot(
+    model_path: ModelPath,
+    output: Annotated[Path, Option("--output", "-o", metavar="PICTURE", help="A .png, .svg or .pdf file to write.")],
+    reading: Reading,
+    table: Annotated[Path | None, Argument(metavar="[TABLE]", help="Data to draw beside the model.")] = None,
+    variable: Annotated[list[str] | None, Option(metavar="NAME", help="A variable to draw; by default, all.")] = None,
+    unknown: UnknownStates = "error",
+) -> None:
+    """Draw each variable's distribution, beside the data if given."""
+    check_output(output, model_path, table)
+    model = load_model(model_path)
+    if table is None:
+        sp.explain.plot_distributions(model, variables=variable, path=output)
+        return
+    file = read_for(model, table, reading)
+    with file.placing_errors():
+        sp.explain.plot_distributions(model, file.frame, variables=variable, path=output, unknown=unknown)

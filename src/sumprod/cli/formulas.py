@@ -5,16 +5,17 @@ from typing import Any
 
 import sumprod as sp
 from sumprod.errors import InputError
+from sumprod.files import ending_of
 
 
 def is_formula_file(path: Path) -> bool:
     """Return whether the ending of a file names an SDD or a formula in DIMACS form."""
-    return sp.formats.ending_of(path) in sp.formats.FORMULA_READERS
+    return ending_of(path) in sp.formats.endings.FORMULA_READERS
 
 
 def read_formula(path: Path, **options: Any) -> "sp.Circuit":
     """Return the model of an SDD, which takes `vtree` and `variables`, or of a formula, which takes `variables`."""
-    is_sdd = sp.formats.ending_of(path) == ".sdd"
+    is_sdd = ending_of(path) == ".sdd"
     if wrong := options.keys() - ({"vtree", "variables"} if is_sdd else {"variables"}):
         raise InputError(f"--{min(wrong)} does not apply to {path}.")
     if isinstance(options.get("variables"), int):

@@ -1,12 +1,12 @@
 """Influences as they are typed: `bmi:diabetes`, `bmi:outcome=ill` and `stage=early,late:death`."""
 
-import csv
 from collections.abc import Iterable
 from typing import Annotated, Any
 
 from typer import Option
 
 import sumprod as sp
+from sumprod.cli.options import listed
 from sumprod.errors import InputError, suggestion
 
 _ORDERS = "Follow a text column with =STATE for the state that is high, or =LOW,...,HIGH."
@@ -39,6 +39,6 @@ def _column(text: str, names: list[str]) -> tuple[str, dict[str, Any]] | None:
     """Return the column that a text begins with, and the order that follows it."""
     for place in reversed(range(len(text) + 1)):
         if text[place : place + 1] in ("", "=") and (name := text[:place].strip()) in names:
-            states = next(csv.reader([text[place + 1 :].strip()], skipinitialspace=True), [])
+            states = listed(text[place + 1 :].strip())
             return name, {name: states if len(states) > 1 else states[0]} if states else {}
     return None

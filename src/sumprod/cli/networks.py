@@ -1,6 +1,5 @@
 """The commands about Bayesian and Markov networks: `compile` and `decompile`."""
 
-import csv
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,7 +7,7 @@ from typer import Argument, Option
 
 import sumprod as sp
 from sumprod.cli.models import load_model
-from sumprod.cli.options import Json, ModelPath, check_output
+from sumprod.cli.options import Json, ModelPath, check_output, listed
 from sumprod.cli.output import counted, print_json, print_rows, printable
 from sumprod.errors import InputError
 
@@ -33,7 +32,7 @@ def compile(
     check_output(output, network_path)
     if sp.bayesnet.formats.is_network_file(output):
         raise InputError(f"{output} is the name of a network file; a model's name ends in .spc.")
-    names = next(csv.reader([" ".join(order.splitlines())], skipinitialspace=True))
+    names = listed(order)
     model = sp.bayesnet.formats.read_any(network_path).compile(names if len(names) > 1 else order)
     model.save(output)
     variables, edges = len(model.variables), model.graph.size
@@ -76,17 +75,6 @@ def decompile(
         print(f"Recovered {counted(len(network.variables), 'variable')} and {arcs}; saved as {printable(output)}.")
     if proofs:
         print("", *map(printable, proofs), sep="\n")
-
-
-def intervened(model: "sp.Circuit", texts: list[str]) -> "sp.Circuit":
-    """Return the model after the interventions that `--do` states."""
-    from sumprod.cli.conditions import parse_conditions
-
-    actions = parse_conditions(texts, model.schema)
-    for name, action in actions.items():
-        if not isinstance(action, str):
-            raise InputError(f"--do sets {name} to one state, once, as in --do {name}=STATE.")
-    return sp.bayesnet.intervene(model, actions)
 
 
 def is_picture(path: Path) -> bool:

@@ -1,5 +1,6 @@
 """The arguments and options that several commands share."""
 
+import csv
 import functools
 import inspect
 from collections.abc import Callable
@@ -66,3 +67,12 @@ def check_output(output: Path | None, *inputs: Path | None) -> None:
         raise InputError(f"Cannot write {output}: the folder {output.parent} does not exist.")
     if output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
         raise InputError(f"Writing {output} would replace an input of this command; choose another name.")
+
+
+def listed(text: str) -> list[str]:
+    """Return the items of a list as it is typed, in which an item in quotes may hold a comma.
+
+    >>> listed('a , "b,c"')
+    ['a', 'b,c']
+    """
+    return [item.strip() for item in next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True))]

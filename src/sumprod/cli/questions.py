@@ -1,15 +1,13 @@
-"""The commands that ask about a model's distribution: `query` and `plot`."""
+"""The command that asks about a model's distribution: `query`."""
 
 import math
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import sumprod as sp
-from sumprod.cli.models import load_model, read_for
-from sumprod.cli.networks import intervened
-from sumprod.cli.options import Given, Json, ModelPath, Reading, UnknownStates, check_output, reads_table
+from sumprod.cli.models import load_model
+from sumprod.cli.options import Given, Json, ModelPath, UnknownStates
 from sumprod.cli.output import print_json, print_rows, printable
 from sumprod.errors import InputError
 
@@ -37,9 +35,11 @@ def query(
     sumprod query penguins.spc "body_mass_g>4500" --given sex=male
     sumprod query clinic.bif recovery --do drug=yes
     """
-    from sumprod.cli.conditions import OPERATOR, parse_conditions
+    from sumprod.cli.conditions import OPERATOR, parse_actions, parse_conditions
 
-    model = intervened(load_model(model_path), do) if do else load_model(model_path)
+    model = load_model(model_path)
+    if do:
+        model = sp.bayesnet.intervene(model, parse_actions(do, model.schema))
     evidence = {"given": parse_conditions(given, model.schema), "unknown": unknown}
     targets = targets or model.schema.names
     known = [*(f"do({text})" for text in do or ()), *(given or ())]
@@ -140,23 +140,3 @@ def _rounded(value: float | str, spread: float) -> str:
     if isinstance(value, str) or not 1e-9 < spread < 1e15:
         return str(value).removesuffix(".0")
     return f"{value:.{max(3 - math.floor(math.log10(spread)), 0)}f}"
-
-
-@reads_table
-def plot(
-    model_path: ModelPath,
-    output: Annotated[Path, Option("--output", "-o", metavar="PICTURE", help="A .png, .svg or .pdf file to write.")],
-    reading: Reading,
-    table: Annotated[Path | None, Argument(metavar="[TABLE]", help="Data to draw beside the model.")] = None,
-    variable: Annotated[list[str] | None, Option(metavar="NAME", help="A variable to draw; by default, all.")] = None,
-    unknown: UnknownStates = "error",
-) -> None:
-    """Draw each variable's distribution, beside the data if given."""
-    check_output(output, model_path, table)
-    model = load_model(model_path)
-    if table is None:
-        sp.explain.plot_distributions(model, variables=variable, path=output)
-        return
-    file = read_for(model, table, reading)
-    with file.placing_errors():
-        sp.explain.plot_distributions(model, file.frame, variables=variable, path=output, unknown=unknown)

@@ -20,7 +20,7 @@ class LiteralMap:
         self.states: dict[int, tuple[int, int]] = {}
         self._positions: dict[str, int] = {}
         self._state_count = 0
-        for place, line in enumerate(lines_of(data, source), 1):
+        for place, line in enumerate(lines_of(data), 1):
             if line.lstrip().startswith("cc$"):
                 self.draft.place = place
                 try:
@@ -81,5 +81,5 @@ def parse(data: bytes, source: str, literals: LiteralMap) -> tuple[Draft, int]:
             return indicator if weight == 1 else draft.product([draft.constant(weight), indicator])
         return TRUE if weight == 1 else draft.constant(weight) if weight else FALSE
 
-    root, _ = read_c2d(lines_of(data, source), draft, literal)
+    root, _ = read_c2d(lines_of(data), draft, literal)
     return draft, draft.constant(1) if root == TRUE else root

@@ -19,7 +19,7 @@ _NOTE = re.compile(r"c\s+sumprod\s+variable\s+(\d+)\s+(.*)")
 
 def parse(data: bytes, source: str) -> tuple[Draft, int]:
     """Return the nodes of a circuit and its root."""
-    draft, lines, declared = Draft(source, first=1), lines_of(data, source), []
+    draft, lines, declared = Draft(source, first=1), lines_of(data), []
     ids: Ids[int] = Ids(draft)
 
     def take(tag: str, name: str = "", *fields: str) -> None:

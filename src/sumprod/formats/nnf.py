@@ -17,7 +17,7 @@ FALSE, TRUE = -1, -2  # they stand in for nodes, and are simplified away
 
 def parse(data: bytes, source: str, count: int | None = None) -> tuple[Draft, int]:
     """Return the nodes of a formula over `count` variables, and its root, which may be FALSE."""
-    draft, lines = Draft(source, first=1), lines_of(data, source)
+    draft, lines = Draft(source, first=1), lines_of(data)
     draft.gaps, largest = "free", 0
 
     def literal(number: int) -> int:

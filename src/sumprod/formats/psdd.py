@@ -36,7 +36,7 @@ def parse_vtree(data: bytes, source: str) -> dict[int, Region]:
         elif tag != "vtree":
             raise ValueError
 
-    for_each_record(lines_of(data, source), draft, take, "an L or I line of a vtree")
+    for_each_record(lines_of(data), draft, take, "an L or I line of a vtree")
     root = ids.root()
     if any(region.scope & ~root.scope for region in ids.items.values()):
         draft.fail("The last node of the vtree is not above all its variables. Is the file cut short?")
@@ -87,7 +87,7 @@ def parse(data: bytes, source: str, vtree: dict[int, Region] | None = None) -> t
         elif tag != "psdd":  # its count is often wrong
             raise ValueError
 
-    for_each_record(lines_of(data, source), draft, take, "an L, T or D line of a PSDD")
+    for_each_record(lines_of(data), draft, take, "an L, T or D line of a PSDD")
     root, scope = ids.root()
     numbers = {node.variable for node in draft.nodes if node.kind == INPUT}
     # With no count to go by, a file that lacks its end shows only in a last node that is not above everything.

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
-from sumprod.bayesnet.formats.scanner import decode
 from sumprod.errors import InputError
 from sumprod.formats.draft import Draft
+from sumprod.tables.decoding import plain_text
 
 Item = TypeVar("Item")
 
 
-def lines_of(data: bytes, source: str) -> list[str]:
+def lines_of(data: bytes, source: str = "") -> list[str]:
     """Return the lines of a file."""
-    return decode(data).split("\n")
+    return plain_text(data).split("\n")
 
 
 def for_each_record(lines: list[str], draft: Draft, take: Callable[..., None], expected: str) -> None:

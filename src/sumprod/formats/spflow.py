@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sumprod import leaves
-from sumprod.bayesnet.formats.scanner import Scanner, decode
+from sumprod.bayesnet.formats.scanner import Scanner
 from sumprod.circuit import Circuit
 from sumprod.data.variables import Date, Discrete, Variable
 from sumprod.errors import InputError, LimitError, suggestion
@@ -16,6 +16,7 @@ from sumprod.formats.draft import Draft, Names
 from sumprod.formats.units import Unit, normalized_units
 from sumprod.graph.graph import INPUT, SUM
 from sumprod.limits import MAX_NESTING
+from sumprod.tables.decoding import plain_text
 
 MAX_LENGTH = 100_000_000  # of the text that is written, in characters
 
@@ -46,7 +47,7 @@ class _Bracket(NamedTuple):
 
 def parse(data: bytes, source: str, names: Names | None = None) -> tuple[Draft, int]:
     """Return the nodes of a circuit and its root. `names` gives the order of the variables, if the text names them."""
-    scanner = Scanner(decode(data), source)
+    scanner = Scanner(plain_text(data), source)
     draft = Draft(source, where=lambda place: f"line {scanner.draft.line_of(place)}")
     numbers = _numbers(scanner.text, names, source)
     brackets: list[_Bracket] = []

@@ -67,9 +67,8 @@ def graph_of_units(units: list[Unit], schema: Schema, numbers: list[int]) -> tup
         block_start=starts_of(sizes[sizes > 0]),
         block_columns=sizes[sizes > 0],
     )
-    return Graph(schema, tuple(family_ids)[1:], arrays), np.fromiter(
-        chain.from_iterable(parameters), float, sizes.sum()
-    )
+    graph = Graph(schema, tuple(family_ids)[1:], arrays)
+    return graph, np.fromiter(chain.from_iterable(parameters), float, sizes.sum())
 
 
 def units_of(circuit: Circuit, limit: int = MAX_SIZE) -> list[Unit]:
@@ -106,7 +105,8 @@ def normalized_units(circuit: Circuit) -> list[Unit]:
     logs: list[float] = []  # of each unit's mass
     for unit in units_of(circuit):
         if unit.kind == INPUT:
-            log = _log(unit.parameters[0]) if unit.variable == NONE else 0.0
+            mass = unit.parameters[0] if unit.variable == NONE else 1.0
+            log = math.log(mass) if mass else -math.inf
             new = None if unit.variable == NONE else unit
         elif unit.kind == PRODUCT:
             log = sum(logs[child] for child in unit.children)
@@ -143,7 +143,3 @@ def _shares(unit: Unit, logs: list[float]) -> tuple[float, list[tuple[int, float
     if min(masses) - log < -700:
         raise LimitError("Once normalised, the circuit would have a weight below 1e-304. Only an .spc file holds it.")
     return log, [(child, math.exp(mass - log)) for (child, _), mass in zip(terms, masses, strict=True)]
-
-
-def _log(value: float) -> float:
-    return math.log(value) if value else -math.inf

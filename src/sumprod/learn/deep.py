@@ -12,7 +12,7 @@ from sumprod.arrays import Floats, Integers
 from sumprod.circuit import Circuit
 from sumprod.data.schema import Schema
 from sumprod.data.variables import Count, Discrete, Integer, State, Variable
-from sumprod.errors import InputError, suggestion
+from sumprod.errors import InputError, require_known
 from sumprod.learn.binned import Binned
 from sumprod.learn.epochs import Schedule, run_epochs
 from sumprod.learn.expectation_maximization import em_on_samples, mean_log_likelihood
@@ -25,6 +25,7 @@ from sumprod.structures import HMM, einsum
 
 _STRUCTURE_OPTIONS = ("units", "repetitions", "depth", "regions", "layer", "shape", "target", "tie_leaves", "precision")
 _TRAINING_OPTIONS = ("epochs", "batch_size", "step_size", "pseudocount", "patience", "checkpoint")
+_COMMON_OPTIONS = (*_TRAINING_OPTIONS, "device", "bins")
 _STARTING_ROWS = 20_000  # that the tree and the first leaves are estimated from
 _LEAF_PSEUDOCOUNT, _SMOOTHING = 0.3, 0.5
 
@@ -60,7 +61,7 @@ def random_tensorised(job: Job, **options: Any) -> Circuit:
 
 def hidden_chain(job: Job, **options: Any) -> Circuit:
     """Return the circuit of a hidden Markov model whose steps are the columns, with the tokens of all as states."""
-    _require_known(options, ["units"])
+    require_known(options, ["units", *_COMMON_OPTIONS])
     (train, held_out), schema = job.split(0.1), job.data.schema
     own = [_tokens(variable, cells) for variable, cells in zip(schema.variables, job.data.sample.cells, strict=True)]
     tokens = sorted({token for listed in own for token in listed}, key=lambda token: (isinstance(token, str), token))
@@ -90,12 +91,6 @@ def _units(job: Job) -> int:
     return int(np.clip(math.sqrt(job.data.sample.weights.sum()) / 2, 4, _BUDGETS[job.effort].units))
 
 
-def _require_known(options: dict[str, Any], of_structure: Sequence[str]) -> None:
-    known = [*of_structure, *_TRAINING_OPTIONS, "device"]
-    if wrong := [name for name in options if name not in known]:
-        raise InputError(f"This method has no option {wrong[0]!r}. {suggestion(wrong[0], [*known, 'bins'])}")
-
-
 def _schedule(job: Job, train: Binned, options: dict[str, Any]) -> Schedule:
     def report(epoch: int, _: float) -> None:
         job.report(epoch / training["epochs"])
@@ -112,7 +107,7 @@ def _schedule(job: Job, train: Binned, options: dict[str, Any]) -> Schedule:
 
 
 def _trained(job: Job, options: dict[str, Any]) -> Circuit:
-    _require_known(options, _STRUCTURE_OPTIONS)
+    require_known(options, [*_STRUCTURE_OPTIONS, *_COMMON_OPTIONS])
     train, held_out = job.split(0.1)
     structure = {name: value for name, value in options.items() if name in _STRUCTURE_OPTIONS}
     families = dict(zip(train.schema.names, train.families, strict=True))

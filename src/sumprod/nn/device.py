@@ -17,7 +17,7 @@ from sumprod.nn.passes import Inputs
 from sumprod.queries.counts import Counts
 from sumprod.queries.evaluator import Evaluator
 
-__all__ = ["learner", "require_device", "resident"]
+__all__ = ["Resident", "learner", "require_device", "resident"]
 
 Cells = Callable[[int, int], np.ndarray]  # from a range of rows to their cells, as `Rows.cells` gives them
 

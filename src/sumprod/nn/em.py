@@ -125,7 +125,7 @@ class DeviceEM:
                 score, own = self._count_fused(own, min(len(rows), self._chunk), replace)
                 log_likelihood += score
             if len(own):
-                log_likelihood += self._count(torch.from_numpy(own).to(self.device), None)[0].item()
+                log_likelihood += self._count(torch.from_numpy(own).to(self.device))[0].item()
         if not self.folding.is_normalized:
             nothing = self._row_weights.new_full((self._matrix.shape[1], 1), torch.nan)
             mass = LayerPass(self.folding, Inputs.of(self.folding, nothing, self.parameters), self.parameters.weights)
@@ -137,22 +137,26 @@ class DeviceEM:
         room += -room % self._launch.ROW_TILE
         if (room, replace) not in self._recorded:
             index = torch.full((room,), -1, device=self.device)
-            self._recorded[room, replace] = _Recording(partial(self._count, replace=replace), index)
+            self._recorded[room, replace] = _Recording(partial(self._summary, replace=replace), index)
         summary, roots = self._recorded[room, replace](np.append(rows, np.full(room - len(rows), -1)))
         score, doubts = summary.tolist()
         return score, rows[roots[: len(rows)].isnan().numpy(force=True)] if doubts else rows[:0]
 
-    def _count(self, rows: Tensor, replace: bool | None) -> Any:
-        """Add the counts of some rows, by the kernels unless `replace` is None. Return their score and their roots."""
+    def _summary(self, rows: Tensor, replace: bool) -> tuple[Tensor, Tensor]:
+        """Count some rows with the kernels. Return their score beside the number in doubt, and their roots."""
+        score, roots = self._count(rows, self._plan, replace)
+        return torch.stack([score, roots.isnan().sum()]), roots
+
+    def _count(self, rows: Tensor, plan: Any = None, replace: bool = False) -> tuple[Tensor, Tensor]:
+        """Add the counts of some rows, by the kernels if there is a plan. Return their score and their roots."""
         cells, row_weights = self._matrix[rows].T.contiguous().double(), self._row_weights[rows]
         inputs, weights = Inputs.of(self.folding, cells, self.parameters), self.parameters.weights
         wanted = row_weights.to(weights.dtype), self._counts, max([0, *(d.units.stop for d in self.folding.densities)])
-        if replace is None:
+        if plan is None:
             done: Any = LayerPass(self.folding, inputs, weights)
             flows = done.down(*wanted)
         else:
-            assert self._plan is not None
-            done = self._launch.FusedPass(self._plan, inputs, weights, self._halves)
+            done = self._launch.FusedPass(plan, inputs, weights, self._halves)
             flows = done.down(*wanted, replace)
         for densities in self.folding.densities:
             if isinstance(densities.family, Learnable):
@@ -162,7 +166,7 @@ class DeviceEM:
                 sums = torch.stack([seen.sum(2), *((seen * statistic.tensor).sum(2) for statistic in statistics)])
                 self._totals[densities.number].index_add_(1, densities.leaves.flatten(), sums.flatten(1))
         score = (done.root * row_weights).nansum()  # leaves out doubtful rows, and impossible ones of no weight
-        return score if replace is None else torch.stack([score, done.root.isnan().sum()]), done.root
+        return score, done.root
 
     def _update_weights(self, settings: Tensor) -> None:
         for group in self.folding.groups:
@@ -187,9 +191,8 @@ class DeviceEM:
         assert isinstance(family, Learnable)
         values, reached = leaves[..., 0].numpy(force=True).copy(), totals[0] > _LEAST_FLOW[self._counts.dtype]
         old = values[:, reached]
-        averages = step * totals[1:, reached] / totals[0, reached] + (1 - step) * np.array(
-            family.expected_statistics(old)
-        )
+        seen, expected = totals[1:, reached] / totals[0, reached], np.array(family.expected_statistics(old))
+        averages = step * seen + (1 - step) * expected
         values[:, reached] = family.estimate(averages, old, self._floors[number][reached])
         leaves[..., 0] = torch.from_numpy(values)
 

@@ -14,7 +14,7 @@ from sumprod.circuit import Circuit
 from sumprod.data.rows import Rows, Table
 from sumprod.data.schema import Name, Schema
 from sumprod.data.variables import Variable
-from sumprod.errors import InputError, suggestion
+from sumprod.errors import InputError, require_choice
 from sumprod.graph.assembler import Assembler, Block
 from sumprod.leaves import Family
 from sumprod.structures import regions as region_graphs
@@ -57,8 +57,8 @@ def einsum(
     >>> einsum([sp.Discrete(f"pixel{i}", 256) for i in range(16)], "quad-tree", units=8)
     <Circuit: 16 variables, 42 nodes, 34,056 parameters>
     """
-    _require_option("layer", layer, Layer)
-    _require_option("precision", precision, Precision)
+    require_choice("layer", layer, get_args(Layer))
+    require_choice("precision", precision, get_args(Precision))
     require_counts(units=units, repetitions=repetitions)
     units, rng = int(units), generator(seed)
     schema = variables if isinstance(variables, Schema) else Schema(variables)
@@ -135,11 +135,6 @@ class _Reserved(Assembler):
         return super().block(own.reshape(np.shape(matrix)))
 
 
-def _require_option(name: str, value: Any, options: Any) -> None:
-    if value not in get_args(options):
-        raise InputError(f"{name}={value!r} is not an option. {suggestion(value, get_args(options))}")
-
-
 def _some_cells(table: Table, schema: Schema, rng: np.random.Generator) -> Floats:
     """Return the cells of all rows or, from a large table, of a random share of them."""
     if table is None:
@@ -191,7 +186,7 @@ def _region_graph(
         "poon-domingos": region_graphs.poon_domingos,
     }
     if not isinstance(regions, RegionGraph):
-        _require_option("regions", regions, RegionsName)
+        require_choice("regions", regions, get_args(RegionsName))
     for option, is_given, users in (
         ("repetitions", repetitions > 1, ["random-tree", "chow-liu"]),
         ("depth", depth is not None, ["random-tree"]),

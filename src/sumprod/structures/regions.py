@@ -88,12 +88,7 @@ def latent_trees(trees: Iterable[Sequence[int] | Integers]) -> RegionGraph:
     """Split each variable from the subtrees below it. A tree lists each variable's parent, with -1 for its root."""
     graph, partitions = RegionGraph(), []
     for parents in trees:
-        children: dict[int, list[int]] = {variable: [] for variable in range(-1, len(parents))}
-        for variable, parent in enumerate(parents):
-            children.get(parent, []).append(variable)
-        order = list(children[-1])
-        for variable in order:  # which grows as it is read
-            order += children[variable]
+        order, children = parents_first(parents)
         if len(children[-1]) != 1 or len(order) != len(parents):
             raise InputError("The parents do not form a tree: it needs one root, with parent -1, above all the others.")
         below: dict[int, int] = {}
@@ -105,6 +100,23 @@ def latent_trees(trees: Iterable[Sequence[int] | Integers]) -> RegionGraph:
                 below[variable] = graph.split(parts)
     graph.split(*partitions)
     return graph
+
+
+def parents_first(parents: Sequence[int] | Integers) -> tuple[list[int], dict[int, list[int]]]:
+    """Return the variables of a forest from its roots down, and the children of each. The roots are those of -1.
+
+    A variable in or below a cycle is not reached.
+
+    >>> parents_first([2, -1, 1])
+    ([1, 2, 0], {-1: [1], 0: [], 1: [2], 2: [0]})
+    """
+    children: dict[int, list[int]] = {variable: [] for variable in range(-1, len(parents))}
+    for variable, parent in enumerate(parents):
+        children.get(parent, []).append(variable)
+    order = list(children[-1])
+    for variable in order:  # which grows as it is read
+        order += children[variable]
+    return order, children
 
 
 def quad_tree(shape: Shape) -> RegionGraph:

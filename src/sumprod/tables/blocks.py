@@ -1,31 +1,17 @@
 """Cutting a text file into blocks of whole rows."""
 
 import csv
-import gzip
 import io
-import zlib
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sumprod.errors import FileFormatError, InputError, LimitError
+from sumprod.errors import LimitError
+from sumprod.files import opened
 from sumprod.limits import MAX_LINE
-from sumprod.tables.decoding import as_utf8, decode
+from sumprod.tables.decoding import as_utf8, decode, wrong_encoding
 from sumprod.tables.delimited import HEAD_ROWS, Delimited
-
-
-@contextmanager
-def opened(path: Path) -> Iterator[Any]:
-    """Yield a file's stream of bytes, decompressed if it is gzip."""
-    try:
-        with path.open("rb") as file:
-            yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise FileFormatError(f"{path} is a gzip file that is cut short or damaged ({error}).") from None
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
 
 def blocks(path: Path, size: int, separator: str | None, encoding: str | None) -> Iterator[tuple[bytes, bool]]:
@@ -43,6 +29,11 @@ def blocks(path: Path, size: int, separator: str | None, encoding: str | None) -
                 yield as_utf8(text[:end], encoding and "utf_8", path.name), is_last
 
 
+def line_ends(text: bytes) -> int:
+    """Return the number of lines that end in a text."""
+    return text.count(b"\n") or text.count(b"\r")
+
+
 def _pieces(stream: Any, size: int, encoding: str | None, name: str) -> Iterator[tuple[bytes, bool]]:
     """Yield pieces of the text, and whether each is the last. That one is never short, so it shows any footer whole."""
     try:
@@ -55,7 +46,7 @@ def _pieces(stream: Any, size: int, encoding: str | None, name: str) -> Iterator
             yield piece if encoding is None else piece.encode(), is_last
             piece = following + source.read(size - len(following))
     except (LookupError, UnicodeError) as error:
-        raise FileFormatError(f"{name} needs another value of the `encoding` option ({error}).") from None
+        raise wrong_encoding(name, error) from None
 
 
 def _end_of_rows(text: bytes, separator: str | None, name: str) -> int:

@@ -19,10 +19,8 @@ from sumprod.arrays import Flags
 from sumprod.data.variables import Column, Date, Discrete, Variable, case_matters
 from sumprod.errors import CellError, SumprodWarning
 from sumprod.tables.dates import DATE, spelled_dates
-from sumprod.tables.numbers import holds_codes, narrowed, plain_numbers, spelled_numbers
-from sumprod.tables.spellings import MISSING_MARKS, MISSING_WORDS, Spelling, among, matches, unguarded
-
-NUMBER_LIKE = re.compile(r"(?i)[-+−–($€£¥₹ ]*[.,]?\d[\d.,'’\s]*(?:e[+-]?\d+)?[-)%$€£¥₹]*|[+-]?inf")
+from sumprod.tables.numbers import NUMBER_LIKE, holds_codes, narrowed, plain_numbers, spelled_numbers
+from sumprod.tables.spellings import MISSING_MARKS, MISSING_MEASURED, Spelling, among, matches, unguarded
 
 _FEW_NUMBERS = 12  # up to this many whole numbers may be states beside words, as in 2, 3, 4, 5more
 _MAX_MERGED_STATES = 1000
@@ -91,7 +89,7 @@ def inferred(name: str, cells: pa.ChunkedArray, spelling: Spelling, merge: bool 
             if column is not None:
                 return column
         dates = [text for text in sample if DATE.match(text)]
-        if dates and 2 * len(dates) >= sum(text.lower() not in MISSING_MARKS + MISSING_WORDS for text in sample):
+        if dates and 2 * len(dates) >= sum(text.lower() not in MISSING_MEASURED for text in sample):
             return _dates(name, distinct, spelling)
     if {"true", "false"} & (words := set(map(str.lower, sample))) and words <= {"true", "false", *MISSING_MARKS}:
         distinct.drop(distinct.spelled(MISSING_MARKS))
@@ -113,7 +111,7 @@ def decoded(variable: Variable, cells: pa.ChunkedArray, spelling: Spelling) -> C
     distinct = Distinct(cells)
     if isinstance(variable, Discrete) and not is_numeric:
         return _states(variable, distinct, spelling)
-    distinct.drop(among(distinct.texts, spelling.missing) | distinct.spelled(MISSING_MARKS + MISSING_WORDS))
+    distinct.drop(among(distinct.texts, spelling.missing) | distinct.spelled(MISSING_MEASURED))
     _drop_unit(variable.name, distinct, 0)
     with distinct.placing_errors():
         numbers = spelled_numbers(variable.name, distinct.texts, spelling)
@@ -129,7 +127,7 @@ def _drop_unit(name: str, distinct: Distinct, few: int) -> None:
     if not (unit := next((found[1].strip() for found in firsts if found), None)):
         return
     has_unit = matches(distinct.texts, pattern := rf"^([-+−]?[\d.,]+) ?{unit}$")
-    is_gap = distinct.spelled(MISSING_MARKS + MISSING_WORDS)
+    is_gap = distinct.spelled(MISSING_MEASURED)
     is_bare = matches(distinct.texts, r"^[-+−]?[\d.,]+$") & (unit.lower() not in _MULTIPLES)
     if (
         (has_unit | is_bare | is_gap).all()
@@ -148,7 +146,7 @@ def _numbers(name: str, distinct: Distinct, spelling: Spelling) -> Column | None
     if holds_codes(distinct.texts, known) or (len(numbers) and not len(known)):
         return None
     is_measured = len(known) > _FEW_NUMBERS or (known != np.floor(known)).any()
-    is_gap = distinct.spelled(MISSING_MARKS + (MISSING_WORDS if is_measured else ()))
+    is_gap = distinct.spelled(MISSING_MEASURED if is_measured else MISSING_MARKS)
     if (strays := ~is_number & ~is_gap).any():
         counts = distinct.counts()
         are_few = (
@@ -163,7 +161,7 @@ def _numbers(name: str, distinct: Distinct, spelling: Spelling) -> Column | None
 
 
 def _dates(name: str, distinct: Distinct, spelling: Spelling) -> Column:
-    distinct.drop(distinct.spelled(MISSING_MARKS + MISSING_WORDS))
+    distinct.drop(distinct.spelled(MISSING_MEASURED))
     moments = spelled_dates(name, distinct.texts, spelling.date_order)
     advice = " If the column does not hold dates, name it in the `text` option."
     if matches(distinct.texts, r"^\d{5}(?:[.,]\d+)?$").all():
@@ -181,7 +179,6 @@ def _refuse_strays(need: str, distinct: Distinct, strays: Flags, advice: str = "
 
 def _states(variable: Discrete, distinct: Distinct, spelling: Spelling) -> Column:
     exact = {unicodedata.normalize("NFC", state): state for state in variable.states if isinstance(state, str)}
-
     alike = {_essence(text): state for text, state in exact.items()} if len(exact) <= _MAX_MERGED_STATES else {}
     alike = alike if len(alike) == len(exact) else {}
 

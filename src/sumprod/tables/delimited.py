@@ -36,9 +36,12 @@ class Record(NamedTuple):
 
 
 class Delimited:
-    """UTF-8 text with one row to a line, and `head`, its first rows that are not empty."""
+    """UTF-8 text with one row to a line, and `head`, its first rows that are not empty.
 
-    def __init__(self, text: bytes, separator: str | None, name: str) -> None:
+    A block from the middle of a file starts on `first_line`.
+    """
+
+    def __init__(self, text: bytes, separator: str | None, name: str, first_line: int = 1) -> None:
         if hint := _EXCEL_HINT.match(text):
             text, separator = text[hint.end() :], separator or hint[1].decode()
         separator = "\t" if separator == r"\t" else separator or _find_separator(text, name)
@@ -49,13 +52,13 @@ class Delimited:
             text, separator = _with_tabs(text), "\t"
         elif b'"' in text and (mark := separator.encode()) + b' "' in text:  # Arrow sees no quote after a space
             text = re.sub(b'("[^"]*")|(?<=' + re.escape(mark) + b') +(?=")', rb"\1", text)
-        self.text, self.separator, self.name = text, separator, name
+        self.text, self.separator, self.name, self._first_line = text, separator, name, first_line
         self.head = list(islice(self.records(), HEAD_ROWS))
 
     def records(self) -> Iterator[Record]:
         """Yield the rows that are not empty."""
         taken: list[str] = []
-        line, start = 1, 0
+        line, start = self._first_line, 0
 
         def lines() -> Iterator[str]:
             for text in _lines(self.text, self.name):

@@ -8,10 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sumprod.errors import SumprodWarning
-from sumprod.tables.columns import NUMBER_LIKE
 from sumprod.tables.delimited import Delimited, usual_width
 from sumprod.tables.headers import COLUMNS_SEEN
-from sumprod.tables.numbers import plain_numbers
+from sumprod.tables.numbers import NUMBER_LIKE, plain_numbers
 from sumprod.tables.spellings import Spelling
 
 _END_MARK = re.compile(r"```|\x1a|\(\d+ rows?(?: affected)?\)")  # of Markdown, DOS and database shells

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from sumprod.data.variables import Discrete, Variable
 from sumprod.errors import FileFormatError, SumprodWarning
-from sumprod.tables.columns import NUMBER_LIKE
 from sumprod.tables.dates import DATE
 from sumprod.tables.delimited import Delimited, Record, usual_width
-from sumprod.tables.spellings import MISSING, MISSING_MARKS, MISSING_WORDS, bare_name
+from sumprod.tables.numbers import NUMBER_LIKE
+from sumprod.tables.spellings import MISSING, MISSING_MEASURED, bare_name
 
 COLUMNS_SEEN = 50
 _DECORATION = re.compile(r"```\w*|:?-{3,}:?")
-_GAPS = {*map(str.lower, MISSING), *MISSING_MARKS, *MISSING_WORDS}
+_GAPS = {*map(str.lower, MISSING), *MISSING_MEASURED}
 
 
 class Start(NamedTuple):

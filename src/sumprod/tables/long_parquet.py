@@ -2,17 +2,16 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet
 
 from sumprod.data.variables import Variable
 from sumprod.errors import FileFormatError
-from sumprod.tables.reading import TableFile, arrow_frame
+from sumprod.tables.parquet import arrow_frame, parquet_file
+from sumprod.tables.reading import TableFile
 
 _BUFFER_BYTES = 1 << 16  # for each column; with no buffer, Arrow reads a whole row group at once
 
@@ -22,10 +21,8 @@ class Batch(TableFile):
 
     def __init__(self, frame: pd.DataFrame, name: str, rows_before: int, variables: Iterable[Variable]) -> None:
         self.name, self.grid, self.variables = name, None, {variable.name: variable for variable in variables}
-        self.frame, self._rows_before = (
-            frame.set_axis(self._matched(list(map(str, frame.columns))), axis=1),
-            rows_before,
-        )
+        self.frame = frame.set_axis(self._matched(list(map(str, frame.columns))), axis=1)
+        self._rows_before = rows_before
 
     def place(self, row: int) -> str:
         return super().place(self._rows_before + row)
@@ -49,7 +46,7 @@ def batches(path: Path, rows_for: Callable[[int], int], variables: Iterable[Vari
 
 def shape_of(path: Path) -> tuple[int, int]:
     """Return the numbers of rows and of columns that a file states."""
-    with _opened(path, path.name) as file:
+    with parquet_file(path, path.name) as file:
         return file.metadata.num_rows, len(file.schema_arrow)
 
 
@@ -70,15 +67,6 @@ def _files(path: Path) -> list[tuple[Path, dict[str, Any]]]:
 
 
 def _frames(path: Path, rows_for: Callable[[int], int], name: str) -> Iterator[pd.DataFrame]:
-    with _opened(path, name) as file:
+    with parquet_file(path, name, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file:
         size = rows_for(len(file.schema_arrow))
         yield from map(arrow_frame, file.iter_batches(size) if file.metadata.num_rows else [file.read()])
-
-
-@contextmanager
-def _opened(path: Path, name: str) -> Iterator[pyarrow.parquet.ParquetFile]:
-    try:
-        with pyarrow.parquet.ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file:
-            yield file
-    except (pa.ArrowException, OSError, ValueError, LookupError, TypeError) as error:
-        raise FileFormatError(f"{name} is not a Parquet file, or is cut short or damaged ({error}).") from None

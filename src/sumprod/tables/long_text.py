@@ -1,7 +1,6 @@
 """Delimited text, read block by block as `read_table` would read all of it."""
 
 import copy
-import re
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +11,7 @@ import pyarrow as pa
 
 from sumprod.data.variables import Column
 from sumprod.errors import CellError, FileFormatError
-from sumprod.tables.blocks import blocks
+from sumprod.tables.blocks import blocks, line_ends
 from sumprod.tables.delimited import Delimited
 from sumprod.tables.footers import drop_notes, without_totals
 from sumprod.tables.grid import Grid, is_empty, without_empty_rows
@@ -53,20 +52,15 @@ class TextFile:
         self.context = columns_of(context_of(head.frame) if context is None else context)
 
     def __iter__(self) -> Iterator["Block"]:
-        lines = 0
+        line = 1
         for text, is_last in blocks(self._path, self._block_bytes, self._separator, self._encoding):
-            try:
-                grid = self._grid(text, not lines, is_last)
-            except FileFormatError as error:
-                message, line = re.fullmatch(r"(?s)(.*?)(?:line (\d+)\))?", str(error)).groups()  # type: ignore[union-attr]
-                raise FileFormatError(f"{message}line {lines + int(line)})" if line else message) from None
-            yield Block(self, grid, lines)
-            lines += text.count(b"\n") or text.count(b"\r")
+            yield Block(self, self._grid(text, line, is_last))
+            line += line_ends(text)
 
-    def _grid(self, text: bytes, is_first: bool, is_last: bool) -> Grid:
+    def _grid(self, text: bytes, line: int, is_last: bool) -> Grid:
         grid = copy.copy(self.head.grid)
-        if not is_first:
-            grid.source = Delimited(text, self._separator, self.head.name)
+        if line > 1:
+            grid.source = Delimited(text, self._separator, self.head.name, line)
             if is_last and grid.source.head:
                 drop_notes(grid.source)
             grid.first = next(iter(grid.source.head), None)
@@ -90,9 +84,9 @@ class Block(TableFile):
 
     grid: Grid
 
-    def __init__(self, file: TextFile, grid: Grid, lines_before: int) -> None:
+    def __init__(self, file: TextFile, grid: Grid) -> None:
         self.name, self.spelling, self.grid = file.head.name, file.head.spelling, grid
-        self._file, self._lines_before = file, lines_before
+        self._file = file
 
     @property
     def raw(self) -> pd.DataFrame:
@@ -108,12 +102,8 @@ class Block(TableFile):
         try:
             return self._file.head.values([pa.chunked_array(own.chunks + more.chunks) for own, more in pairs])[:count]
         except CellError as error:
-            raise CellError(
-                error.problem, error.row, self.place(error.row) if error.row < count else self.name
-            ) from None
-
-    def place(self, row: int) -> str:
-        return f"{self.name}, line {self._lines_before + self.grid.line_of(row)}"
+            place = self.place(error.row) if error.row < count else self.name
+            raise CellError(error.problem, error.row, place) from None
 
 
 def columns_of(raw: pd.DataFrame) -> list[pa.ChunkedArray]:

@@ -11,6 +11,8 @@ from sumprod.arrays import Floats
 from sumprod.errors import CellError
 from sumprod.tables.spellings import MISSING, Spelling, among, matches
 
+NUMBER_LIKE = re.compile(r"(?i)[-+−–($€£¥₹ ]*[.,]?\d[\d.,'’\s]*(?:e[+-]?\d+)?[-)%$€£¥₹]*|[+-]?inf")
+
 _CURRENCY = "[$€£¥₹]"
 _OTHER_MARK = {".": ",", ",": "."}
 

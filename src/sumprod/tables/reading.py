@@ -8,25 +8,24 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from sumprod import limits
 from sumprod.data.schema import Schema, refuse_duplicates
 from sumprod.data.variables import Column, Variable
-from sumprod.errors import CellError, FileFormatError, InputError, LimitError, require_type, suggestion
-from sumprod.files import PathLike, as_path
+from sumprod.errors import CellError, FileFormatError, InputError, require_type, suggestion
+from sumprod.files import PathLike, as_path, read_bytes
 from sumprod.parallel import in_order
 from sumprod.tables import columns, workbooks
-from sumprod.tables.decoding import as_utf8, read_bytes
+from sumprod.tables.decoding import as_utf8
 from sumprod.tables.delimited import Delimited
 from sumprod.tables.grid import Grid
 from sumprod.tables.numbers import decimal_hints
+from sumprod.tables.parquet import TOO_LARGE, is_parquet, read_parquet
 from sumprod.tables.spellings import MISSING, Spelling, bare_name
 
 _OPTIONS = ("header", "variables", "separator", "decimal", "date_order", "missing", "text", "encoding", "sheet")
 _ROWS_FOR_THREADS = 20_000
 _FEW_COLUMNS = 50
-_TOO_LARGE = "; pass the path to fit or to the model, which read it in parts"
 _OTHER_KINDS = {
     "JSON": re.compile(rb'\s*+(?:\[\s*+)?\{\s*+"[^"]*+"\s*+:'),
     "HTML or XML": re.compile(rb"(?i)\s*+<(?:\?xml|!doctype|html|table)\b"),
@@ -64,6 +63,8 @@ class TableFile:
     place of the file.
     """
 
+    sheet_rows: list[int] | None = None  # of a workbook: the row of the sheet for each line of the grid
+
     def __init__(
         self,
         path: PathLike,
@@ -90,10 +91,9 @@ class TableFile:
         self.name = as_path(path).name
         self.variables = {variable.name: variable for variable in Schema(variables or ()).variables}
         self.grid: Grid | None = None
-        self.sheet_rows: list[int] | None = None
-        contents = read_bytes(path, limits.MAX_TABLE_BYTES, _TOO_LARGE) if contents is None else contents
+        contents = read_bytes(path, limits.MAX_TABLE_BYTES, TOO_LARGE) if contents is None else contents
         if is_parquet(contents, self.name):
-            self.frame = _parquet(contents, self.name)
+            self.frame = read_parquet(contents, self.name)
             self.frame.columns = pd.Index(self._matched(list(map(str, self.frame.columns))))
             return
         if contents.startswith(workbooks.SIGNATURES):
@@ -116,9 +116,7 @@ class TableFile:
         if self.grid is None:
             return f"{self.name}, row {row + 1}"
         line = self.grid.line_of(row)
-        return (
-            f"{self.name}, line {line}" if self.sheet_rows is None else f"{self.name}, row {self.sheet_rows[line - 1]}"
-        )
+        return f"{self.name}, row {self.sheet_rows[line - 1]}" if self.sheet_rows else f"{self.name}, line {line}"
 
     @contextmanager
     def placing_errors(self) -> Iterator[None]:
@@ -175,38 +173,3 @@ def _check_option(option: str, value: object, choices: Sequence[object]) -> None
 
 def _listed(items: Iterable[object]) -> list[str]:
     return list(map(str, items if isinstance(items, Iterable) and not isinstance(items, str) else [items]))
-
-
-def is_parquet(start: bytes, name: str) -> bool:
-    """Return whether a file that starts with some bytes is Parquet, and not text with a column such as PAR1."""
-    return start.startswith(b"PAR1") and (b"\0" in start[:1000] or name.lower().endswith(".parquet"))
-
-
-def arrow_frame(table: pa.Table | pa.RecordBatch) -> pd.DataFrame:
-    """Return Parquet's rows as a frame, in which a saved index is a column if it has a name."""
-    frame = table.to_pandas(date_as_object=False)
-    is_named = any(name not in (None, "__null_dask_index__") for name in frame.index.names)
-    return frame.reset_index(drop=not is_named, allow_duplicates=True)
-
-
-def _parquet(contents: bytes, name: str) -> pd.DataFrame:
-    import pyarrow.parquet
-
-    try:
-        file = pyarrow.parquet.ParquetFile(pa.BufferReader(contents))
-        _check_size(file.metadata, name)
-        return arrow_frame(file.read())
-    except (LimitError, MemoryError):
-        raise
-    except (pa.ArrowException, OSError, ValueError, LookupError, TypeError) as error:  # pandas' notes in it are JSON
-        raise FileFormatError(f"{name} is a Parquet file that is cut short or damaged ({error}).") from None
-
-
-def _check_size(metadata: Any, name: str) -> None:
-    groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
-    for count, limit, what in (
-        (sum(group.num_rows for group in groups) * metadata.num_columns, limits.MAX_CELLS, "cells"),
-        (sum(group.total_byte_size for group in groups), limits.MAX_TABLE_BYTES, "bytes"),
-    ):
-        if count > limit:
-            raise LimitError(f"{name} holds {count:,} {what}, and the limit is {limit:,}{_TOO_LARGE}.")

@@ -1,13 +1,13 @@
 """Writing a changed table so that the cells which did not change are spelled as they were."""
 
-from pathlib import Path
+import os
 from typing import BinaryIO
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sumprod.files import PathLike
+from sumprod.files import PathLike, without_gz
 from sumprod.tables.reading import TableFile
 from sumprod.tables.spellings import unguarded
 from sumprod.tables.writing import as_texts, is_text_file, write_table
@@ -19,7 +19,7 @@ def write_like(original: TableFile, changed: pd.DataFrame, target: PathLike | Bi
     Text keeps the separator, the decimal mark and the header or its absence, and 1.50 or 007 stays as it was written.
     With `header=False` there is none in any case, for rows that continue others.
     """
-    name = Path(target).name.lower().removesuffix(".gz") if isinstance(target, str | Path) else ""
+    name = without_gz(target).name.lower() if isinstance(target, str | os.PathLike) else ""
     if (grid := original.grid) is None or not is_text_file(name):
         write_table(changed, target, header=header)
         return

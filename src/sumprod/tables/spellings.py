@@ -14,10 +14,10 @@ _SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!",
 _NOT_AVAILABLE = ("NA", "N/A", "N/a", "n/a", "N.A.", "n.a.", "<NA>")
 
 MISSING = ("", "?", "NaN", "nan", "NaT", "NULL", "Null", "null", "\\N", *_NOT_AVAILABLE, *_SPREADSHEET_ERRORS)
-# These could be states of a column of text. They are in lower case, and match in any case.
+# These are missing except in a column of text, where they could be states. They match in any letter case.
 MISSING_MARKS = ("-", "--", "–", "—", ".", "..", "na", "n/a", "n.a.", "nan", "null")
-# These could also be states beside a few numbers or booleans, so they are missing only among measurements and dates.
-MISSING_WORDS = ("none", "nil", "missing", "unknown")
+# Among measurements and dates, so are words that could be states beside a few numbers or booleans.
+MISSING_MEASURED = (*MISSING_MARKS, "none", "nil", "missing", "unknown")
 
 _FORMULA = r"^'*(?:[=+\-@\t\r].|[=\t\r])"
 _SIGNED_NUMBER = r"^[+-](?:[\d.,]+(?:[eE][+-]?\d+)?%?|inf)$"

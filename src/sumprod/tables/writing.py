@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 
 from sumprod.data.rows import Table, as_pandas
 from sumprod.errors import InputError, require_type
-from sumprod.files import PathLike, as_path, replacing
+from sumprod.files import PathLike, as_path, ending_of, replacing
 from sumprod.parallel import in_order
-from sumprod.tables.columns import NUMBER_LIKE
 from sumprod.tables.delimited import HEAD_ROWS
+from sumprod.tables.numbers import NUMBER_LIKE
 from sumprod.tables.spellings import guarded, matches
 from sumprod.tables.workbooks import write_workbook
 
@@ -51,7 +51,7 @@ def write_table(table: Table, path: PathLike | BinaryIO, *, header: bool = True,
         elif not is_text_file(name):
             _with_one_type_a_column(frame).rename(columns=str).to_parquet(scratch, index=False)
         else:
-            separator = "\t" if separator is None and name.endswith((".tsv", ".tsv.gz")) else separator or ","
+            separator = "\t" if separator is None and ending_of(name) == ".tsv" else separator or ","
             with scratch.open("wb") as file:
                 pieces = _text_pieces(frame, header, separator)
                 file.writelines(
@@ -105,9 +105,8 @@ def as_texts(column: pd.Series) -> pa.Array:
         values = pa.array(column, from_pandas=True)
     else:
         values = pa.array(column.astype("string"), from_pandas=True)
-    return (
-        pa.chunked_array(values if isinstance(values, pa.ChunkedArray) else [values]).cast(pa.string()).combine_chunks()
-    )
+    chunks = values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
+    return chunks.cast(pa.string()).combine_chunks()
 
 
 def _quoted(texts: pa.Array, separator: str, always: bool = False) -> pa.Array:

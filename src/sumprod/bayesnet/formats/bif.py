@@ -9,11 +9,12 @@ import numpy as np
 
 from sumprod.arrays import Floats
 from sumprod.bayesnet.formats.draft import Draft, rows_as_text, shape_of
-from sumprod.bayesnet.formats.scanner import Scanner, decode, without_comments
+from sumprod.bayesnet.formats.scanner import Scanner, without_comments
 from sumprod.bayesnet.network import BayesianNetwork
 from sumprod.bayesnet.tables import describe_row
 from sumprod.data.variables import Discrete
 from sumprod.errors import suggestion
+from sumprod.tables.decoding import plain_text
 
 COMMENT = "// {}"
 LEGAL_NAME = LEGAL_STATE = re.compile(r'[^"\x00-\x1f]+')
@@ -34,7 +35,7 @@ _END = re.compile(r"\}\s*;?")
 
 def parse(data: bytes, source: str) -> Draft:
     """Return the network in a file."""
-    text = decode(data)
+    text = plain_text(data)
     scanner = Scanner(without_comments(text, _COMMENTS) if "//" in text or "/*" in text else text, source)
     families = []
     while not scanner.is_done:

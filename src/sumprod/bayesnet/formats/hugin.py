@@ -8,8 +8,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from sumprod.bayesnet.formats.draft import Draft, rows_as_text, shape_of, word_start
-from sumprod.bayesnet.formats.scanner import Scanner, decode, without_comments
+from sumprod.bayesnet.formats.scanner import Scanner, without_comments
 from sumprod.bayesnet.network import BayesianNetwork
+from sumprod.tables.decoding import plain_text
 
 COMMENT = "% {}"
 LEGAL_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
@@ -30,7 +31,7 @@ Attributes = dict[str, re.Match[str]]
 
 def parse(data: bytes, source: str) -> Draft:
     """Return the network in a file."""
-    text = decode(data)
+    text = plain_text(data)
     scanner = Scanner(without_comments(text, _COMMENTS) if "%" in text else text, source)
     draft, potentials = scanner.draft, []
     while not scanner.is_done:

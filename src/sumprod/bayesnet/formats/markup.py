@@ -10,8 +10,8 @@ from xml.etree.ElementTree import Element
 from xml.parsers import expat
 
 from sumprod.bayesnet.formats.draft import Draft, shape_of, word_start
-from sumprod.bayesnet.formats.scanner import decode
 from sumprod.data.variables import Discrete
+from sumprod.tables.decoding import plain_text
 
 
 class _Stop(Exception):
@@ -24,7 +24,7 @@ class Document:
     def __init__(self, data: bytes, source: str, root: str) -> None:
         from bs4.dammit import EncodingDetector
 
-        whole = decode(data, EncodingDetector.find_declared_encoding(data))
+        whole = plain_text(data, EncodingDetector.find_declared_encoding(data))
         self._body = whole.lstrip()  # XML forbids space before the declaration, but real files have it
         skipped = whole.count("\n", 0, len(whole) - len(self._body))
         self.draft = Draft(source, lambda place: skipped + self._line(place))

@@ -1,20 +1,11 @@
 """Reading the text of a file from left to right, a statement at a time."""
 
-import io
 import re
-import unicodedata
 from typing import NoReturn
 
 from sumprod.bayesnet.formats.draft import Draft
-from sumprod.tables import decoding
 
 _SPACE = re.compile(r"\s*")
-
-
-def decode(data: bytes, declared: str | None = None) -> str:
-    """Return the text of a file, with every line ending in a line feed and each accented letter composed."""
-    text = unicodedata.normalize("NFC", decoding.decode(data, declared)[0])
-    return io.StringIO(text, newline=None).read() if "\r" in text else text
 
 
 def without_comments(text: str, pattern: re.Pattern[str]) -> str:

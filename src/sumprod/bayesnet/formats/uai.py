@@ -9,12 +9,12 @@ from typing import NamedTuple
 from sumprod.arrays import Floats
 from sumprod.bayesnet.arcs import FamilyError
 from sumprod.bayesnet.formats.draft import Draft, rows_as_text, shape_of, word_start
-from sumprod.bayesnet.formats.scanner import decode
 from sumprod.bayesnet.markov import MarkovNetwork
 from sumprod.bayesnet.network import BayesianNetwork
 from sumprod.data.variables import Discrete
 from sumprod.errors import LimitError
 from sumprod.limits import MAX_STATES
+from sumprod.tables.decoding import plain_text
 
 COMMENT = "# {}"
 
@@ -30,7 +30,7 @@ class _Words:
     """A position among the words of a file."""
 
     def __init__(self, data: bytes, source: str) -> None:
-        text = decode(data)
+        text = plain_text(data)
         self.labelled_lines = text.count("   # ")  # pyAgrum ends each scope with such a comment; the format has none
         text = re.sub("#.*", "", text)
         self.words, self.place = text.split(), 0

@@ -9,6 +9,7 @@ from sumprod.data.schema import Name, Schema
 from sumprod.data.variables import Discrete
 from sumprod.errors import InputError
 from sumprod.graph.nodes import Indicator, Node, Product, Sum, probabilities_of
+from sumprod.structures.regions import parents_first
 
 
 class TreeNetwork(Product):
@@ -31,12 +32,7 @@ class TreeNetwork(Product):
             raise InputError("A tree network needs one or more variables, all of them Binary or Discrete.")
         parent_of = {schema.find(child): schema.find(parent) for child, parent in parents.items()}
         given = {schema.find(name): table for name, table in tables.items()}
-        children: dict[int, list[int]] = {position: [] for position in range(-1, len(schema))}
-        for position in range(len(schema)):
-            children[parent_of.get(position, -1)].append(position)
-        order = list(children[-1])
-        for position in order:
-            order.extend(children[position])
+        order, children = parents_first([parent_of.get(position, -1) for position in range(len(schema))])
         if len(order) < len(schema):
             raise InputError(f"The parents above {schema.names[min(parent_of.keys() - order)]} form a cycle.")
 

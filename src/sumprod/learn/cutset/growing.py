@@ -7,7 +7,7 @@ from itertools import count
 
 import numpy as np
 
-from sumprod.arrays import Floats, Integers
+from sumprod.arrays import Floats, Integers, log
 from sumprod.learn.binned import Binned
 from sumprod.learn.cutset.trees import Pairs, Tree, chow_liu
 from sumprod.learn.splitting.tallies import tally
@@ -129,8 +129,7 @@ def log_likelihoods(root: Context, data: Binned, pseudocounts: Floats, prunes: b
             mixed = np.full((len(rows), len(pseudocounts)), -np.inf)
             for child, shares in zip(context.children, context.split.tables(pseudocounts[:, None]).T, strict=True):
                 own = np.searchsorted(rows, reaching[child])
-                with np.errstate(divide="ignore"):
-                    mixed[own] = np.logaddexp(mixed[own], logs.pop(child) + np.log(shares))
+                mixed[own] = np.logaddexp(mixed[own], logs.pop(child) + log(shares))
             if prunes:
                 gains, weights = _finite(mixed) - _finite(logs[context]), data.sample.weights[rows]
                 clear[context] = weights @ gains > _LEAST_GAIN + 0.5 * np.sqrt(weights @ gains**2)

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from functools import partial, reduce
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from sumprod.arrays import Floats
 from sumprod.circuit import Circuit
-from sumprod.errors import InputError, suggestion
+from sumprod.errors import require_count, require_known, require_number, require_type
 from sumprod.learn.binned import Binned
 from sumprod.learn.cutset import growing
 from sumprod.learn.cutset.assembly import assemble
@@ -27,7 +27,8 @@ _OUTCOMES = {"fast": 3e4, "normal": 1e5, "best": 5e5}  # summed over the leaves 
 _ENSEMBLE_OUTCOMES = {"fast": 3e5, "normal": 2e6, "best": 8e6}
 _MOST_LEAVES = {"fast": 128, "normal": 512, "best": 4096}
 _EM_EPOCHS, _EM_TOLERANCE = 30, 1e-4
-_LEAST = {"pseudocount": 0, "min_rows": 0, "ranges": 2, "max_leaves": 1, "members": 1, "prune": 0}
+_LEAST_COUNTS = {"ranges": 2, "max_leaves": 1, "members": 1}
+_TASKS = 8  # among which the leaves are shared out
 
 
 def independent(job: Job, **options: Any) -> Circuit:
@@ -101,13 +102,14 @@ def _one_network(job: Job, options: dict[str, Any], is_random: bool) -> Circuit:
 
 
 def _check(options: dict[str, Any], *known: str) -> None:
+    require_known(options, [*known, "bins"])
     for name, value in options.items():
-        if name not in known:
-            raise InputError(f"This method has no option {name!r}. {suggestion(name, [*known, 'bins'])}")
-        kind, noun = (Real, "a number") if name in ("pseudocount", "min_rows") else (Integral, "a whole number")
-        if not (isinstance(value, kind) and _LEAST[name] <= float(value) < np.inf):
-            need = "True or False" if name == "prune" else f"{noun} from {_LEAST[name]} up"
-            raise InputError(f"{name} must be {need}, not {value!r}.")
+        if name in _LEAST_COUNTS:
+            require_count(name, value, _LEAST_COUNTS[name])
+        elif name == "prune":
+            require_type(name, value, Integral, "True or False")
+        else:
+            require_number(name, value)
 
 
 def _pseudocounts(options: dict[str, Any]) -> Floats:
@@ -133,7 +135,7 @@ def _finished(job: Job, ranges: Ranges, roots: Sequence[Context], pseudocount: f
     if roots[0].data.sample is not job.data.sample:
         roots = list(in_order(partial(growing.regrown, data=ranges.coarse(job.data)), roots))
     leaves = [context for root in roots for context in root.below() if context.split is None]
-    list(in_order(lambda half: list(map(Context.learned, half)), [leaves[start::8] for start in range(8)]))
+    list(in_order(lambda start: list(map(Context.learned, leaves[start::_TASKS])), range(_TASKS)))
     settings = {"pseudocount": float(pseudocount), "leaves": len(leaves), "members": len(roots)}
     model = assemble(ranges, roots, lambda tree: tree.tables(pseudocount), {"settings": settings})
     if not (job.data.codes == job.data.sizes.astype(np.int32)).any():

@@ -18,10 +18,8 @@ _FEW_STATES = 64
 _WHOLE = 128  # the largest side of a matrix that is one tile
 _HALF = torch.float32 if sparse.INTERPRETED else torch.bfloat16  # the interpreter cannot multiply bfloat16
 
-
-Halves = dict[
-    Group, Tensor
-]  # the weights of each group of dense nodes, as two rows of short floats that add up to them
+# The weights of each group of dense nodes, as two rows of short floats that add up to them.
+Halves = dict[Group, Tensor]
 
 
 def halves_of(plan: Plan, weights: Tensor) -> Halves:
@@ -158,11 +156,8 @@ class FusedPass:
 
 
 def _padded(values: Tensor, rows: int, filler: int) -> Tensor:
-    return (
-        values
-        if values.shape[-1] == rows
-        else torch.nn.functional.pad(values, (0, rows - values.shape[-1]), value=filler)
-    )
+    lacking = rows - values.shape[-1]
+    return torch.nn.functional.pad(values, (0, lacking), value=filler) if lacking else values
 
 
 def _pair(like: Tensor, *shape: int) -> Tensor:
