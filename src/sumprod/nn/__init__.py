@@ -5,7 +5,9 @@ from importlib.util import find_spec
 from sumprod.errors import MissingExtraError
 
 if find_spec("torch") is None:
-    raise MissingExtraError("sumprod.nn needs PyTorch. Install it with: pip install 'sumprod[torch]'")
+    raise MissingExtraError(
+        "sumprod.nn needs PyTorch. Install it with: pip install 'sumprod[torch]', or 'sumprod[text]' to guide text"
+    )
 
 from sumprod.nn.conditional import ConditionalCircuit, InterventionalCircuit
 from sumprod.nn.conditional_distribution import ConditionalDistribution
