@@ -15,7 +15,8 @@ from timing import DATA, best_time, print_row
 
 import sumprod as sp
 
-ROWS, FEATURES, PATIENCE = 128, 128, 10
+ROWS, FEATURES, PATIENCE = 128, 128, 4
+MODES = ("search", "fixed")  # of the vtree
 SDDS = {
     "sushi": ("sushi/permutation-4.sdd", "sushi/permutation-4.vtree"),
     "grid": ("grid/4-grid-all-pairs-sd.sdd", "grid/4-grid-out.vtree.sd"),
@@ -43,19 +44,11 @@ def counts():
     print_row("Formula", "Models", "As published", "sumprod, ms", "PySDD, ms", "Ratio", header=True)
     for row in pd.read_table(DATA / "circuits" / "cnf" / "counts.tsv").itertuples():
         path = DATA / "circuits" / "cnf" / row.file
-        count, ours = (
-            sp.logic.read_cnf(path).count_models(),
-            best_time(lambda p=path: sp.logic.read_cnf(p).count_models(), 0.1),
-        )
-        theirs = min(pysdd_time(path, mode) for mode in ("search", "fixed"))
-        print_row(
-            row.file,
-            f"{count:,}",
-            count == row.models,
-            f"{1e3 * ours:.1f}",
-            f"{1e3 * theirs:.1f}",
-            f"{theirs / ours:.2g}",
-        )
+        ours = best_time(lambda path=path: sp.logic.read_cnf(path).count_models(), 0.1)
+        count, theirs = sp.logic.read_cnf(path).count_models(), min(pysdd_time(path, mode) for mode in MODES)
+        sign, theirs = ("> ", PATIENCE) if theirs == np.inf else ("", theirs)
+        times = f"{1e3 * ours:.1f}", f"{sign}{1e3 * theirs:.1f}", f"{sign}{theirs / ours:.2f}"
+        print_row(row.file, f"{count:,}", count == row.models, *times)
 
 
 def steps(name, sdd, vtree):

@@ -1,6 +1,6 @@
 """The semantic layer against independent outputs and semantic loss, on structured labels.
 
-python benchmarks/semantic.py [grid] [sushi] [cellcycle] [derisi] [eisen] [terrain] [--validation-only]
+python benchmarks/semantic.py [grid] [sushi] [cellcycle] [derisi] [eisen] [terrain] [sushi-folds] [--validation-only]
 
 All methods get the same network, epochs and learning rates, and the same values of the given variables. Exact match on
 the validation rows picks the epoch, the rate, the weight of the semantic loss, the baselines' threshold and the layer's
@@ -13,6 +13,7 @@ import itertools
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import networkx as nx
@@ -40,8 +41,9 @@ class Task(NamedTuple):
     rates: tuple = (0.003, 0.01)
 
 
-def random_splits(count):
-    return np.split(np.random.default_rng(0).permutation(count), [count * 6 // 10, count * 8 // 10])
+def random_splits(count, fold=0):
+    rows = np.roll(np.random.default_rng(0).permutation(count), fold * count // 5)
+    return np.split(rows, [count * 6 // 10, count * 8 // 10])
 
 
 def is_path(edges, chosen, ends):
@@ -222,14 +224,11 @@ def trained(task, model, rate, rows):
 
 
 def compare(name, task, scores_test):
-    loss, rows = sp.nn.SemanticLoss(task.constraint), task.splits[0]
+    """Print a row for each method, and return whether each was right in each test row."""
+    loss, rows, results = sp.nn.SemanticLoss(task.constraint), task.splits[0], {}
     methods = {
         "independent outputs": (Independent, [{}], rows),
-        "semantic loss": (
-            lambda task, weight: Independent(task, weight, loss),
-            [{"weight": w} for w in LOSS_WEIGHTS],
-            rows,
-        ),
+        "semantic loss": (partial(Independent, semantic_loss=loss), [{"weight": w} for w in LOSS_WEIGHTS], rows),
         "semantic layer": (Layer, FORMS[: 1 if task.network else None], rows[task.constraint.holds(task.y[rows])]),
     }
     for method, (make, choices, own) in methods.items():
@@ -245,18 +244,34 @@ def compare(name, task, scores_test):
             (_, model, way, setting), (x, y, given) = max(runs, key=lambda run: run[0]), columns(task, task.splits[2])
             with torch.no_grad():
                 predicted = model.predictions(x, given)[way].float()
-            exact, consistent = (
-                (predicted == y).all(1).numpy(),
-                np.mean(list(map(task.is_consistent, predicted.numpy()))),
-            )
-            match = f"{100 * exact.mean():.1f} ± {100 * exact.std() / len(exact) ** 0.5:.1f}"
+            results[method] = (predicted == y).all(1).float().numpy()
+            consistent = np.mean(list(map(task.is_consistent, predicted.numpy())))
             proved = f"{100 * model.proved:.0f}" if isinstance(model, Layer) else ""
-            print_row(name, method, match, f"{100 * consistent:.1f}", proved, setting)
+            print_row(name, method, percent(results[method]), f"{100 * consistent:.1f}", proved, setting)
+    return results
+
+
+def percent(values):
+    return f"{100 * values.mean():.1f} ± {100 * values.std() / len(values) ** 0.5:.1f}"
+
+
+def sushi_folds():
+    """Test every row once, since a fifth of them cannot tell the layer from semantic loss."""
+    task = sushi()
+    folds = [compare(f"sushi, fold {n}", task._replace(splits=random_splits(len(task.x), n)), True) for n in range(5)]
+    pooled = {method: np.concatenate([fold[method] for fold in folds]) for method in folds[0]}
+    pooled["layer minus loss, paired"] = pooled["semantic layer"] - pooled["semantic loss"]
+    for method, values in pooled.items():
+        print_row("sushi, all folds", method, percent(values), "", "", "")
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    tasks = {"grid": grid, "sushi": sushi, "cellcycle": None, "derisi": None, "eisen": None, "terrain": terrain}
+    tasks = {"grid": grid, "sushi": sushi, "terrain": terrain}
+    tasks |= {name: partial(genes, name) for name in ("cellcycle", "derisi", "eisen")}
     print_row("Task", "Method", "Exact match, %", "Consistent, %", "Proved modes, %", "Chosen", header=True)
     for name in [name for name in sys.argv[1:] if not name.startswith("-")] or tasks:
-        compare(name, tasks[name]() if tasks[name] else genes(name), "--validation-only" not in sys.argv)
+        if name == "sushi-folds":
+            sushi_folds()
+        else:
+            compare(name, tasks[name](), "--validation-only" not in sys.argv)

@@ -51,8 +51,9 @@ def permutation(items: int | Iterable[str]) -> Constraint:
     >>> ranking.count_models(), ranking.schema.names[:4]
     (6, ['tea@0', 'tea@1', 'tea@2', 'milk@0'])
     """
-    is_list = isinstance(items, Iterable) and not isinstance(items, str | set | frozenset)
-    listed: Any = list(items) if is_list else range(min(items, 64)) if isinstance(items, Integral) else ()  # type: ignore[arg-type]
+    listed: Any = range(min(int(items), 64)) if isinstance(items, Integral) else ()  # 64 is past the limit too
+    if isinstance(items, Iterable) and not isinstance(items, str | set | frozenset):
+        listed = list(items)
     if not (count := len(listed)):
         raise InputError(f"items must be a whole number from 1 up or a list of names, not {items!r}.")
     require_few_terms(count << count - 1)

@@ -51,7 +51,7 @@ def grid_paths(
             if neighbour[0] < height and neighbour[1] < width:
                 places[(row, column), neighbour] = len(places)
     places |= {(cell,): place for place, cell in enumerate(cells if fixed is None else (), len(places))}
-    levels, choices = [], []
+    levels, choices = list[list[int]](), list[list[Any]]()
     for row, column in sorted(cells, key=lambda cell: cell[::-1]) if is_turned else cells:
         cell, onward = (row, column), [(row, column + 1), (row + 1, column)][:: -1 if is_turned else 1]
         own = [places.get(key) for key in ((cell, onward[0]), (cell, onward[1]), (cell,))]

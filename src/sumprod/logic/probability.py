@@ -77,7 +77,7 @@ def _log_prob(model: Circuit, formula: Formula, given: Conditions) -> float:
 
 
 def _by_rows(model: Circuit, gates: Gates, root: int, positions: list[int], given: Conditions) -> float:
-    states = np.indices(model.schema.state_counts[positions]).reshape(len(positions), -1)
+    states = np.indices(model.schema.state_counts[positions].tolist()).reshape(len(positions), -1)
     column, truths = dict(zip(positions, states, strict=True)), list[Any]()
     for low, high, children in gates.gates[: root + 1]:
         if low == ATOM:
@@ -131,8 +131,8 @@ class _Remainders:
                 ]
                 masses[node] = self._product(read) if kind == PRODUCT else self._sum(node, read)
             readers.subtract(children)
-            for child in {child for child in children if not readers[child]}:
-                del masses[child]
+            for done in {child for child in children if not readers[child]}:
+                del masses[done]
         return float(log_sum(masses[graph.root].logs[:, 0]))
 
     def _leaf(self, node: int) -> _Masses:

@@ -14,7 +14,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-_ROOM = 20_000
+_ROOM = 20_000  # elements, beyond a few for each gate
 
 
 def main() -> None:

@@ -92,8 +92,8 @@ class SemanticLayer(torch.nn.Module):
         self.softmax = None if rows is None else _Softmax(self.module, circuit.parameters, rows)
         self.size = len(self.module.raw) if self.softmax is None else sum(self.softmax.sizes)
         require_room((features or 1) * self.size)
-        self.head = torch.nn.Identity() if features is None else torch.nn.Linear(features, self.size)
-        if isinstance(form, Circuit):  # so that it starts as that circuit
+        self.head = None if features is None else torch.nn.Linear(features, self.size)
+        if self.head is not None and isinstance(form, Circuit):  # so that it starts as that circuit
             for parameter in self.head.parameters():
                 torch.nn.init.zeros_(parameter)
         self.features = self.size if features is None else features
@@ -125,8 +125,9 @@ class SemanticLayer(torch.nn.Module):
         x = x if self.network is None else self.network(x)
         if x.shape[1:] != (self.features,):
             raise InputError(f"Expected rows of {self.features} features, not an array of shape {tuple(x.shape)}.")
-        is_linear = isinstance(self.head, torch.nn.Linear)  # as logits by rows, which the passes need
-        logits = (torch.addmm(self.head.bias[:, None], self.head.weight, x.T) if is_linear else x.T).to(self.module.raw)
+        # The passes need logits by rows, which this order of the product gives with no copy.
+        logits = torch.addmm(head.bias[:, None], head.weight, x.T) if (head := self.head) is not None else x.T
+        logits = logits.to(self.module.raw)
         raw = logits + self.module.raw[:, None] if self.softmax is None else self.softmax(logits)
         distribution = SemanticDistribution(self.module, raw.T, is_deterministic=self.is_deterministic)
         return distribution if given is None else distribution.given(given)

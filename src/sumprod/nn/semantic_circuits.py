@@ -65,7 +65,8 @@ def two_circuits(constraint: Constraint, replicas: int, copies: int) -> Product:
 
     def distributions(count: int, length: int) -> Floats:
         nonlocal label
-        rows.setdefault(length, []).append(labels := label + np.arange(count * length).reshape(count, length))
+        labels = np.arange(label, label + count * length, dtype=np.float64).reshape(count, length)
+        rows.setdefault(length, []).append(labels)
         label += labels.size
         return labels
 

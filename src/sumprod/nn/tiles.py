@@ -187,7 +187,7 @@ def _write(_: Lanes, matrix: Memory, row: Any, start: Any, number: Vector) -> Ve
 
 
 @helper
-def _term(p: Program, values: Any, term: int, lane: int | None) -> Any:
+def _term(p: Program, values: Any, term: Any, lane: int | None) -> Any:
     first = np.uint64(p.operand_start[term])
     product = load(values, p.operand[first], lane)
     for place in range(first + np.uint64(1), np.uint64(p.operand_start[term + 1])):
@@ -252,7 +252,7 @@ def _picked(p: Program, values: Any, step: int, lane: int, is_greedy: bool, rng:
     for term in range(first, stop if stop > first + 1 else first):
         score = log_of(_term(p, values, term, lane)) - (0.0 if is_greedy else np.log(rng.standard_exponential()))
         if score > best:
-            picked, best = term, score
+            picked, best = np.int64(term), score
     return picked
 
 
