@@ -104,6 +104,7 @@ class Evaluator:
         """Take it on trust that the weights are normalised and that `narrow` gave these, which spares two passes."""
         self.__dict__["is_normalised"] = True
         if narrowed is not None:
+            narrowed[-len(WEIGHTS_TAIL) :] = WEIGHTS_TAIL  # a lookup reads its 1 for a missing cell
             self.__dict__["_fast_weights"] = _read_only(narrowed)
 
     def _machine(self, mode: Mode, fast: np.ndarray, log_gain: float) -> Machine:
