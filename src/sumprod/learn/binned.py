@@ -16,7 +16,7 @@ from sumprod.learn.training import Sample
 from sumprod.leaves import Categorical, Histogram, Table
 from sumprod.parallel import in_order
 
-_TURNED_ROWS = 1024  # that one thread transposes at a time
+_TURNED_ROWS = 256  # that one thread transposes at a time
 _UNSEEN_ROWS = 0.25  # the weight that a marginal gives to an outcome that never occurs
 
 
@@ -34,7 +34,9 @@ class Binned:
     def of(schema: Schema, sample: Sample, bins: int | None = None, target: int | None = None) -> "Binned":
         """Return the rows of a sample, whose weights are positive, with bins chosen for each numeric variable."""
         families: list[Table] = [Categorical()] * len(schema)
-        sizes, codes = schema.state_counts.copy(), np.empty(sample.cells.shape, np.int32)
+        sizes = schema.state_counts.copy()
+        is_small = 0 < sizes.min() <= sizes.max() < 256  # bytes are several times faster to transpose
+        codes = np.empty(sample.cells.shape, np.uint8 if is_small else np.int32)
         cuts = (
             {} if target is None or sizes.all() else dict(enumerate(cuts_for_target(sample, target, sizes[target] > 0)))
         )

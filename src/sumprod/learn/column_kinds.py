@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from sumprod.arrays import Floats
+from sumprod.data.rows import column_arrays
 from sumprod.data.schema import Schema, refuse_duplicates
 from sumprod.data.variables import Binary, Count, Date, Discrete, Integer, Real, State, Variable, case_matters
 from sumprod.errors import InputError, SumprodWarning, suggestion
@@ -23,6 +24,7 @@ KINDS = ("discrete", "count", "integer", "real", "date", "ignore")
 _MOST_CODES = 10  # distinct values; a numeric column with more is a measurement
 _STEPS = np.array([float(f"{digits}e{power}") for power in range(6, -9, -1) for digits in (5, 2.5, 2, 1)])
 _STEP_VALUES, _ON_STEP = 300, 0.85
+_PADDED = re.compile(r"0\d")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ].*)?")
 
 
@@ -38,8 +40,7 @@ def infer_schema(frame: pd.DataFrame, kinds: Kinds, weights: Floats) -> tuple[Sc
     refuse_duplicates(names, "columns")
     chosen = _checked_kinds(kinds, names)
     choices, notes = {}, []
-    for name, (_, column) in zip(names, frame.items(), strict=True):
-        values = column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
+    for name, values in zip(names, column_arrays(frame), strict=True):
         observed = ~pd.isna(values)
         if name in chosen:
             choice = _Choice(_variable_of_kind(name, chosen[name], values), "set by kinds")
@@ -90,7 +91,8 @@ def _variable_of_kind(name: str, kind: str | Variable, values: Any) -> Variable 
     if isinstance(kind, Variable):
         return kind
     if kind == "discrete":
-        return _discrete(name, values, joins_cases=False)
+        is_categorical = isinstance(values.dtype, pd.CategoricalDtype)
+        return _discrete(name, values if is_categorical else pd.Series(values).value_counts().index, joins_cases=False)
     if kind == "date":
         return _date(name, values)
     return {"count": Count(name, rounds=True), "integer": Integer(name, rounds=True), "real": Real(name)}.get(kind)
@@ -99,7 +101,7 @@ def _variable_of_kind(name: str, kind: str | Variable, values: Any) -> Variable 
 def _infer(name: str, values: Any, weights: Floats) -> _Choice:
     """Return the choice for a column's observed values."""
     if values.dtype.kind in "iuf":
-        return _infer_numbers(name, np.asarray(values, float), weights)
+        return _infer_numbers(name, values, weights)
     content = pd.api.types.infer_dtype(values)
     if content == "categorical" and values.categories.dtype.kind == "M":
         content = "datetime64"
@@ -109,14 +111,16 @@ def _infer(name: str, values: Any, weights: Floats) -> _Choice:
         return _Choice(Discrete(name, (False, True)), "true or false")
     if content in ("datetime64", "datetime", "date"):
         return _Choice(_date(name, values), "dates")
-    if content.startswith("timedelta") or content == "complex" or not all(map(pd.api.types.is_hashable, values[:100])):
+    is_hashable = content == "string" or all(map(pd.api.types.is_hashable, values[:100]))
+    if content.startswith("timedelta") or content == "complex" or not is_hashable:
         return _Choice(None, f"its {type(values[0]).__name__} values are not numbers, text or dates")
     return _infer_text(name, values, weights)
 
 
-def _infer_numbers(name: str, numbers: Floats, weights: Floats) -> _Choice:
-    if ((numbers == 0) | (numbers == 1)).all():
+def _infer_numbers(name: str, values: Any, weights: Floats) -> _Choice:
+    if ((values == 0) | (values == 1)).all():
         return _Choice(Binary(name), "only 0 and 1")
+    numbers = np.asarray(values, float)
     if (numbers != np.floor(numbers)).any():
         return _Choice(Real(name, step=_step(numbers)), "numbers with fractions")
     distinct, position = np.unique(numbers, return_inverse=True)
@@ -151,7 +155,7 @@ def _infer_text(name: str, values: Any, weights: Floats) -> _Choice:
     codes, distinct = pd.factorize(values)
     if is_categorical := isinstance(values.dtype, pd.CategoricalDtype):  # unused categories would be kept too
         codes, distinct = values.codes, values.categories
-    texts = pd.Series(np.asarray(distinct, object)).astype(str).str.strip()
+    texts = [str(value).strip() for value in np.asarray(distinct, object).tolist()]
     if not is_categorical and all(map(_ISO_DATE.fullmatch, texts)):
         try:
             return _Choice(_date(name, distinct), "ISO dates")
@@ -159,24 +163,25 @@ def _infer_text(name: str, values: Any, weights: Floats) -> _Choice:
             return _Choice(None, "some of its dates cannot be read", f": {error}".rstrip("."))
     if not is_categorical and len(texts) > _MOST_CODES and all(map(DATE.match, texts)):
         return _Choice(None, "its dates are text; read_table or pandas.to_datetime converts them")
-    if not is_categorical and len(texts) > _MOST_CODES and not texts.str.match(r"0\d").any():  # 007 is a code
-        numbers = pd.to_numeric(texts, errors="coerce").to_numpy(float, na_value=np.nan)
+    if not is_categorical and len(texts) > _MOST_CODES and not any(map(_PADDED.match, texts)):  # 007 is a code
+        numbers = pd.to_numeric(pd.Series(texts), errors="coerce").to_numpy(float, na_value=np.nan)
         if not np.isnan(numbers).any():
             return _infer_numbers(name, numbers[codes], weights)
         if np.isnan(numbers).mean() < 0.1:
-            return _Choice(None, "it mixes numbers with text", f" such as {texts[np.isnan(numbers)].iloc[0]!r}")
-    if reason := why_text_identifies(name, texts.tolist(), np.bincount(codes, minlength=len(texts))):
+            return _Choice(None, "it mixes numbers with text", f" such as {texts[np.isnan(numbers).argmax()]!r}")
+    if reason := why_text_identifies(name, texts, counts := np.bincount(codes, minlength=len(texts))):
         return _Choice(None, reason)
-    variable = _discrete(name, values, joins_cases=not is_categorical)
+    by_count = values if is_categorical else distinct[np.argsort(-counts, kind="stable")]
+    variable = _discrete(name, by_count, joins_cases=not is_categorical)
     count = len(variable.states)
     reason = f"{'a categorical' if is_categorical else 'text'} with {count} state{'s' * (count > 1)}"
     return _Choice(variable, reason + (f" in {len(texts)} spellings" if len(texts) > count else ""))
 
 
 def _discrete(name: str, values: Any, joins_cases: bool) -> Discrete:
-    """Return a variable with a categorical's own states, or else with the commonest spelling of each value, sorted."""
+    """Return a variable with a categorical's own states, or else with the first spelling of each value, sorted."""
     is_categorical = isinstance(values.dtype, pd.CategoricalDtype)
-    found = values.categories if is_categorical else pd.Series(values).value_counts().index
+    found = values.categories if is_categorical else values
     listed = _first_of_each(map(_state, found.tolist()), str)
     uses = Counter(str(state).casefold() for state in listed)
     if joins_cases and not any(case_matters(text) for text in map(str, listed) if uses[text.casefold()] > 1):
