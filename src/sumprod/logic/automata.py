@@ -49,7 +49,8 @@ class Automaton:
         """
         distinct: dict[Any, int] = {}
         columns = [distinct.setdefault(symbol, len(distinct)) for symbol in symbols]
-        numbers, states, rows = {start: 0}, [start], []
+        numbers, states = {start: 0}, [start]
+        rows: list[list[int]] = []
         for state in states:
             rows.append(row := [])
             for following in (step(state, symbol) for symbol in distinct):

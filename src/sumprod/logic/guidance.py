@@ -11,7 +11,7 @@ jointly with acceptance is J(v) = Σ_z f[z] B[v, z] C[t + 1, δ(s, v), z].
 
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -47,8 +47,9 @@ class TokenModel:
         if not (np.allclose(totals, 1) and self.shares.min() >= 0):
             raise InputError("The shares of the tokens in each class must be at least 0 and sum to 1.")
         is_safe = min(hmm.start.min(), hmm.transitions.min()) >= _LEAST_TRANSITION
-        self.dtype = np.float32 if is_safe and hmm.states > _FEW_STATES else np.float64
-        self.start, self.transitions = hmm.start.astype(self.dtype), hmm.transitions.astype(self.dtype)
+        self.dtype: Any = np.float32 if is_safe and hmm.states > _FEW_STATES else np.float64
+        self.start: Floats = hmm.start.astype(self.dtype)
+        self.transitions: Floats = hmm.transitions.astype(self.dtype)
         self.emissions, self.class_logs = _scaled(hmm.emissions, self.dtype)
 
     def read(self, predicted: Floats, tokens: Integers) -> tuple[Floats, Floats]:

@@ -123,7 +123,7 @@ class Guide:
         }
         require_counts(max_new_tokens=max_new_tokens)
         language_models.require_positions(model, width + max_new_tokens)
-        settings = {"weight": weight, "candidates": candidates, "must_end": must_end}
+        settings: dict[str, Any] = {"weight": weight, "candidates": candidates, "must_end": must_end}
         processor = self.processor(tokenizer, inputs, constraints, max_new_tokens, **settings)
         processors = [*options.pop("logits_processor", ()), processor]
         options = {"eos_token_id": self.vocabulary.silent_ends, "pad_token_id": last, **options}
