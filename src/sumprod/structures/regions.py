@@ -9,6 +9,7 @@ import numpy as np
 from sumprod.algebra.limits import require_counts, require_few_parts
 from sumprod.arrays import Integers, Seed, generator
 from sumprod.errors import InputError
+from sumprod.structures.trees import parents_first
 
 Partition = tuple[int, ...]  # the numbers of regions that share no variable
 Shape = Sequence[int]  # of an image: height, width and optionally channels, the last varying fastest
@@ -100,23 +101,6 @@ def latent_trees(trees: Iterable[Sequence[int] | Integers]) -> RegionGraph:
                 below[variable] = graph.split(parts)
     graph.split(*partitions)
     return graph
-
-
-def parents_first(parents: Sequence[int] | Integers) -> tuple[list[int], dict[int, list[int]]]:
-    """Return the variables of a forest from its roots down, and the children of each. The roots are those of -1.
-
-    A variable in or below a cycle is not reached.
-
-    >>> parents_first([2, -1, 1])
-    ([1, 2, 0], {-1: [1], 0: [], 1: [2], 2: [0]})
-    """
-    children: dict[int, list[int]] = {variable: [] for variable in range(-1, len(parents))}
-    for variable, parent in enumerate(parents):
-        children.get(parent, []).append(variable)
-    order = list(children[-1])
-    for variable in order:  # which grows as it is read
-        order += children[variable]
-    return order, children
 
 
 def quad_tree(shape: Shape) -> RegionGraph:

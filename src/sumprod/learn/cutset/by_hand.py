@@ -9,7 +9,7 @@ from sumprod.data.schema import Name, Schema
 from sumprod.data.variables import Discrete
 from sumprod.errors import InputError
 from sumprod.graph.nodes import Indicator, Node, Product, Sum, probabilities_of
-from sumprod.structures.regions import parents_first
+from sumprod.structures.trees import parents_first
 
 
 class TreeNetwork(Product):
