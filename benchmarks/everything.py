@@ -18,7 +18,7 @@ import tracemalloc
 import warnings
 from pathlib import Path
 
-from everything_jobs import SUITES
+from everything_suites import SUITES
 from timing import print_row
 
 import sumprod as sp

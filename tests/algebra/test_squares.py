@@ -13,7 +13,9 @@ from scipy import integrate, stats
 
 import sumprod as sp
 from sumprod.algebra import SignedSum, SquaredCircuit, square
+from sumprod.algebra.products import multiply_graphs
 from sumprod.algebra.signs import is_weight
+from sumprod.graph.assembler import Assembler
 
 X, Y, R = sp.Binary("x"), sp.Binary("y"), sp.Real("r")
 
@@ -124,3 +126,16 @@ def test_bad_input_is_named(tmp_path):
     ]:
         with pytest.raises(sp.InputError, match=words):
             call()
+
+
+def test_the_square_of_tables_over_many_states_grows_linearly():
+    rng, assembler = np.random.default_rng(0), Assembler([sp.Discrete("a", 500), sp.Discrete("b", 500)])
+    tables = rng.normal(size=(2, 3, 500))
+    assembler.dense(assembler.product([assembler.dense(assembler.indicators(v), tables[v]) for v in (0, 1)]), [1, 1, 1])
+    graph, parameters = assembler.finish()
+    assert multiply_graphs(graph, parameters, graph, parameters)[0].size < 10_000
+    model, joint = (
+        sp.algebra.square(sp.Circuit.from_graph(graph, np.abs(parameters)), parameters=parameters),
+        (tables[0].T @ tables[1]) ** 2,
+    )
+    np.testing.assert_allclose(model.prob({"a": 7}), joint[7].sum() / joint.sum())

@@ -6,13 +6,13 @@ import numpy as np
 
 from sumprod.algebra.limits import require_size
 from sumprod.algebra.rewiring import Edges, edited, rewired, with_blocks
-from sumprod.algebra.rewriting import Writer, as_probabilities, require_circuits
-from sumprod.arrays import Floats, log, ranges, starts_of
+from sumprod.algebra.rewriting import Writer, as_probabilities, log_masses, require_circuits
+from sumprod.arrays import Floats, log, starts_of
 from sumprod.circuit import Circuit
 from sumprod.data.schema import Schema
-from sumprod.engine.units import fill_logs, terms_of
+from sumprod.engine.units import terms_of
 from sumprod.errors import InputError
-from sumprod.graph.graph import IDENTITY, INPUT, SUM
+from sumprod.graph.graph import IDENTITY, SUM
 from sumprod.graph.nodes import probabilities_of
 
 
@@ -77,10 +77,7 @@ def normalize(circuit: Circuit) -> Circuit:
     graph, a, parameters = circuit.graph, circuit.graph.arrays, circuit.parameters
     require_size(graph.size)
     first_unit, has_scope = starts_of(a.width), np.array(list(map(bool, graph.scopes)))
-    masses, constants = np.zeros(first_unit[-1]), np.flatnonzero((a.kind == INPUT) & ~has_scope)
-    if len(constants):
-        masses[ranges(first_unit[constants], a.width[constants])] = log(parameters[graph.parameter_index(constants)[0]])
-    fill_logs(graph, parameters, np.flatnonzero(a.kind != INPUT), first_unit, masses)
+    masses = log_masses(graph, parameters)
     if masses[-1] == -np.inf:
         raise InputError("The circuit is zero everywhere, so it describes no distribution.")
     if not len(circuit.schema):

@@ -74,14 +74,19 @@ def _selects_one_tree(graph: Graph) -> bool:
     return all(branches_on_a_variable(graph, node) for node in sums)
 
 
-def multiply_graphs(first: Graph, ours: Floats, second: Graph, theirs: Floats) -> tuple[Graph, Floats] | None:
-    """Return the product of two graphs, or None for zero. Weights are only copied, whatever their sign."""
+def multiply_graphs(
+    first: Graph, ours: Floats, second: Graph, theirs: Floats, may_round: bool = True
+) -> tuple[Graph, Floats] | None:
+    """Return the product of two graphs, or None for zero. Weights may have any sign.
+
+    They are only copied, except that two matrices over the same indicators become one if the product `may_round`.
+    """
     schema = joint_schema(first.schema, second.schema)
 
     def attempt(is_trial: bool) -> tuple[Graph, Floats] | None:
         writer = Writer(schema)
         sides = _Side(Source(first, ours, writer)), _Side(Source(second, theirs, writer))
-        multiplication = _Multiplication(writer, *sides, is_trial)
+        multiplication = _Multiplication(writer, *sides, is_trial, may_round)
         if (root := multiplication.run()) is None:
             return None
         graph, parameters = writer.below(root)
@@ -142,6 +147,13 @@ class _Side:
             self._terms[node] = views
         return self._terms[node]
 
+    def table(self, node: int) -> tuple[range | None, Floats]:
+        """Return the states that a dense sum reads, if its child is indicators, and its weights."""
+        a, (child,) = self.graph.arrays, self.source.children(node)
+        family = self.graph.families[a.family[child]] if a.kind[child] == INPUT else None
+        states = range(family.first, family.first + a.width[child]) if isinstance(family, Indicator) else None
+        return states, self.source.matrix(node)
+
     def factors(self, node: int) -> tuple[View, ...]:
         """Return the children of a product, or any other node as its own only factor."""
         return self.nodes[node].views or (View(node, ((self.nodes[node].width, 1),)),)
@@ -178,9 +190,9 @@ class _Side:
 class _Multiplication:
     """Inner nodes take no memory per unit, and a trial only counts large leaves, so the size is known beforehand."""
 
-    def __init__(self, writer: Writer, first: _Side, second: _Side, is_trial: bool) -> None:
+    def __init__(self, writer: Writer, first: _Side, second: _Side, is_trial: bool, may_round: bool) -> None:
         self.writer, self.first, self.second, self.is_trial = writer, first, second, is_trial
-        self.put_off = 0  # parameters of leaves
+        self.may_round, self.put_off = may_round, 0  # parameters of leaves
 
     def run(self) -> int | None:
         """Return the root, working through the pairs with a stack instead of recursion."""
@@ -215,12 +227,26 @@ class _Multiplication:
                 self.put_off += size
                 return writer.indicators(position, 0, width)
             return leaf_product(writer, position, *leaves)
+        if self.may_round and one.kind == two.kind == DENSE and (table := self._table(left, right)) is not None:
+            return table
         # A sum waits while the other side is a product with only one child that it needs to meet.
         if one.kind >= SUM and not _passes_down(second, two, one.scope):
             return (yield from self._sum(left, right, True))
         if two.kind >= SUM and not _passes_down(first, one, two.scope):
             return (yield from self._sum(left, right, False))
         return (yield from self._product(left, right))
+
+    def _table(self, left: int, right: int) -> int | None:
+        """Add the product of two matrices over the same indicators. One side at a time, it would grow with states²."""
+        (states, ours), (their_states, theirs) = self.first.table(left), self.second.table(right)
+        if states is None or states != their_states or min(len(ours), len(theirs)) > len(states):
+            return None
+        sizes = np.abs(np.append(ours, theirs))
+        if not 1e-150 < sizes.min(where=sizes > 0, initial=1.0) <= sizes.max(initial=1.0) < 1e150:
+            return None
+        require_size(len(ours) * theirs.size, "The product")
+        indicators = self.writer.indicators(self.first.nodes[left].scope.bit_length() - 1, states.start, len(states))
+        return self.writer.dense(indicators, ours[:, None] * theirs)
 
     def _view(self, node: int, ours: View, theirs: View) -> View:
         fast = self.second.nodes[theirs.node].width

@@ -9,11 +9,12 @@ import numpy as np
 
 from sumprod.algebra.rewiring import trimmed
 from sumprod.algebra.views import axes_of
-from sumprod.arrays import Floats, Integers, log
+from sumprod.arrays import Floats, Integers, log, ranges, starts_of
 from sumprod.circuit import Circuit
+from sumprod.engine.units import fill_logs
 from sumprod.errors import InputError, LimitError
 from sumprod.graph.assembler import Assembler, Axes, Block, View
-from sumprod.graph.graph import DENSE, IDENTITY, NONE, PRODUCT, Arrays, Graph
+from sumprod.graph.graph import DENSE, IDENTITY, INPUT, NONE, PRODUCT, Arrays, Graph
 from sumprod.leaves import Constant
 
 LOG_RANGE = 700.0  # a float holds exp(±700) to full precision
@@ -127,6 +128,16 @@ class Source:
         weights = NONE if block is None else block.id, self._maps[a.row_map[node]]
         nodes.append((a.kind[node], a.width[node], *leaf, *weights, len(edges)))
         return len(nodes) - 1
+
+
+def log_masses(graph: Graph, parameters: Floats) -> Floats:
+    """Return the log of the total mass of every unit, node after node."""
+    a, first_unit = graph.arrays, starts_of(graph.arrays.width)
+    masses, constants = np.zeros(first_unit[-1]), np.flatnonzero((a.kind == INPUT) & (a.variable == NONE))
+    if len(constants):
+        masses[ranges(first_unit[constants], a.width[constants])] = log(parameters[graph.parameter_index(constants)[0]])
+    fill_logs(graph, parameters, np.flatnonzero(a.kind != INPUT), first_unit, masses)
+    return masses
 
 
 def read_edges(graph: Graph, node: int, values: Mapping[int, Any] | Sequence[Any]) -> np.ndarray:

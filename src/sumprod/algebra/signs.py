@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sumprod.algebra.rewiring import trimmed
-from sumprod.algebra.rewriting import Source, Writer
+from sumprod.algebra.rewriting import Source, Writer, log_masses
 from sumprod.arrays import Flags, Floats, log
 from sumprod.circuit import Circuit
-from sumprod.data.evidence import Evidence, encode_evidence
-from sumprod.engine.reference import log_values
+from sumprod.data.evidence import Evidence
 from sumprod.graph.assembler import View
 from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT, Graph
 from sumprod.graph.nodes import Node, nodes_of, numbers_of
@@ -68,9 +67,7 @@ class Difference(NamedTuple):
 
 
 def _is_zero(graph: Graph, parameters: Floats) -> bool:
-    return not parameters.all() and (
-        log_values(graph, parameters, encode_evidence(graph.schema, None).cells)[-1][0, 0] == -np.inf
-    )
+    return not parameters.all() and log_masses(graph, parameters)[-1] == -np.inf
 
 
 class _Splitter:

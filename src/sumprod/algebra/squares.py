@@ -217,6 +217,6 @@ class SquaredCircuit:
     @cached_property
     def _unrounded_square(self) -> tuple[Graph, Floats]:
         root = with_indicators(*self._signed)
-        squared = multiply_graphs(*root, *root)
+        squared = multiply_graphs(*root, *root, may_round=False)
         assert squared is not None
         return squared
