@@ -59,7 +59,8 @@ class ExtraTrees(BaseEstimator):
 
     def fit(self, x, y):
         forest = ExtraTreesClassifier if y.min() >= TEXT_CODES else ExtraTreesRegressor
-        self.forest_ = forest(50, min_samples_leaf=2, max_features=0.5, n_jobs=-1, random_state=0).fit(x, y)
+        threads = -1 if len(x) > 1000 else 1  # on fewer rows they slow it down
+        self.forest_ = forest(min_samples_leaf=2, max_features=0.5, n_jobs=threads, random_state=0).fit(x, y)
         return self
 
     def predict(self, x):
@@ -67,7 +68,8 @@ class ExtraTrees(BaseEstimator):
 
 
 def peer_imputation(holes):
-    imputer = IterativeImputer(ExtraTrees(), max_iter=5, tol=0, initial_strategy="most_frequent", random_state=0)
+    """Its tolerance is relative to the largest number, so the codes of text would stop it after one round."""
+    imputer = IterativeImputer(ExtraTrees(), tol=0, initial_strategy="most_frequent", random_state=0)
     return imputer.fit_transform(as_numbers(holes))
 
 
