@@ -218,7 +218,7 @@ def test_an_empty_batch():
         (lambda model: model(X).sample(-1), "whole number"),
         (lambda model: train(model, deep().sample(4)), "needs inputs"),
         (lambda model: train(model, deep().sample(5), X), "5 rows but 4"),
-        (lambda model: train(model, deep().sample(4), X, seed=-1), "A seed is"),
+        (lambda model: train(model, deep().sample(4), X, seed=-1), "seed must be a whole number"),
         (lambda model: train(model, deep().sample(4), X, learning_rate=None), "learning_rate must be"),
         (lambda model: model(X).given({"b": sp.Interval(low=0)}), "b needs a value"),
         (lambda model: InterventionalCircuit(deep())({"a": {0: 1, 1: 0}}), "a needs a value"),

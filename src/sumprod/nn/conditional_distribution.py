@@ -13,7 +13,7 @@ from sumprod.circuit import Circuit, Names
 from sumprod.data.evidence import Conditions
 from sumprod.data.rows import Table
 from sumprod.data.schema import Name
-from sumprod.errors import ImpossibleEvidenceError, InputError
+from sumprod.errors import ImpossibleEvidenceError, InputError, require_count
 from sumprod.graph.properties import determinism
 from sumprod.nn.derivatives import log_ratio
 from sumprod.nn.module import CircuitModule
@@ -82,8 +82,7 @@ class ConditionalDistribution:
         """Return a draw for each row, as rows by variables, or `count` of them along a new first axis."""
         if count is None:
             return self.module.sample(self._evidence, seed, raw=self._sets)
-        if not isinstance(count, int | np.integer) or count < 0:
-            raise InputError(f"The number of samples must be a whole number from 0 up, not {count!r}.")
+        require_count("The number of samples", count, 0)
         rng, evidence = None if seed is None else generator(seed), self._evidence
         step = max(_NUMBERS_AT_ONCE // max(self.raw.numel(), 1) if len(self.raw) > 1 else count, 1)
         parts = [evidence[:0]]

@@ -17,8 +17,8 @@ from sumprod.leaves import Learnable
 from sumprod.nn.backends import chunk_rows, fused_plan, require_device
 from sumprod.nn.distributed import SharedEM, Team, require_possible
 from sumprod.nn.folding import Folding
-from sumprod.nn.formulas import Operand
 from sumprod.nn.layers import Group
+from sumprod.nn.operand import Operand
 from sumprod.nn.parameters import Parameters
 from sumprod.nn.passes import Inputs, LayerPass
 
@@ -151,7 +151,7 @@ class DeviceEM:
         """Add the counts of some rows, by the kernels if there is a plan. Return their score and their roots."""
         cells, row_weights = self._matrix[rows].T.contiguous().double(), self._row_weights[rows]
         inputs, weights = Inputs.of(self.folding, cells, self.parameters), self.parameters.weights
-        wanted = row_weights.to(weights.dtype), self._counts, max([0, *(d.units.stop for d in self.folding.densities)])
+        wanted = row_weights.to(weights.dtype), self._counts, self.folding.density_count
         if plan is None:
             done: Any = LayerPass(self.folding, inputs, weights)
             flows = done.down(*wanted)

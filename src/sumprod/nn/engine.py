@@ -116,8 +116,7 @@ class Engine:
     @cached_property
     def _atoms(self) -> Integers:
         """The atom of each of the first units, which are distributions."""
-        count = max([0, *(densities.units.stop for densities in self.folding.densities)])
-        nodes = np.flatnonzero(self.folding.first_unit < count)
+        nodes = np.flatnonzero(self.folding.first_unit < self.folding.density_count)
         nodes = nodes[np.argsort(self.folding.first_unit[nodes])]
         return ranges(self.circuit.evaluator.layout.wiring.first_atom[nodes], self.circuit.graph.arrays.width[nodes])
 

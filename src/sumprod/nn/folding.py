@@ -44,8 +44,8 @@ class Folding:
         order = np.lexsort(keys[::-1])
         self.first_unit = np.empty(len(graph), np.int64)
         self.first_unit[order] = starts_of(a.width[order])[:-1]
-        self.unit_count, self.leaf_count, self.given_count = (
-            int(a.width[self._roles <= last].sum()) for last in (_INNER, _CONSTANT, _HISTOGRAM)
+        self.unit_count, self.leaf_count, self.given_count, self.density_count = (
+            int(a.width[self._roles <= last].sum()) for last in (_INNER, _CONSTANT, _HISTOGRAM, _DENSITY)
         )
         self.is_normalized = evaluator.is_normalised
         self._place_weights(order)
@@ -95,7 +95,7 @@ class Folding:
     def _place_weights(self, order: Integers) -> None:
         a = self.graph.arrays
         users = order[(a.block[order] != NONE) & (self._roles[order] >= _HISTOGRAM)]
-        users = users[np.sort(np.unique(a.block[users], return_index=True)[1])]
+        users = self._first_of_each_block(users)
         roles, columns = self._roles[users], a.block_columns[a.block[users]]
         # Rows whose length holds a higher power of two come first, so that all are aligned for wide loads.
         keys = np.array([-(columns & -columns), -roles, columns])
@@ -120,12 +120,14 @@ class Folding:
         a, nodes = self.graph.arrays, order[self._roles[order] == _DENSITY]
         self.families: dict[Distribution, Integers] = {}  # where its parameters are in a circuit, as columns by leaves
         for number in np.unique(a.family[nodes]):
-            own = nodes[a.family[nodes] == number]
-            own = own[np.sort(np.unique(a.block[own], return_index=True)[1])]
+            own = self._first_of_each_block(nodes[a.family[nodes] == number])
             self._first_row[a.block[own]] = starts_of(a.width[own])[:-1]
             family = self.graph.families[number]
             assert isinstance(family, Distribution)
             self.families[family] = self.graph.parameter_index(own)
+
+    def _first_of_each_block(self, nodes: Integers) -> Integers:
+        return nodes[np.sort(np.unique(self.graph.arrays.block[nodes], return_index=True)[1])]
 
     def _add_leaves(self, nodes: Integers, units: slice, parameters: Floats) -> None:
         a, role, tensor = self.graph.arrays, self._roles[nodes[0]], torch.from_numpy

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from sumprod.leaves import Distribution, Ramp, Spline
 from sumprod.nn.flow_splines import spline_log_density
-from sumprod.nn.formulas import Operand
 from sumprod.nn.layers import MISSING, Choose, Units, Weighted
+from sumprod.nn.operand import Operand
 
 
 @dataclass(frozen=True, eq=False)

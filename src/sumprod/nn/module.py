@@ -173,9 +173,8 @@ class CircuitModule(torch.nn.Module):
         if not (isinstance(circuit, Circuit) and _is_same(circuit.graph, self._circuit.graph)):
             raise InputError("The circuit has another graph than the module; make a new module of it.")
         parameters = Parameters.of(self._folding, circuit.parameters, torch.float64, torch.device("cpu"))
-        if not np.allclose(
-            parameters.unfold(self._folding, self._circuit.parameters), circuit.parameters, 1e-9, 1e-300
-        ):
+        as_held = parameters.unfold(self._folding, self._circuit.parameters)
+        if not np.allclose(as_held, circuit.parameters, rtol=1e-9, atol=1e-300):
             raise InputError("The circuit has other ranges or total weights than the module; make a new module of it.")
         raw, anchors, zeros = unconstrain(parameters)
         self._circuit = circuit
@@ -230,7 +229,7 @@ class CircuitModule(torch.nn.Module):
             return list(query(cells, parameters))
         chunks = [slice(start, start + size) for start in range(0, cells.shape[1], size)]
         results = [query(cells[:, rows], parameters.take(rows)) for rows in chunks]
-        return [torch.cat(parts, -1) if len(parts) > 1 else parts[0] for parts in zip(*results, strict=True)]
+        return [torch.cat(parts, -1) for parts in zip(*results, strict=True)]
 
     def _answer(self, query: Callable, cells: Tensor, parameters: Parameters, outcome: str) -> Tensor:
         if not cells.shape[1]:  # the shape of the answer is that for one row, without the row

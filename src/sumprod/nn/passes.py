@@ -29,9 +29,8 @@ class Inputs(NamedTuple):
         ]
         given = [logs.to(parameters.weights.dtype) for logs in given or [cells[:0]]]
         states = [cells.detach().nan_to_num(MISSING), cells.new_zeros(1, cells.shape[1]), *(b for b, _ in located)]
-        return Inputs(
-            torch.cat(given) if len(given) > 1 else given[0].contiguous(), torch.cat([s.int() for s in states])
-        )
+        joined = torch.cat(given) if len(given) > 1 else given[0].contiguous()
+        return Inputs(joined, torch.cat([own.int() for own in states]))
 
 
 class Pass(Protocol):

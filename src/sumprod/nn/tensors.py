@@ -5,6 +5,7 @@ position of a state, or a count of days or seconds since 1970.
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from sumprod.circuit import Names
 from sumprod.data.rows import Rows, Table
 from sumprod.data.schema import Schema
 from sumprod.data.variables import Date, Discrete, Integer, Variable
-from sumprod.errors import InputError
+from sumprod.errors import InputError, require_count
 
 
 class Codec:
@@ -31,13 +32,8 @@ class Codec:
 
     def cells(self, rows: Table, device: torch.device) -> Tensor:
         """Return checked cells. Gradients reach the real variables of a tensor."""
-        for name, value in rows.items() if isinstance(rows, Mapping) else ():
-            if not (pd.api.types.is_scalar(value) or np.ndim(value) == 1):
-                raise InputError(
-                    f"{name} needs a value, or one for each row, not {value!r}. A Circuit takes conditions."
-                )
         if isinstance(rows, Mapping):
-            rows = {name: own.numpy(force=True) if isinstance(own, Tensor) else own for name, own in rows.items()}
+            rows = {name: _plain_column(name, own) for name, own in rows.items()}
         if not isinstance(rows, Tensor):
             return torch.from_numpy(Rows(rows, self.schema).cells()).to(device)
         if rows.ndim != 2 or rows.shape[1] != len(self.schema):
@@ -57,8 +53,7 @@ class Codec:
         """Return the cells of some rows, or of some number of empty rows."""
         if not isinstance(rows, int | np.integer):
             return self.cells(rows, device)
-        if rows < 0:
-            raise InputError(f"The number of samples must be a whole number from 0 up, not {rows}.")
+        require_count("The number of samples", rows, 0)
         return torch.full((len(self.schema), int(rows)), torch.nan, dtype=torch.float64, device=device)
 
     def is_given(self, given: Names | None, device: torch.device) -> Tensor:
@@ -83,6 +78,12 @@ class Codec:
 def seeded(seed: Seed) -> np.random.Generator:
     """Return the generator for a seed. Without one, `torch.manual_seed` decides."""
     return generator(int(torch.randint(2**62, ())) if seed is None else seed)
+
+
+def _plain_column(name: str, value: Any) -> Any:
+    if not (pd.api.types.is_scalar(value) or np.ndim(value) == 1):
+        raise InputError(f"{name} needs a value, or one for each row, not {value!r}. A Circuit takes conditions.")
+    return value.numpy(force=True) if isinstance(value, Tensor) else value
 
 
 def _as_number(variable: Variable) -> Variable:

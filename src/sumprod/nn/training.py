@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sumprod.algebra.limits import require_counts
 from sumprod.data.rows import Table
-from sumprod.errors import ImpossibleEvidenceError, InputError
+from sumprod.errors import ImpossibleEvidenceError, InputError, require_count
 from sumprod.nn.conditional import InterventionalCircuit
 
 
@@ -44,8 +44,7 @@ def train(
         raise InputError(f"learning_rate must be a number above 0, not {learning_rate!r}.")
     if not (validation is None or callable(validation) or (isinstance(validation, float) and 0 < validation < 1)):
         raise InputError("validation is None, or the fraction of the rows to hold out, between 0 and 1.")
-    if not (isinstance(seed, Integral) and seed >= 0):
-        raise InputError(f"A seed is a whole number from 0 up, not {seed!r}.")
+    require_count("seed", seed, 0)
     y, x = _tensors(model, rows, inputs)
     generator = torch.Generator().manual_seed(int(seed))
     held = math.ceil(validation * len(y)) if isinstance(validation, float) else 0
