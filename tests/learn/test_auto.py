@@ -1,6 +1,7 @@
 """The default mixture: its members against known truths, and what it is for."""
 
 import itertools
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -9,9 +10,9 @@ from scipy import stats
 
 import sumprod as sp
 from sumprod.learn.auto.factors import factor_draws
-from sumprod.learn.auto.flat import factor_points
+from sumprod.learn.auto.flat import factor_points, kernels
 from sumprod.learn.auto.stacking import stacked
-from sumprod.learn.job import read_training
+from sumprod.learn.job import Job, read_training
 
 LOADINGS = np.array([[1.0, 0.9, -0.8, 0.2, 0.5], [0.0, 0.5, 0.6, 1.0, -0.7]])
 COVARIANCE = LOADINGS.T @ LOADINGS + 0.04 * np.eye(5)
@@ -125,6 +126,45 @@ def test_small_and_degenerate_tables_give_sound_models(count):
     table = pd.DataFrame({"x": x, "twin": x, "same": 2.5, "text": "a", "rare": np.where(np.arange(count), np.nan, 1.5)})
     model = sp.fit(table.assign(label=x > 0), target="label", weights=rng.integers(1, 3, count))
     assert np.isfinite(model.log_prob(table)).all() and model.log_partition == pytest.approx(0, abs=1e-9)
+
+
+def test_stacking_sees_a_difference_in_rare_rows():
+    logs = np.log([[1 - 1e-4, 1e-4], [1 - 2e-4, 2e-4]])
+    assert stacked(logs, np.array([1e8, 1e4]))[0][0] > 0.95
+
+
+@pytest.mark.parametrize("target", [None, "died"])
+def test_a_table_of_counts_is_followed_in_its_rare_rows(target):
+    table = pd.DataFrame(itertools.product("abc", [False, True], [False, True]), columns=["ward", "exposed", "died"])
+    counts = np.where(table.exposed, 2000, np.where(table.died, 10**5, 10**7)) * table.ward.map(ord)
+    model = sp.fit(table, weights=counts, target=target)
+    assert model.prob({"died": True}, given={"exposed": True}) == pytest.approx(0.5, abs=0.01)
+
+
+def test_small_whole_weights_on_measurements_do_not_make_the_model_learn_them_by_heart():
+    table, fresh = normal_table(300, 0), normal_table(1000, 1)
+    weighted = sp.fit(table, weights=np.random.default_rng(0).integers(1, 10, 300))
+    assert weighted.log_prob(fresh).mean() > sp.fit(table).log_prob(fresh).mean() - 0.3
+
+
+def test_a_heavy_row_of_measurements_is_held_out_whole():
+    data, notes = read_training(normal_table(300, 0), None, np.where(np.arange(300) < 15, 40, 1), None)
+    train, held_out = Job(data, None, "normal", np.random.default_rng(0), print).split(0.25)
+    assert notes["weights"] == "repeats" and len(train.codes) + len(held_out.weights) == 300
+
+
+def test_a_table_of_fifty_rows_gets_the_other_learners():
+    assert "factor models" in sp.fit(normal_table(50, 0)).notes["members"]
+
+
+def test_unused_categories_take_no_square_of_memory():
+    table = pd.DataFrame({"code": pd.Categorical(np.arange(60) % 6, range(5000)), "x": np.arange(60) / 7})
+    data, _ = read_training(table, {"code": "discrete"}, None, None)
+    tracemalloc.start()
+    kernels(data, [])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5000**2
 
 
 def test_samples_have_the_precision_of_their_columns():

@@ -18,7 +18,10 @@ from sumprod.learn.column_kinds import Kinds, infer_schema
 from sumprod.learn.training import Sample
 
 _FEW_REPEATS = 10
+_MOST_CODES = 10  # a numeric column with more values is a measurement
+_LEAST_EFFECTIVE = 0.25  # the share of the rows that scaling small whole weights may leave
 _SPARSEST = 20  # a table of counts lists at least one in so many of the combinations of its values
+_COMMON_SHARE = 0.1  # of all weight; a row that has more does recur, whatever its columns
 
 
 class Job(NamedTuple):
@@ -37,12 +40,25 @@ class Job(NamedTuple):
             return self.data, self.validation
         weights, fraction = self.data.sample.weights, self.validation or default_fraction
         if (weights == np.floor(weights)).all():  # a row that stands for several may fall on both sides
-            held = self.rng.binomial(weights.astype(np.int64), fraction).astype(float)
+            shares = _shares_of_rows(self.data)
+            held = weights / shares * self.rng.binomial(shares.astype(np.int64), fraction)
         else:
             held = weights * (self.rng.random(len(weights)) < fraction)
         if not 0 < held.sum() < weights.sum():
             return self.data, None
         return self.data.reweighted(weights - held), self.data.reweighted(held).sample
+
+
+def _shares_of_rows(data: Binned) -> Floats:
+    """Return into how many equal shares each row divides, which are held out or kept one by one.
+
+    A weight that counts repeats says that new rows will equal this one. Among measurements, where hardly any row can
+    recur, it is emphasis instead, and a row on both sides would reward learning it by heart.
+    """
+    weights = data.sample.weights
+    if not data.is_ordered.any() or math.prod(data.sizes.tolist()) <= _SPARSEST * len(weights):
+        return weights
+    return np.where(weights > _COMMON_SHARE * weights.sum(), weights, 1.0)
 
 
 def read_training(
@@ -106,11 +122,17 @@ def _are_repeats(weights: Floats, frame: pd.DataFrame) -> bool:
     """Return whether weights count how often each row was seen, rather than how many it stands for, as in a survey.
 
     Rows can all repeat many times only where few rows are possible, and a table of counts lists each of them once.
+    A few repeats are believed too, except among measurements, and even there if a few rows have most of the weight.
     """
     if (weights != np.floor(weights)).any() or weights.sum() >= 2.0**53:
         return False
-    if np.median(weights) <= _FEW_REPEATS:
+    is_few = np.median(weights) <= _FEW_REPEATS
+    if is_few and (weights.max() == 1 or weights.sum() ** 2 < _LEAST_EFFECTIVE * len(weights) * (weights @ weights)):
         return True
     holds_weights = [column.dtype.kind in "iuf" and column.eq(weights).all() for _, column in frame.items()]
-    texts = frame.loc[:, np.logical_not(holds_weights)].astype(str)
-    return math.prod(texts.nunique().tolist()) <= _SPARSEST * len(frame) and not texts.duplicated().any()
+    values = frame.loc[:, np.logical_not(holds_weights)]
+    if is_few and not (values.select_dtypes("number").nunique() > _MOST_CODES).any():
+        return True
+    values = values.apply(lambda column: column if column.dtype.kind in "iuf" else column.astype(str))
+    is_dense = math.prod(values.nunique().tolist()) <= _SPARSEST * len(frame)
+    return is_dense and bool(is_few or not values.duplicated().any())

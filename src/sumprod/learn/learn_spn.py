@@ -123,6 +123,8 @@ def learnspn(
 def default_min_rows(data: Binned, parameters: float = 2e6) -> float:
     """Return a smallest slice to split that keeps a run under about so many parameters, however long the table is."""
     slices = np.clip(parameters / data.sizes.sum(), 8, 4000)
+    if len(data.codes) <= slices:  # however heavy its rows are, a table of counts has no more slices than rows
+        return 10.0
     return max(10.0, 2 * float(data.sample.weights.sum() / slices))
 
 

@@ -59,7 +59,9 @@ def kernels(data: Binned, draws: Sequence[Draw], others: Sequence[tuple[Circuit,
         )
     for position, (codes, size) in enumerate(zip(data.codes.T, data.sizes, strict=True)):
         if position not in leaves:
-            leaves[position] = _Leaves(_OWN * np.eye(size + 1, size) + (1 - _OWN) * data.marginal(position), codes)
+            seen, chosen = np.unique(codes, return_inverse=True)
+            is_own = seen[:, None] == np.arange(size)
+            leaves[position] = _Leaves(_OWN * is_own + (1 - _OWN) * data.marginal(position), chosen)
     if others and (data.codes == data.sizes).any():
         leaves = _with_informed_gaps(data, leaves, others)
     return _mixture(data, leaves, data.sample.weights)

@@ -19,7 +19,7 @@ from sumprod.learn.learn_spn import default_min_rows
 from sumprod.parallel import in_order
 
 FOREST, KERNELS, _NETWORKS = "learnspn", "kernels", "cutset networks"
-_LEAST_ROWS = 40  # for held-out rows to choose among learners
+_LEAST_ROWS = 30  # besides those that are held out, for the other learners to be tried
 _LEAST_POINTS = 1500  # for each chain of factor models
 _KERNEL_OUTCOMES = 100  # of a column, on average; with many more, the leaves of gaps would outweigh all else
 
