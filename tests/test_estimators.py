@@ -82,6 +82,13 @@ def test_a_new_state_and_an_empty_column_are_summed_out(classifier):
         classifier.predict(X.assign(body_mass_g="heavy"))
 
 
+def test_a_new_number_among_a_few_whole_ones_counts_as_the_nearest():
+    rooms = np.arange(120) % 4 + 1
+    model = Regressor(effort="fast").fit(rooms[:, None], 100.0 * rooms + np.arange(120) / 100)
+    with pytest.warns(sp.SumprodWarning, match="nearest number that did"):
+        np.testing.assert_array_equal(model.predict([[5], [0], [2.2]]), model.predict([[4], [1], [2]]))
+
+
 def test_a_number_beyond_the_training_range_counts_as_its_nearest_end():
     x = np.random.default_rng(0).uniform(0.1, 10, (400, 1))
     model = Regressor(effort="fast").fit(x, 3 * x[:, 0])

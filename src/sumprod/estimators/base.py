@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from sumprod.arrays import Flags, Floats, Seed
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Rows, Table, as_pandas, row_weights
+from sumprod.data.variables import Discrete
 from sumprod.errors import SumprodWarning, require_type
 from sumprod.learn import fit
 from sumprod.learn.column_kinds import Kinds
@@ -92,7 +93,15 @@ class CircuitEstimator(BaseEstimator):
         Beyond that range no training row tells the components apart, so the nearest that was seen says more.
         """
         schema, (cells, is_new) = self.circuit_.schema, self._cells(frame)
-        self._report(frame, is_new, "did not occur in training, and count as missing")
+        is_moved = np.zeros_like(is_new)
+        for position in np.flatnonzero(is_new.any(axis=1)).tolist():
+            variable, own = schema.variables[position], is_new[position]
+            column = frame[variable.name]
+            if isinstance(variable, Discrete) and variable.numbers is not None and column.dtype.kind in "iuf":
+                cells[position, own] = np.abs(column[own].to_numpy(float)[:, None] - variable.numbers).argmin(axis=1)
+                is_moved[position] = own
+        self._report(frame, is_moved, "did not occur in training, and count as the nearest number that did")
+        self._report(frame, is_new & ~is_moved, "did not occur in training, and count as missing")
         nearest = np.where(schema.state_counts[:, None] > 0, cells, np.clip(cells, self._lows, self._highs))
         is_far = np.abs(cells - nearest) > self._highs - self._lows
         self._report(frame, is_far, "lie far outside the range of training, and count as its nearest end")
