@@ -61,7 +61,7 @@ class Columns(Suite):
 class Default(Suite):
     """The default model of so many rows of ten mixed columns, at the normal effort, asked about 1,000 rows."""
 
-    sizes = 20, 200, 2000
+    sizes = 50, 200, 2000
     jobs: ClassVar = BATCHES | QUESTIONS | HANDLING | ALGEBRA | EXPLANATIONS
 
     def build(self):
