@@ -22,3 +22,5 @@ MAX_NESTING = 200_000  # brackets that are open at once in SPFlow's text
 # Logic
 MAX_DIAGRAM_TERMS = 3_000_000  # of a compiled formula
 MAX_FORMULA_BYTES = 2**25  # of a DIMACS, SDD or vtree file
+MAX_AUTOMATON_STATES = 100_000
+MAX_AUTOMATON_ENTRIES = 200_000_000  # of its table of states by columns

@@ -11,9 +11,8 @@ from numpy.typing import ArrayLike
 from sumprod.arrays import Flags, Integers
 from sumprod.errors import InputError, LimitError
 from sumprod.jit import kernel
+from sumprod.limits import MAX_AUTOMATON_ENTRIES, MAX_AUTOMATON_STATES
 from sumprod.structures.sequences import Sequences
-
-MAX_STATES, MAX_ENTRIES = 100_000, 200_000_000  # the entries of a table of states by columns
 
 
 class Automaton:
@@ -201,7 +200,7 @@ def _numbers(given: ArrayLike, axes: int, limit: int, name: str, what: str) -> I
 
 
 def _require_small(states: int, columns: int) -> None:
-    if states > (limit := min(MAX_STATES, MAX_ENTRIES // columns)):
+    if states > (limit := min(MAX_AUTOMATON_STATES, MAX_AUTOMATON_ENTRIES // columns)):
         raise LimitError(
             f"The constraint needs an automaton of more than {limit:,} states, which is the limit. Each keyword in "
             "any order doubles the states, a limit on words multiplies them, and each banned word adds a few."
