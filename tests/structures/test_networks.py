@@ -194,3 +194,11 @@ def test_regions_that_are_not_joined_are_named():
         graph.split(graph.leaf(0), graph.leaf(1))
     with pytest.raises(sp.InputError, match="Region 0 is part of no other"):
         einsum(SIX[:2], graph)
+
+
+def test_em_in_float32_counts_rows_with_gaps_as_float64_does():
+    rng = np.random.default_rng(0)
+    rows = np.where(rng.random((200, 4)) < 0.2, np.nan, rng.integers(3, size=(200, 4)))
+    variables = [sp.Discrete(name, 3) for name in "abcd"]
+    short, long = (sp.learn.em(einsum(variables, units=3, precision=own), rows, 3) for own in ("float32", "float64"))
+    np.testing.assert_allclose(short.log_prob(rows), long.log_prob(rows), atol=1e-4)

@@ -93,7 +93,6 @@ class Engine:
             weights[index] = own = values[..., 0].numpy()
             if not (np.isfinite(own).all() and family.is_valid(own).all()):
                 raise Unfit
-        narrowed[-1:] = 1  # the weight of an edge that has none
         evaluator = Evaluator(self.circuit.evaluator.layout, weights, float32)
         evaluator.vouch(narrowed if float32 else None)
         return evaluator

@@ -101,10 +101,14 @@ class Evaluator:
         return in_order(lambda start: function(start, min(start + starts.step, count)), starts)
 
     def vouch(self, narrowed: np.ndarray | None) -> None:
-        """Take it on trust that the weights are normalised and that `narrow` gave these, which spares two passes."""
+        """Take it on trust that the weights are normalised and that `narrow` gave these, which spares two passes.
+
+        Only their tail is written here.
+        """
         self.__dict__["is_normalised"] = True
         if narrowed is not None:
             narrowed[-len(WEIGHTS_TAIL) :] = WEIGHTS_TAIL  # a lookup reads its 1 for a missing cell
+            narrowed[-len(WEIGHTS_TAIL) :] = WEIGHTS_TAIL
             self.__dict__["_fast_weights"] = _read_only(narrowed)
 
     def _machine(self, mode: Mode, fast: np.ndarray, log_gain: float) -> Machine:
