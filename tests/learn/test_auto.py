@@ -141,6 +141,13 @@ def test_a_table_of_counts_is_followed_in_its_rare_rows(target):
     assert model.prob({"died": True}, given={"exposed": True}) == pytest.approx(0.5, abs=0.01)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_huge_and_uneven_counts_keep_their_frequencies(seed):
+    table = pd.DataFrame({"a": list("xxyy"), "b": list("pqpq")})
+    model = sp.fit(table, weights=[10**9, 10**6, 5, 10**12], target="b", seed=seed)
+    assert model.prob({"b": "q"}, given={"a": "x"}) == pytest.approx(1 / 1001, rel=0.01)
+
+
 def test_small_whole_weights_on_measurements_do_not_make_the_model_learn_them_by_heart():
     table, fresh = normal_table(300, 0), normal_table(1000, 1)
     weighted = sp.fit(table, weights=np.random.default_rng(0).integers(1, 10, 300))

@@ -130,7 +130,7 @@ def _regressions(products: Floats, old: Clusters) -> tuple[Floats, Floats]:
     common = np.average(old.slopes, axis=0, weights=old.shares) * (len(products) > 1)
     common[0] = 0.0
     ridge = np.diag([0.5] + [_LOADING_ROWS] * (inputs - 1))
-    slopes = np.linalg.solve(gram + ridge, cross + ridge @ common)
+    slopes = np.linalg.solve(gram + ridge, cross + ridge @ common).astype(float, copy=False)
     squares = np.einsum("css->cs", products[:, inputs:, inputs:]) + (slopes * (gram @ slopes - 2 * cross)).sum(axis=1)
     usual = squares.sum(axis=0) / rows.sum() + _EXTRA_VARIANCE
     return slopes, (squares + _VARIANCE_ROWS * usual) / (rows + _VARIANCE_ROWS) + _LEAST_VARIANCE

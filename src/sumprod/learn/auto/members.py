@@ -20,6 +20,7 @@ from sumprod.parallel import in_order
 
 FOREST, KERNELS, _NETWORKS = "learnspn", "kernels", "cutset networks"
 _LEAST_ROWS = 30  # besides those that are held out, for the other learners to be tried
+_MANY_REPEATS = 20  # of a row, on average
 _LEAST_POINTS = 1500  # for each chain of factor models
 _KERNEL_OUTCOMES = 100  # of a column, on average; with many more, the leaves of gaps would outweigh all else
 
@@ -63,7 +64,7 @@ class Members:
             return learners
         if self._has_factors:
             learners["factor models"] = self._factor_points
-        else:
+        elif not self._is_counted:
             for name, units in zip(("hidden tree", "small hidden tree"), budget.units, strict=False):
                 learners[name] = partial(self._hidden_tree, units)
         if not (data.is_ordered.any() or (data.codes == data.sizes).any()):  # gaps would call for EM on each network
@@ -108,16 +109,21 @@ class Members:
         return factor_points(job.data, self._draws, count, job.rng)
 
     @cached_property
+    def _is_counted(self) -> bool:
+        """Whether rows repeat so often that frequencies say it all. Learners that blur would lose the rare ones."""
+        return bool(self.job.data.sample.weights.mean() > _MANY_REPEATS)
+
+    @cached_property
     def _has_factors(self) -> bool:
         data = self.job.data
         is_narrow = len(data.sizes) * _LEAST_POINTS <= self.budget.point_edges
-        return bool(is_narrow and data.is_ordered.any() and np.count_nonzero(has_scores(data)) > 1)
+        return bool(is_narrow and data.is_ordered.any() and has_scores(data).sum() > 1 and not self._is_counted)
 
     @cached_property
     def _has_kernels(self) -> bool:
         data = self.job.data
         is_small = data.codes.size * max(data.sizes.mean() / _KERNEL_OUTCOMES, 1) <= self.budget.chain_cells
-        return bool(is_small and (self._has_factors or not data.is_ordered.any()))
+        return bool(is_small and (self._has_factors or not data.is_ordered.any()) and not self._is_counted)
 
     @cached_property
     def _draws(self) -> list[Draw]:
