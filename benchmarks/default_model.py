@@ -123,7 +123,8 @@ def predict(table, target, rng):
     for train, test in KFold(5).split(table):
         if len(tested) < 1500:
             model, tested = sp.fit(table.iloc[train], target=target), [*tested, *test]
-            peer = HistGradientBoostingClassifier(early_stopping=False).fit(inputs.iloc[train], labels[train])
+            peer = HistGradientBoostingClassifier(l2_regularization=0.1)  # with none, a rare class makes it diverge
+            peer.fit(inputs.iloc[train], labels[train])
             for own, rows in zip(chances, (inputs.iloc[test], holes.iloc[test]), strict=True):
                 own[0][test] = model.posteriors(rows, targets=[target], unknown="missing")[target]
                 own[1][np.ix_(test, peer.classes_)] = peer.predict_proba(rows)

@@ -12,7 +12,7 @@ from sumprod.leaves import Histogram
 _LEAST_GAIN = 6.0  # nats of likelihood that pay for one more edge
 _LEAST_STEP = 4.0  # the ratio of the densities on its two sides; rounding alone makes smaller steps
 _REFINEMENTS = 5
-_CROWDING = 1.4
+_TAIL_STEPS = np.array([0.15, 0.4, 1.5])  # further edges at each end, in bins
 _TREE_CELLS, _TREE_LEAVES = 300_000, 64
 _LONGEST_STRETCH = 0.25  # so that one wide gap does not set the bandwidth of all smoothing
 _MOST_CUTS = 4000  # to try: a long column offers so many evenly spaced ones, and those beside its widest gaps
@@ -93,9 +93,9 @@ def bin_lengths(family: Histogram, masses: Floats) -> Floats:
 
 
 def _levels(bins: int) -> Floats:
-    """Return the shares of a column below its inner edges. They crowd toward the tails, where values lie far apart."""
-    even = np.arange(1, bins) / bins
-    return even**_CROWDING / (even**_CROWDING + (1 - even) ** _CROWDING)
+    """Return the shares of a column below its inner edges. The tails get more, as their values lie far apart."""
+    tail = _TAIL_STEPS / bins if bins > 5 else np.zeros(0)
+    return np.concatenate([tail, np.arange(1, bins) / bins, 1 - tail])
 
 
 def _without_near_ties(values: Floats, counts: Floats) -> tuple[Floats, Floats]:
