@@ -1,6 +1,7 @@
 """Distilling a guide from a language model, and generating under it."""
 
 import json
+import pickle
 import re
 from pathlib import Path
 from types import SimpleNamespace
@@ -206,7 +207,8 @@ def test_the_hmm_learns_what_follows_what(made):
 def test_a_saved_guide_writes_the_same(made, tmp_path):
     made.guide.save(tmp_path / "tiny.guide")
     loaded = Guide.load(tmp_path / "tiny.guide")
-    assert len({guide.generate(*made.pair, Keywords("dog", "é"), "a")[0] for guide in (made.guide, loaded)}) == 1
+    guides = made.guide, loaded, pickle.loads(pickle.dumps(made.guide))
+    assert len({guide.generate(*made.pair, Keywords("dog", "é"), "a")[0] for guide in guides}) == 1
     with pytest.raises(sp.InputError, match=r"made for another tokenizer .*its token 257"):
         loaded.generate(made.model, byte_level([text[::-1] for text in CORPUS]), Keywords("dog"))
     with pytest.raises(sp.FileFormatError, match="holds a sumprod guide"):
@@ -227,7 +229,7 @@ def test_the_first_format_still_opens():
     [
         ((Keywords("zebra"), "a", 3), {}, r"Keywords\('zebra'\) cannot be met in 3 new tokens; it needs at least 6"),
         ((Keywords("dog") & Banned("dog"),), {}, "contradicts itself"),
-        ((Keywords("a.b"),), {}, "No text meets"),
+        ((Keywords("a.b"),), {}, "No text meets .* this guide ends a text at any of"),
         (("dog",), {}, "A constraint is such as"),
         (([Keywords("dog")] * 2, ["a"] * 3), {}, "2 constraints for 3 prompts"),
         ((Automaton([[0]], [True]),), {}, "reads 1 symbols"),

@@ -9,11 +9,11 @@ from typing import Any
 
 from sumprod.errors import InputError
 from sumprod.logic.automata import Automaton
-from sumprod.logic.vocabulary import BREAK, FRAGMENT, MARKS, Vocabulary, is_letter, marks
+from sumprod.logic.vocabulary import BREAK, LETTER, MARKS, UNSURE, Vocabulary, kind_of, marks
 
-_UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR")  # scripts with no gaps between words
 _SPACES = {character.encode() for character in map(chr, range(0x3001)) if character.isspace()}
 _PARTS_OF_SPACES = {space[:size] for space in _SPACES for size in range(1, len(space))}
+_APOSTROPHES = "'’"
 
 Limits = int | tuple[int | None, int | None] | None
 
@@ -74,6 +74,9 @@ class Keywords(TextConstraint):
 class Banned(TextConstraint):
     """None of these words or phrases appears as a whole word, nor is one that the prompt began completed.
 
+    A model that is denied a word reaches for another way to type it, so those are banned too: any white space in the
+    place of a space, either apostrophe, and accents as characters of their own.
+
     >>> automaton = Banned("cat").automaton(Vocabulary([b" C", b"at", b"s"]))
     >>> automaton.accepts([0, 1]), automaton.accepts([0, 1, 2])  # "Cat" and "Cats"
     (False, True)
@@ -86,8 +89,10 @@ class Banned(TextConstraint):
         return f"Banned({', '.join([*map(repr, self.words[:10]), *['...'] * (len(self.words) > 10)])})"
 
     def automaton(self, vocabulary: Vocabulary, prompt: bytes = b"") -> Automaton:
-        # A fragment may turn out to be a letter or not. Keywords take it for one and bans do not: both then hold.
-        trie, breaks, begun = _Trie(self.words, self.ignore_case), {BREAK, FRAGMENT}, frozenset([_AFTER_BREAK])
+        # Keywords take an unsure character for a letter, and bans for a break: both then hold, whichever it is.
+        folded = [word.upper().lower() for word in self.words if self.ignore_case]  # as ß to ss, and a last σ to ς
+        trie = _Trie([*self.words, *folded], self.ignore_case, is_loose=True)
+        breaks, begun = {BREAK, UNSURE}, frozenset([_AFTER_BREAK])
         for byte, kind in (MARKS[mark] for mark in marks(prompt)):
             begun = trie.read(begun, byte, kind in breaks)
         return vocabulary.reading(~_search([trie], begun | {_AFTER_BREAK}, breaks))
@@ -125,25 +130,40 @@ _ANYWHERE, _AFTER_BREAK = ("", b""), ("", b"break")  # the two roots of a trie
 class _Trie:
     """Some words, byte by byte. An edge of a word needs a break beside it if it is a letter of a spaced script."""
 
-    def __init__(self, words: Iterable[str], ignore_case: bool) -> None:
+    def __init__(self, words: Iterable[str], ignore_case: bool, is_loose: bool = False) -> None:
         self.onward: dict[tuple[_Node, int], set[_Node]] = {}
         self.needs_break: dict[_Node, bool] = {}  # for each node that ends a word
         for word in words:
-            node = _AFTER_BREAK if _is_spaced(word[0]) else _ANYWHERE
+            node = _AFTER_BREAK if kind_of(word[0]) == LETTER else _ANYWHERE
             for size, character in enumerate(word, 1):
-                forms = {character, character.lower(), character.upper()} if ignore_case else {character}
-                for spelling in map(str.encode, forms):
-                    inside = [(word[: size - 1], spelling[:part]) for part in range(1, len(spelling))]
-                    path = [node, *inside, (word[:size], b"")]
-                    for place, byte in enumerate(spelling):
-                        self.onward.setdefault((path[place], byte), set()).add(path[place + 1])
-                node = (word[:size], b"")
-            self.needs_break[node] = _is_spaced(word[-1])
+                before, node = node, (word[:size], b"")
+                for spelling in _spellings(character, ignore_case, is_loose):
+                    self._link(before, spelling, node)
+                    if is_loose and character == " ":
+                        self._link(node, spelling, node)
+            self.needs_break[node] = kind_of(word[-1]) == LETTER
 
     def read(self, nodes: frozenset[_Node], byte: int | None, is_break: bool) -> frozenset[_Node]:
         """Return the matches under way after one more byte."""
         onward = [self.onward.get((node, byte), ()) for node in (*nodes, _ANYWHERE) if byte is not None]
         return frozenset([_AFTER_BREAK] * is_break).union(*onward)
+
+    def _link(self, start: _Node, spelling: bytes, end: _Node) -> None:
+        path = [(start[0], start[1] + spelling[:size]) for size in range(len(spelling))]
+        for node, byte, following in zip(path, spelling, [*path[1:], end], strict=True):
+            self.onward.setdefault((node, byte), set()).add(following)
+
+
+def _spellings(character: str, ignore_case: bool, is_loose: bool) -> set[bytes]:
+    """Return the bytes that may stand for a character of a word."""
+    if is_loose and character == " ":
+        return _SPACES
+    forms = {character, character.lower(), character.upper()} if ignore_case else {character}
+    if is_loose:
+        forms.update(
+            _APOSTROPHES if character in _APOSTROPHES else [unicodedata.normalize("NFD", own) for own in forms]
+        )
+    return set(map(str.encode, forms))
 
 
 def _search(tries: Sequence[_Trie], begun: frozenset[_Node], breaks: set[int]) -> Automaton:
@@ -201,10 +221,6 @@ def _count_tokens(vocabulary: Vocabulary, least: int, most: int | None) -> Autom
 def _all(vocabulary: Vocabulary, automata: Iterable[Automaton]) -> Automaton:
     parts = list(automata)
     return functools.reduce(operator.and_, parts) if parts else Automaton([[0]], [True], [0] * len(vocabulary))
-
-
-def _is_spaced(character: str) -> bool:
-    return is_letter(character) and not unicodedata.name(character, "").startswith(_UNSPACED)
 
 
 def _words(given: str | Iterable[str]) -> list[str]:

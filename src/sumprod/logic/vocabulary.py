@@ -3,6 +3,7 @@
 import functools
 import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,17 +12,25 @@ from sumprod.errors import InputError
 from sumprod.logic.automata import Automaton, distinct_rows
 from sumprod.structures.sequences import Sequences
 
-LETTER, BREAK, FRAGMENT = range(3)  # a fragment is a byte of a character that its token does not hold whole
+# A character is unsure to part words if its token does not hold it whole, or if its script has no gaps between words.
+LETTER, BREAK, UNSURE = range(3)
+
+_UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR")
 
 
-def is_letter(character: str) -> bool:
-    """Return whether a character can be part of a word: a letter, a digit, an underscore or a combining mark."""
-    return character.isalnum() or character == "_" or unicodedata.category(character).startswith("M")
+def kind_of(character: str) -> int:
+    """Return what a character is to a word. Digits, underscores and combining marks count as letters."""
+    if "\udc80" <= character <= "\udcff":
+        return UNSURE
+    if not (character.isalnum() or character == "_" or unicodedata.category(character).startswith("M")):
+        return BREAK
+    return UNSURE if unicodedata.name(character, "").startswith(_UNSPACED) else LETTER
 
 
 # The symbols of text: each byte with the kind of its character. Impossible pairs would only add states to automata.
-MARKS = [(byte, LETTER if is_letter(chr(byte)) else BREAK) for byte in range(128)]
-MARKS += [(byte, kind) for kind in (LETTER, BREAK, FRAGMENT) for byte in range(128, 256)]
+MARKS = [(byte, kind_of(chr(byte))) for byte in range(128)]
+MARKS += [(byte, kind) for kind in (LETTER, BREAK, UNSURE) for byte in range(128, 256)]
+_MARK_OF = {pair: mark for mark, pair in enumerate(MARKS)}
 
 
 def marks(spelling: bytes) -> list[int]:
@@ -31,8 +40,7 @@ def marks(spelling: bytes) -> list[int]:
 
 @functools.cache
 def _marks_of(character: str) -> list[int]:
-    kind = FRAGMENT if "\udc80" <= character <= "\udcff" else LETTER if is_letter(character) else BREAK
-    return [MARKS.index((byte, kind)) for byte in character.encode(errors="surrogateescape")]
+    return [_MARK_OF[byte, kind_of(character)] for byte in character.encode(errors="surrogateescape")]
 
 
 class Vocabulary:
@@ -56,6 +64,9 @@ class Vocabulary:
 
     def __len__(self) -> int:
         return len(self.spellings)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Vocabulary, (self.spellings, np.flatnonzero(self.ends).tolist(), self.whole_characters)
 
     def spell(self, tokens: Sequence[int]) -> bytes:
         """Return the bytes of some tokens. Those without a spelling add nothing."""

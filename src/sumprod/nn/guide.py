@@ -56,6 +56,9 @@ class Guide:
         hmm = self.model.hmm
         return f"<Guide: {hmm.states:,} states, {len(self.names):,} tokens in {hmm.vocabulary:,} classes>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Guide, (self.model, self.vocabulary, self.names, self.notes)
+
     def processor(
         self,
         tokenizer: Any,
@@ -182,6 +185,8 @@ class Guide:
         own = constraint if isinstance(constraint, Automaton) else constraint.automaton(self.vocabulary, prompt)
         automaton = self.vocabulary.finished(own, must_end)
         if (least := automaton.distances[0]) == np.inf:
+            if own.distances[0] < np.inf and (stop := self.notes.get("stop")):
+                raise InputError(f"No text meets {constraint!r}, since this guide ends a text at any of {stop!r}.")
             raise InputError(f"No text meets {constraint!r}: it contradicts itself, or this tokenizer cannot spell it.")
         if least > length:
             raise InputError(f"{constraint!r} cannot be met in {length} new tokens; it needs at least {least:.0f}.")
