@@ -96,6 +96,14 @@ def test_cardinalities_are_binomial_coefficients():
     assert (logic.exactly(301, names).count_models(), logic.all_of().count_models()) == (0, 1)
 
 
+def test_a_dictionary_in_the_place_of_a_list_is_its_conditions():
+    signs = {"fever": 1, "cough": 1, "vaccinated": 0}
+    assert [logic.exactly(count, signs).count_models() for count in range(4)] == [1, 3, 3, 1]
+    assert (logic.any_of([signs]).count_models(), (logic.var("flu") | signs).count_models()) == (1, 9)
+    with pytest.raises(sp.InputError, match="any of the conditions or all"):
+        logic.any_of(signs)
+
+
 def test_long_chains_do_not_recurse():
     parity = logic.var("x0")
     for number in range(1, 3000):
@@ -113,6 +121,7 @@ def test_hierarchies():
         pairs = pd.Series(own).explode().dropna().items()
         assert_models(constraint, constraint.variables, np.all([rows[a] <= rows[b] for a, b in pairs], axis=0))
     assert logic.hierarchy({f"n{n + 1}": f"n{n}" for n in range(3000)}).count_models() == 3002
+    assert logic.hierarchy({"a": "", "b": np.nan, "c": pd.NA, "d": "a"}).count_models() == 12
 
 
 def test_permutations():

@@ -17,7 +17,7 @@ from sumprod.files import PathLike
 from sumprod.jit import clock
 from sumprod.logic import sdd
 from sumprod.logic.constraint import Constraint
-from sumprod.logic.diagrams import FALSE, TRUE, Diagram
+from sumprod.logic.diagrams import FALSE, OUT_OF_TIME, TRUE, Diagram
 from sumprod.logic.formulas import Formula, Variables
 from sumprod.logic.gates import ATOM, NO, YES, Gates, variables_of
 from sumprod.logic.reading import read_vtree
@@ -173,9 +173,7 @@ def _run(folder: Path, job: dict[str, Any], seconds: float, memory: float) -> No
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds, errors="replace")
     except subprocess.TimeoutExpired:
-        raise LimitError(
-            "Compilation was stopped at its time limit. Raise time_limit, or simplify the formula."
-        ) from None
+        raise LimitError(OUT_OF_TIME) from None
     if done.returncode:
         said = (done.stdout + done.stderr).strip()
         if any(word in said.lower() for word in ("alloc", "memory")):

@@ -11,6 +11,7 @@ from sumprod.jit import clock
 from sumprod.limits import MAX_DIAGRAM_TERMS
 
 FALSE, TRUE = -2, -1  # in the place of a unit; TRUE is over no variable
+OUT_OF_TIME = "Compilation was stopped at its time limit. Raise time_limit, or simplify the formula."
 
 Term = tuple[int, int]
 Moves = Callable[[int, Any], Iterable[tuple[tuple[int, ...], Hashable]]]
@@ -79,9 +80,7 @@ class Diagram:
                 table.append(row)
                 require_few_terms(size := size + len(row))
             if clock() > deadline:
-                raise LimitError(
-                    "Compilation was stopped at its time limit. Raise time_limit, or simplify the formula."
-                )
+                raise LimitError(OUT_OF_TIME)
             tables.append(table)
             states = following
         units = [TRUE] * len(states)

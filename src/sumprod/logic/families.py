@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral
 from typing import Any
 
+import pandas as pd
+
 from sumprod.data.schema import refuse_duplicates
 from sumprod.data.variables import Binary
 from sumprod.errors import InputError, require_type
@@ -69,7 +71,7 @@ def permutation(items: int | Iterable[str]) -> Constraint:
 
 def _listed(parents: Any) -> list[str]:
     is_list = isinstance(parents, Iterable) and not isinstance(parents, str)
-    own = list(parents) if is_list else [] if parents is None or parents != parents else [parents]  # NaN is no parent
+    own = list(parents) if is_list else [] if pd.isna(parents) or parents == "" else [parents]  # an empty cell
     for parent in own:
         require_type("A parent", parent, str, "the name of a label")
     return sorted(parents) if isinstance(parents, set | frozenset) else list(dict.fromkeys(own))

@@ -32,10 +32,10 @@ class Formula:
     declared: tuple[Discrete, ...] = ()  # variables that belong to the formula, in order, even if it never reads them
 
     def __and__(self, other: Any) -> "Formula":
-        return all_of(*_spliced(self, is_all=True), other)
+        return all_of([*_spliced(self, is_all=True), other])
 
     def __or__(self, other: Any) -> "Formula":
-        return any_of(*_spliced(self, is_all=False), other)
+        return any_of([*_spliced(self, is_all=False), other])
 
     def __xor__(self, other: Any) -> "Formula":
         return exactly(1, [self, other])
@@ -136,6 +136,8 @@ def all_of(*parts: Any) -> Formula:
 
 def any_of(*parts: Any) -> Formula:
     """Return the disjunction of some formulas or names of binary variables, given one by one or as a list."""
+    if len(parts) == 1 and isinstance(parts[0], Mapping) and len(parts[0]) != 1:
+        raise InputError(f"any_of({parts[0]!r:.80}) could mean any of the conditions or all. Give a list of formulas.")
     formulas = _formulas(parts)
     return Between(1, len(formulas), formulas)
 
@@ -155,7 +157,11 @@ def at_most(count: int, parts: Iterable[Any]) -> Formula:
 
 
 def at_least(count: int, parts: Iterable[Any]) -> Formula:
-    """Return the formula that `count` or more of some formulas or binary variables hold."""
+    """Return the formula that `count` or more of some formulas, binary variables or conditions hold.
+
+    >>> at_least(2, {"fever": 1, "cough": 1, "vaccinated": 0}).count_models()
+    4
+    """
     formulas = _formulas([parts])
     return Between(_count(count), len(formulas), formulas)
 
@@ -169,7 +175,7 @@ def as_formula(part: Any) -> Formula:
     if isinstance(part, bool):
         return all_of() if part else any_of()
     if isinstance(part, Mapping):
-        return all_of(var(name, condition) for name, condition in part.items())
+        return all_of(part)
     raise InputError(f"Expected a formula or the name of a binary variable, not {part!r:.80}.")
 
 
@@ -181,7 +187,9 @@ def require_discrete(variable: Any) -> str | Discrete:
 
 
 def _formulas(parts: Any) -> tuple[Formula, ...]:
-    is_list = len(parts) == 1 and isinstance(parts[0], Iterable) and not isinstance(parts[0], str | Mapping)
+    if len(parts) == 1 and isinstance(parts[0], Mapping):  # in the place of the list, so each condition is a part
+        return tuple(var(name, condition) for name, condition in parts[0].items())
+    is_list = len(parts) == 1 and isinstance(parts[0], Iterable) and not isinstance(parts[0], str)
     if is_list and isinstance(parts[0], set | frozenset):  # whose order, and so that of the columns, changes by the run
         return tuple(sorted(map(as_formula, parts[0]), key=repr))
     return tuple(map(as_formula, parts[0] if is_list else parts))
