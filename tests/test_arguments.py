@@ -23,6 +23,8 @@ ROWS = pd.DataFrame({"x": [0, 1]})
         (lambda: sp.fit(ROWS, on_progress="a"), "on_progress must be a function"),
         (lambda: sp.load(MODEL), "path must be text or a Path, not an object of the type Circuit"),
         (lambda: sp.bayesnet.read(None), "path must be text"),
+        (lambda: MODEL.draw(3), "path must be text"),
+        (lambda: sp.explain.report(MODEL, ROWS, 3), "path must be text"),
         (lambda: sp.formats.write(MODEL, 3), "path must be text"),
         (lambda: sp.read_table("t.csv", variables="x"), "Expected a variable"),
         (lambda: sp.read_table("t.csv", sheet=0), "`sheet` option must be text"),

@@ -9,7 +9,7 @@ import sumprod
 
 PACKAGE = Path(sumprod.__file__).parent
 LAYERS = """
-    errors limits arrays files jit parallel data tables parts leaves graph engine queries storage circuit large
+    wording errors limits arrays files jit parallel data tables parts leaves graph engine queries storage circuit large
     algebra information structures knowledge learn bayesnet formats logic
     explain nn estimators cli __init__ __main__
 """.split()  # noqa: SIM905

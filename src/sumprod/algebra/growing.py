@@ -73,7 +73,7 @@ class _Growth:
         self.circuit, self.graph, self.noise, self.rng = circuit, circuit.graph, noise, rng
         self.assembler, a = Writer(circuit.schema), circuit.graph.arrays
         self.source, self.widths = Source(self.graph, circuit.parameters, self.assembler), a.width.tolist()
-        if (((a.kind == INPUT) & (a.variable == NONE)) | ((a.kind == SUM) & (a.block == NONE))).any():
+        if self.graph.is_unnormalisable.any():
             raise StructureError("The circuit has constants or sums without weights, so it cannot be grown.")
         require_room(4 * len(circuit.parameters))
         self.copies: list[_Copy] = []

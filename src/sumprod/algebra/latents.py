@@ -11,7 +11,7 @@ from sumprod.data.schema import Name, Schema
 from sumprod.data.variables import Discrete
 from sumprod.errors import InputError, StructureError
 from sumprod.graph.assembler import Assembler
-from sumprod.graph.graph import NONE, Graph
+from sumprod.graph.graph import NONE, Graph, scope_of
 
 
 def expose_latents(circuit: Circuit, scopes: Mapping[str, Name | Iterable[Name]]) -> Circuit:
@@ -60,7 +60,7 @@ def _lowest_nodes(graph: Graph, scopes: Mapping[str, Name | Iterable[Name]]) -> 
             by_scope.setdefault(scope, []).append(node)
     lowest = {}
     for name, variables in scopes.items():
-        scope = sum(1 << position for position in graph.schema.find_all(variables))
+        scope = scope_of(graph.schema.find_all(variables))
         if not scope or scope not in by_scope:
             names = graph.names_in(scope)
             raise StructureError(f"No node is over exactly the {len(names)} variables of {name}, such as {names[:4]}.")

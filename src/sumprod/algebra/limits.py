@@ -3,10 +3,8 @@
 import os
 from typing import Any
 
-import numpy as np
-
-from sumprod.errors import InputError, LimitError
-from sumprod.graph.validation import MAX_SIZE
+from sumprod.errors import LimitError, require_count
+from sumprod.limits import MAX_SIZE
 
 MAX_PARTS = 2_000_000  # of all the partitions of a region graph together
 _BYTES_PER_PARAMETER = 32  # learning holds the old and new parameters, their counts and the engine's copy
@@ -15,8 +13,7 @@ _BYTES_PER_PARAMETER = 32  # learning holds the old and new parameters, their co
 def require_counts(**counts: Any) -> None:
     """Raise unless each named argument is a whole number from 1 up."""
     for name, count in counts.items():
-        if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < 1:
-            raise InputError(f"{name} must be a whole number from 1 up, not {count!r}.")
+        require_count(name, count)
 
 
 def require_few_parts(parts: int) -> None:

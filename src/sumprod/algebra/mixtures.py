@@ -14,6 +14,7 @@ from sumprod.engine.units import terms_of
 from sumprod.errors import InputError
 from sumprod.graph.graph import IDENTITY, SUM
 from sumprod.graph.nodes import probabilities_of
+from sumprod.queries.impossible import zero_everywhere
 
 
 def mix(circuits: Iterable[Circuit], weights: Sequence[float] | Floats | None = None) -> Circuit:
@@ -79,7 +80,7 @@ def normalize(circuit: Circuit) -> Circuit:
     first_unit, has_scope = starts_of(a.width), np.array(list(map(bool, graph.scopes)))
     masses = log_masses(graph, parameters)
     if masses[-1] == -np.inf:
-        raise InputError("The circuit is zero everywhere, so it describes no distribution.")
+        raise zero_everywhere()
     if not len(circuit.schema):
         writer = Writer(circuit.schema)
         return Circuit.from_graph(*writer.below(writer.constants([1.0])), circuit.notes)

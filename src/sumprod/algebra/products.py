@@ -49,7 +49,7 @@ def multiply(first: Circuit, second: Circuit) -> Circuit:
 
 def product_or_none(first: Circuit, second: Circuit) -> Circuit | None:
     """Return the product of two circuits, or None if it is plainly zero everywhere."""
-    if have_one_graph(first, second) and _selects_one_tree(first.graph):
+    if first.graph.equals(second.graph) and _selects_one_tree(first.graph):
         with np.errstate(over="ignore"):
             parameters = first.parameters * second.parameters
         is_zero = (first.parameters == 0) | (second.parameters == 0)
@@ -57,13 +57,6 @@ def product_or_none(first: Circuit, second: Circuit) -> Circuit | None:
             return first.with_parameters(parameters, {})
     product = multiply_graphs(first.graph, first.parameters, second.graph, second.parameters)
     return None if product is None else Circuit.from_graph(*product)
-
-
-def have_one_graph(first: Circuit, second: Circuit) -> bool:
-    """Return whether two circuits differ in nothing but their parameters."""
-    one, two = first.graph, second.graph
-    are_alike = one.schema.variables == two.schema.variables and one.families == two.families
-    return one is two or (are_alike and all(map(np.array_equal, one.arrays, two.arrays)))
 
 
 def _selects_one_tree(graph: Graph) -> bool:

@@ -33,8 +33,7 @@ def prune(circuit: Circuit, rows: Table, fraction: float = 0.5) -> Circuit:
     require_circuits(circuit)
     if not (isinstance(fraction, Real) and 0 <= fraction < 1):
         raise InputError(f"The fraction to prune must be at least 0 and below 1, not {fraction!r}.")
-    a = circuit.graph.arrays
-    if ((a.kind == INPUT) & (a.variable == NONE)).any():
+    if circuit.graph.is_constant.any():
         raise StructureError("The circuit has constants, as a compiled network does, so its sums cannot be pruned.")
     bound = Rows(rows, circuit.schema)
     flows, logs = _flows(circuit, bound)

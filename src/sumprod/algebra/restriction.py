@@ -18,7 +18,7 @@ from sumprod.data.variables import Unknown
 from sumprod.engine.units import fill_logs
 from sumprod.errors import InputError
 from sumprod.graph.branching import fixed_states
-from sumprod.graph.graph import INPUT, NONE, SUM, Graph
+from sumprod.graph.graph import INPUT, NONE, SUM, Graph, scope_of
 from sumprod.leaves import Indicator, Table
 from sumprod.queries.impossible import require_possible
 from sumprod.queries.routing import log_mass
@@ -75,7 +75,7 @@ def _restricted(circuit: Circuit, evidence: Evidence, dropped: set[int]) -> tupl
     for nodes, own in _leaf_logs(circuit, evidence, dropped):
         logs[ranges(first_unit[nodes], a.width[nodes])] = own
     fill_logs(graph, circuit.parameters, np.flatnonzero(~is_left & ~is_one & (a.kind != INPUT)), first_unit, logs)
-    if not is_left[-1] and not (a.kind[-1] == INPUT and a.variable[-1] == NONE):
+    if not is_left[-1] and not graph.is_constant[-1]:
         return writer.below(writer.exponentials(logs[-1:]))
 
     # New nodes come first, and the old graph follows. A product of one unit gets one constant for all that it loses.
@@ -85,8 +85,7 @@ def _restricted(circuit: Circuit, evidence: Evidence, dropped: set[int]) -> tupl
     merged = edges.take(is_merged)
     totals = np.bincount(merged.parent, logs[first_unit[merged.child] + merged.offset]).astype(float)
     factors, is_kept = writer.scalars(totals[scaled := np.flatnonzero(totals)]), is_kept & ~is_merged
-    is_constant = (a.kind == INPUT) & (a.variable == NONE)
-    for node in np.unique(edges.child[is_kept & ~(is_left | is_constant)[edges.child]]).tolist():
+    for node in np.unique(edges.child[is_kept & ~(is_left | graph.is_constant)[edges.child]]).tolist():
         stand_ins[node] = writer.exponentials(logs[first_unit[node] : first_unit[node + 1]])
     blocks = {}
     for node, columns in _open_branches(graph, evidence.cells[:, 0], is_left):
@@ -106,7 +105,7 @@ def _restricted(circuit: Circuit, evidence: Evidence, dropped: set[int]) -> tupl
 
 def _is_over(graph: Graph, positions: Iterable[int]) -> Flags:
     """Return whether each node is over any of some variables."""
-    wanted = sum(1 << position for position in positions)
+    wanted = scope_of(positions)
     return np.array([scope & wanted != 0 for scope in graph.scopes])
 
 

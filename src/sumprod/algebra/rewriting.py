@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from sumprod.algebra.rewiring import trimmed
-from sumprod.algebra.views import axes_of
 from sumprod.arrays import Floats, Integers, log, ranges, starts_of
 from sumprod.circuit import Circuit
 from sumprod.engine.units import fill_logs
 from sumprod.errors import InputError, LimitError
-from sumprod.graph.assembler import Assembler, Axes, Block, View
-from sumprod.graph.graph import DENSE, IDENTITY, INPUT, NONE, PRODUCT, Arrays, Graph
+from sumprod.graph.assembler import Assembler, Block, View
+from sumprod.graph.graph import DENSE, IDENTITY, INPUT, NONE, PRODUCT, Arrays, Axes, Graph
 from sumprod.leaves import Constant
 
 LOG_RANGE = 700.0  # a float holds exp(±700) to full precision
@@ -75,7 +74,7 @@ class Source:
         self.graph, self.parameters, self.writer, a = graph, parameters, writer, graph.arrays
         self.positions = [*(writer.schema.positions.get(name, NONE) for name in graph.schema.names), NONE]
         self._lists: Any = Arrays._make(array.tolist() for array in a)
-        self._axes = [axes_of(graph, number, 1) for number in range(len(a.map_start) - 1)]
+        self._axes = [graph.axes(number, 1) for number in range(len(a.map_start) - 1)]
         self._families = {NONE: NONE}
         self._blocks: dict[int, Block] = {}
 

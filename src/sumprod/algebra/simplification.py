@@ -7,9 +7,9 @@ import numpy as np
 from sumprod.algebra.rewriting import Source, Writer, log_value, require_circuits
 from sumprod.arrays import Floats, log
 from sumprod.circuit import Circuit
-from sumprod.errors import InputError
 from sumprod.graph.assembler import View
 from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT
+from sumprod.queries.impossible import zero_everywhere
 
 _LEAST_WEIGHT, _GREATEST_WEIGHT = 1e-300, 1e300  # a product of weights outside these might lose digits
 
@@ -30,7 +30,7 @@ def simplify(circuit: Circuit) -> Circuit:
     for node in range(len(circuit.graph)):
         simplifier.add(node)
     if (root := simplifier.copies[-1]) == NONE:
-        raise InputError("The circuit is zero everywhere, so it describes no distribution.")
+        raise zero_everywhere()
     return Circuit.from_graph(*simplifier.writer.below(root), circuit.notes)
 
 

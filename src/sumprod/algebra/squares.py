@@ -27,7 +27,7 @@ from sumprod.graph.graph import Graph
 from sumprod.graph.nodes import Node, numbers_of
 from sumprod.graph.validation import check_graph
 from sumprod.queries import sampling
-from sumprod.queries.impossible import require_possible
+from sumprod.queries.impossible import require_possible, zero_everywhere
 
 _CHUNK_CELLS = 1 << 20
 _MOST_RATIONAL_STEPS, _MOST_SAMPLING_STEPS = 1e6, 1e11  # edges times rows
@@ -86,7 +86,7 @@ class SquaredCircuit:
         self._size = graph.size + (squared[0].size if squared else 0)
         self.log_partition = float(self._log_mass(encode_evidence(self.schema, None))[0])
         if self.log_partition == -np.inf:
-            raise InputError("The circuit is zero everywhere, so it describes no distribution.")
+            raise zero_everywhere()
 
     def __repr__(self) -> str:
         return repr(self._unsigned).replace("Circuit", "SquaredCircuit")

@@ -2,25 +2,16 @@
 
 from collections.abc import Sequence
 
-from sumprod.graph.assembler import Assembler, Axes, Block, View
-from sumprod.graph.graph import IDENTITY, INPUT, PRODUCT, SUM, Graph
+from sumprod.graph.assembler import Assembler, Block, View
+from sumprod.graph.graph import INPUT, PRODUCT, SUM, Graph
 from sumprod.leaves import Indicator
-
-
-def axes_of(graph: Graph, index_map: int, width: int) -> Axes:
-    """Return the axes of a map that `width` units read through."""
-    if index_map == IDENTITY:
-        return ((int(width), 1),)
-    a = graph.arrays
-    own = slice(a.map_start[index_map], a.map_start[index_map + 1])
-    return tuple(zip(a.axis_size[own].tolist(), a.axis_stride[own].tolist(), strict=True))
 
 
 def views_of(graph: Graph, node: int) -> list[View]:
     """Return what a product or a sum reads along each of its edges."""
     a = graph.arrays
     return [
-        View(int(a.edge_child[edge]), axes_of(graph, a.edge_map[edge], a.width[node]), int(a.edge_offset[edge]))
+        View(int(a.edge_child[edge]), graph.axes(a.edge_map[edge], a.width[node]), int(a.edge_offset[edge]))
         for edge in graph.edges(node)
     ]
 
@@ -38,7 +29,7 @@ def copy_node(assembler: Assembler, graph: Graph, node: int, copies: Sequence[in
         children = [view._replace(node=copies[view.node]) for view in views_of(graph, node)]
         if a.kind[node] == PRODUCT:
             return assembler.product(children)
-        return assembler.sum(children, block, axes_of(graph, a.row_map[node], a.width[node]))
+        return assembler.sum(children, block, graph.axes(a.row_map[node], a.width[node]))
     if a.kind[node] == INPUT and isinstance(family := graph.families[a.family[node]], Indicator):
         return assembler.indicators(a.variable[node], family.first, a.width[node])
     assert block is not None

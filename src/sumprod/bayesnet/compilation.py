@@ -18,8 +18,9 @@ from sumprod.bayesnet.ordering import Scope, search_order
 from sumprod.circuit import Circuit
 from sumprod.data.schema import Name, Schema
 from sumprod.errors import InputError, LimitError, require_type, suggestion
-from sumprod.graph.assembler import Assembler, Axes, View
-from sumprod.graph.validation import MAX_SIZE
+from sumprod.graph.assembler import Assembler, View
+from sumprod.graph.graph import Axes
+from sumprod.limits import MAX_SIZE
 
 Order = str | Iterable[Name]
 

@@ -22,7 +22,7 @@ from sumprod.data.evidence import Conditions, Evidence, encode_evidence
 from sumprod.data.schema import Schema
 from sumprod.data.variables import Discrete
 from sumprod.errors import InputError, LimitError
-from sumprod.graph.validation import MAX_SIZE
+from sumprod.limits import MAX_SIZE
 from sumprod.parallel import in_order
 from sumprod.queries.answers import Answers
 from sumprod.queries.impossible import require_possible

@@ -102,7 +102,7 @@ class BayesianNetwork:
 
     def d_separated(self, first: Names, second: Names, given: Names = ()) -> bool:
         """Return whether the arrows alone make some variables independent of others, once `given` is observed."""
-        groups = [[self.schema.names[at] for at in self.schema.find_all(names)] for names in (first, second, given)]
+        groups = list(map(self.schema.names_of, (first, second, given)))
         if shared := set(groups[0]) & set(groups[1]):
             raise InputError(f"{min(shared)} cannot be on both sides of an independence.")
         return arcs.d_separated(self.parents, *groups)

@@ -8,7 +8,7 @@ from sumprod.arrays import Floats, Integers, Seed
 from sumprod.bayesnet.arcs import Parents
 from sumprod.bayesnet.tables import entry_numbers
 from sumprod.data.schema import Schema
-from sumprod.errors import InputError
+from sumprod.errors import require_count
 from sumprod.parallel import in_order
 from sumprod.queries.sampling import Seeds
 
@@ -19,8 +19,7 @@ def ancestral_sample(
     schema: Schema, parents: Parents, tables: Mapping[str, Floats], order: Sequence[str], count: int, seed: Seed
 ) -> Floats:
     """Return independent samples, as variables by samples. Each variable is drawn after its parents."""
-    if not isinstance(count, int | np.integer) or count < 0:
-        raise InputError(f"The number of samples must be a whole number from 0 up, not {count!r}.")
+    require_count("The number of samples", count, 0)
     seeds, cells = Seeds(seed), np.empty((len(schema), count))
     bounds = {name: _upper_bounds(table) for name, table in tables.items()}
 

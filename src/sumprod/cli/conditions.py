@@ -46,7 +46,7 @@ def _split(text: str, schema: Schema) -> tuple[Variable, str, str]:
         )
     named = [operator for operator in operators if text[: operator.start()].strip() in schema.positions]
     operator = named[-1] if named else operators[0]
-    variable = schema.variables[schema.find(text[: operator.start()].strip())]
+    variable = schema.variable(text[: operator.start()].strip())
     rest = text[operator.start() :].strip()
     if not (value := text[operator.end() :].strip()):
         raise InputError(f"The condition {text!r} lacks a value.")

@@ -38,7 +38,7 @@ def most_probable(
         print_json([vars(mode) for mode in modes])
         return
     rows = [[name, *(_shown(mode.assignment[name]) for mode in modes)] for name in modes[0].assignment]
-    if all(model.variables[model.schema.find(name)].whole for name in modes[0].assignment):
+    if all(model.schema.variable(name).whole for name in modes[0].assignment):
         rows.append(["(probability)", *(f"{math.exp(mode.log_prob):.4g}" for mode in modes)])
     rows.append(["(log-probability)", *(f"{mode.log_prob:.4f}" for mode in modes)])
     if not all(mode.exact for mode in modes):

@@ -8,8 +8,9 @@ from typer import Argument, Option
 import sumprod as sp
 from sumprod.cli.models import load_model
 from sumprod.cli.options import Json, ModelPath, check_output, listed
-from sumprod.cli.output import counted, print_json, print_rows, printable
+from sumprod.cli.output import print_json, print_rows, printable
 from sumprod.errors import InputError
+from sumprod.wording import counted
 
 NetworkPath = Annotated[
     Path, Argument(metavar="NETWORK", help="A .bif, .xmlbif, .net, .xdsl or .uai file, gzipped or not.")

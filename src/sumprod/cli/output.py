@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from sumprod.cli.options import READING_OPTIONS
+from sumprod.wording import counted as counted
 
 _CONTROLS = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160))}
 _OPTION_NAME = re.compile(f"`({'|'.join(READING_OPTIONS)})`")
@@ -55,11 +56,6 @@ def _finite(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else json.dumps(value)
     return value
-
-
-def counted(count: int, noun: str) -> str:
-    """Return a count with its noun, such as `1 row` or `1,200 rows`."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 @contextmanager

@@ -113,7 +113,7 @@ def _summary(model: "sp.Circuit", variable: "sp.Variable", evidence: dict[str, A
 def _print_distributions(model: "sp.Circuit", answers: dict[str, dict[str, Any]], condition: str) -> None:
     for position, (name, answer) in enumerate(answers.items()):
         print(("\n" if position else "") + printable(f"P({name}{condition})"))
-        if isinstance(model.variables[model.schema.find(name)], sp.Discrete):
+        if isinstance(model.schema.variable(name), sp.Discrete):
             print_rows([(state, _probability(probability)) for state, probability in answer.items()], indent="  ")
             continue
         spread = answer["standard_deviation"]

@@ -26,6 +26,11 @@ class Evidence(NamedTuple):
     cells: Floats
     regions: Mapping[int, Region]
 
+    @property
+    def positions(self) -> list[int]:
+        """The variables that the first row says something about."""
+        return sorted({*np.flatnonzero(~np.isnan(self.cells[:, 0])).tolist(), *self.regions})
+
     def combined(self, other: "Evidence") -> tuple["Evidence", Any]:
         """Return this evidence together with the one row of `other`, and for each row whether the two contradict."""
         regions = dict(self.regions)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import islice
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ import pandas as pd
 from sumprod.arrays import Floats, Integers
 from sumprod.data.schema import Schema, refuse_duplicates
 from sumprod.data.variables import Column, Unknown
-from sumprod.errors import CellError, InputError, suggestion
+from sumprod.errors import CellError, InputError, require_choice, suggestion
 from sumprod.jit import helper, kernel
 
 Table = Any  # a pandas, Polars or Arrow table, a two-dimensional array, or one row as a mapping
@@ -80,8 +80,7 @@ def as_narwhals(table: Table) -> Any:
 
 def check_unknown(unknown: str) -> None:
     """Raise unless `unknown` names a way to treat unknown states."""
-    if unknown not in ("error", "missing"):
-        raise InputError(f"unknown={unknown!r} is not an option. {suggestion(unknown, get_args(Unknown))}")
+    require_choice("unknown", unknown, ("error", "missing"))
 
 
 class Rows:

@@ -21,6 +21,11 @@ def refuse_duplicates(names: Sequence[str], what: str) -> None:
         raise InputError(f"Two {what} are named {Counter(names).most_common(1)[0][0]!r}; each needs its own name.")
 
 
+def name_of(name: Name) -> str:
+    """Return the name of a variable, given itself or a column's label."""
+    return name.name if isinstance(name, Variable) else str(name)
+
+
 class Schema:
     """The variables in order, and the names of the columns that a table may hold although the model leaves them out."""
 
@@ -40,7 +45,7 @@ class Schema:
 
     def find(self, name: Name) -> int:
         """Return the position of a variable, given itself or its name."""
-        text = name.name if isinstance(name, Variable) else str(name)
+        text = name_of(name)
         if text in self.positions:
             return self.positions[text]
         if text in self.left_out:
@@ -51,6 +56,14 @@ class Schema:
         """Return the positions of one or several variables, each once."""
         require_type("The variables", names, Name | np.integer | Iterable, "a name or a list of names")
         return list(dict.fromkeys(map(self.find, [names] if isinstance(names, Name | np.integer) else names)))
+
+    def variable(self, name: Name) -> Variable:
+        """Return the variable of a name."""
+        return self.variables[self.find(name)]
+
+    def names_of(self, names: Name | Iterable[Name]) -> list[str]:
+        """Return the names of one or several variables, each once."""
+        return [self.names[position] for position in self.find_all(names)]
 
     @cached_property
     def state_counts(self) -> Integers:

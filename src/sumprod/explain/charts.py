@@ -10,7 +10,7 @@ from sumprod.circuit import Circuit
 from sumprod.data.variables import Date, Discrete, Variable
 from sumprod.explain.distributions import DATA_COLOUR, MODEL_COLOUR, bin_shares, state_shares
 from sumprod.explain.rules import value_text
-from sumprod.explain.wording import clipped
+from sumprod.wording import clipped
 
 _WIDTH, _HEIGHT, _BAR, _LABELS = 240, 84, 20, 92  # in pixels
 

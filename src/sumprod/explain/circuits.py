@@ -4,26 +4,26 @@ from collections import deque
 
 import numpy as np
 
-from sumprod.bayesnet import drawing
+from sumprod.bayesnet import drawing, pictures
 from sumprod.circuit import Circuit
 from sumprod.data.variables import Discrete
 from sumprod.errors import InputError
-from sumprod.explain.wording import clipped, listed
 from sumprod.files import PathLike
 from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT, SUM
 from sumprod.leaves import Distribution, Indicator
+from sumprod.wording import clipped, counted, listed
 
 _MOST_CHILDREN, _MOST_BOXES = 4, 1000
 
 
 def draw_circuit(circuit: Circuit, path: PathLike, max_boxes: int = 24) -> None:
     """Write a picture of up to `max_boxes` boxes from the root down, as SVG, PNG or PDF."""
-    drawing.save(_Sketch(circuit, max_boxes).picture(), path)
+    pictures.save(_Sketch(circuit, max_boxes).picture(), path)
 
 
 def circuit_svg(circuit: Circuit, max_boxes: int = 24) -> str:
     """Return the picture of `draw_circuit` as SVG."""
-    return drawing.svg_of(_Sketch(circuit, max_boxes).picture())
+    return pictures.svg_of(_Sketch(circuit, max_boxes).picture())
 
 
 class _Sketch:
@@ -46,7 +46,7 @@ class _Sketch:
             if len(self.labels) + sum(1 + bool(weight) for weight, _ in entries) <= max_boxes:
                 self._open(node, entries)
 
-    def picture(self) -> drawing.Picture:
+    def picture(self) -> pictures.Picture:
         return drawing.picture_of(self.parents, self.folded, labels=self.labels)
 
     def _entries(self, node: int) -> list[tuple[str, int | str]]:
@@ -93,9 +93,7 @@ class _Sketch:
             self._add(self._leaf(node, 0 if self.a.width[node] == 1 else unit), above)
         elif node not in self._boxes:
             names = self.graph.names_in(self.graph.scopes[node])
-            scope = (
-                ", ".join(names) if sum(map(len, names)) < 20 else f"{len(names):,} variable{'s' * (len(names) > 1)}"
-            )
+            scope = ", ".join(names) if sum(map(len, names)) < 20 else counted(len(names), "variable")
             self._boxes[node] = self._add(clipped(f"{self._sign(node)} over {scope or 'nothing'}", 44), above)
             self.folded.add(self._boxes[node])
             self._queue.append(node)

@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,8 +11,8 @@ from sumprod.circuit import Circuit, Names
 from sumprod.data.rows import Rows, Table
 from sumprod.data.variables import Date, Discrete, Unknown, Variable
 from sumprod.errors import InputError, LimitError, MissingExtraError, SumprodWarning
-from sumprod.explain.wording import clipped
-from sumprod.files import PathLike, replacing
+from sumprod.files import PathLike, as_path, replacing
+from sumprod.wording import clipped
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,7 +41,7 @@ def plot_distributions(
         from matplotlib.figure import Figure
     except ImportError:
         raise MissingExtraError("Plots need Matplotlib: pip install 'sumprod[plot]'.") from None
-    if path is not None and Path(path).suffix.lower() not in _FORMATS:
+    if path is not None and as_path(path).suffix.lower() not in _FORMATS:
         raise InputError(f"Cannot write {path}: a picture's name ends in .png, .svg or .pdf.")
     positions = _positions(model, variables)
     cells = np.empty((len(model.variables), 0)) if table is None else Rows(table, model.schema, unknown).cells()

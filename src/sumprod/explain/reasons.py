@@ -38,8 +38,8 @@ def why(model: Model, event: Conditions, given: Conditions, *, unknown: Unknown 
     model = circuit_of(model)
     schema, evaluator = model.schema, model.evaluator
     asked, known = (encode_evidence(schema, conditions, unknown) for conditions in (event, given))
-    pieces = _positions(known)
-    if both := sorted(set(pieces) & set(_positions(asked))):
+    pieces = known.positions
+    if both := sorted(set(pieces) & set(asked.positions)):
         raise InputError(f"{schema.names[both[0]]} is in both the event and the evidence; it can be in only one.")
     count = len(pieces)
     subsets = np.arange(2**count if count <= MAX_SHARED else 0)
@@ -60,10 +60,6 @@ def why(model: Model, event: Conditions, given: Conditions, *, unknown: Unknown 
         gains = by_subset[subsets | 1 << np.arange(count)[:, None]] - by_subset
         frame["share"] = gains @ weights[members.sum(axis=0)]
     return frame.sort_values(frame.columns[-1], key=abs, ascending=False, kind="stable")
-
-
-def _positions(evidence: Evidence) -> list[int]:
-    return sorted({*np.flatnonzero(~np.isnan(evidence.cells[:, 0])).tolist(), *evidence.regions})
 
 
 def _log_masses(evaluator: Evaluator, fixed: Evidence, known: Evidence, pieces: list[int], chosen: Flags) -> Floats:

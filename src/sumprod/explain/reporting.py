@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterable, Sequence
 from html import escape
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -21,10 +20,10 @@ from sumprod.explain.distributions import DATA_COLOUR, MODEL_COLOUR
 from sumprod.explain.models import Model, circuit_of
 from sumprod.explain.reasons import surprises
 from sumprod.explain.rules import value_text
-from sumprod.explain.wording import clipped, listed
-from sumprod.files import PathLike, replacing
+from sumprod.files import PathLike, as_path, replacing
 from sumprod.graph.cutsets import model_text
 from sumprod.learn import fit
+from sumprod.wording import clipped, listed
 
 _MOST_COLUMNS, _MOST_STATEMENTS, _MOST_INFLUENCES, _UNLIKELY_ROWS = 120, 60, 10, 5
 _SUMMARY_ROWS = 500, 5000  # drawn from the model: as many as the table has, within these bounds
@@ -47,7 +46,7 @@ def report(
     model: Model, table: Table, path: PathLike, *, title: str = "Model report", unknown: Unknown = "error"
 ) -> None:
     """Write a page of the columns, model against data, dependencies, the context tree and knowledge checks."""
-    if Path(path).suffix.lower() not in (".html", ".htm"):
+    if as_path(path).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"Cannot write {path}: a report's name ends in .html.")
     model = circuit_of(model)
     rows = Rows(table, model.schema, unknown)

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import pandas as pd
 
-from sumprod.bayesnet import drawing
+from sumprod.bayesnet import pictures
 from sumprod.explain.rules import Rule, joined
-from sumprod.explain.wording import clipped, listed
 from sumprod.files import PathLike
+from sumprod.wording import clipped, listed
 
 _MOST_LINES, _MOST_BLOCKS = 40, 6  # of a picture
 _INDENT, _LINE, _GAP = 34, 32, 6  # in pixels
@@ -107,10 +107,10 @@ class ContextTree:
 
     def draw(self, path: PathLike) -> None:
         """Write a picture of the 40 statements with the most rows, as SVG, PNG or PDF."""
-        drawing.save(self._picture(), path)
+        pictures.save(self._picture(), path)
 
     def _repr_svg_(self) -> str:
-        return drawing.svg_of(self._picture())
+        return pictures.svg_of(self._picture())
 
     def __repr__(self) -> str:
         part = f", component {self.component} of {self.components}" if self.components > 1 else ""
@@ -129,12 +129,12 @@ class ContextTree:
         needed = {step for own in self.statements if own.says_something for step in own.path}
         return [own for own in self.statements if own in needed]
 
-    def _picture(self) -> drawing.Picture:
+    def _picture(self) -> pictures.Picture:
         """Return an outline: on each line a rule, dashed, and then the blocks that are independent where it holds."""
         telling = self._telling()
         largest = set(sorted(telling, key=lambda own: -own.support)[:_MOST_LINES])
         boxes = _line([f"all {self.rows:,} rows"], 0, 0)
-        rules: dict[Statement | None, drawing.Box] = {None: boxes[0]}
+        rules: dict[Statement | None, pictures.Box] = {None: boxes[0]}
         curves, heads = [], []
         for own in filter(largest.__contains__, telling):
             labels = [f"{clipped(own.rule, 70)} · {own.support:,} rows"]
@@ -150,14 +150,14 @@ class ContextTree:
             boxes += line
         if len(largest) < len(telling):
             boxes += _line([f"{len(telling) - len(largest):,} smaller contexts are not drawn"], 0, len(rules))
-        return drawing.Picture(max(b.x + b.width / 2 for b in boxes) + 12, boxes[-1].y + 25, boxes, curves, heads)
+        return pictures.Picture(max(b.x + b.width / 2 for b in boxes) + 12, boxes[-1].y + 25, boxes, curves, heads)
 
 
-def _line(labels: Sequence[str], depth: int, number: int) -> list[drawing.Box]:
-    boxes: list[drawing.Box] = []
+def _line(labels: Sequence[str], depth: int, number: int) -> list[pictures.Box]:
+    boxes: list[pictures.Box] = []
     left = 12.0 + depth * _INDENT
     for label in labels:
-        width = drawing.box_width(label)
-        boxes.append(drawing.Box(label, left + width / 2, 25 + number * _LINE, width, not boxes))
+        width = pictures.box_width(label)
+        boxes.append(pictures.Box(label, left + width / 2, 25 + number * _LINE, width, not boxes))
         left += width + _GAP
     return boxes

@@ -12,10 +12,8 @@ from sumprod.arrays import Floats, Integers, starts_of
 from sumprod.data.schema import Schema
 from sumprod.data.variables import Variable
 from sumprod.errors import StructureError
-from sumprod.graph.graph import DENSE, IDENTITY, INPUT, NONE, PRODUCT, SUM, Arrays, Graph
+from sumprod.graph.graph import DENSE, IDENTITY, INPUT, NONE, PRODUCT, SUM, Arrays, Axes, Graph
 from sumprod.leaves import Constant, Family, Indicator
-
-Axes = tuple[tuple[int, int], ...]  # (size, stride) pairs, slowest first
 
 
 class View(NamedTuple):
@@ -50,9 +48,7 @@ class Assembler:
 
     def __init__(self, variables: Iterable[Variable] | Schema) -> None:
         self.schema = variables if isinstance(variables, Schema) else Schema(variables)
-        self._nodes: list[
-            tuple[int, int, int, int, int, int, int]
-        ] = []  # the first fields of Arrays, and the edge count
+        self._nodes: list[tuple[int, ...]] = []  # the first six fields of Arrays, and the edge count
         self._edges: list[tuple[int, int, int]] = []
         self._earlier_edges: list[Any] = []  # as columns
         self._families: dict[Family, int] = {}

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sumprod.graph.graph import IDENTITY, INPUT, PRODUCT, SUM, Graph
+from sumprod.graph.graph import INPUT, PRODUCT, SUM, Axes, Graph
 from sumprod.leaves import Indicator
 
 _MOST_DEPTH = 12  # of products within products
@@ -46,16 +46,13 @@ def _digits(graph: Graph, node: int, depth: int) -> dict[int, _Digit]:
 
 def _along(graph: Graph, edge: int, digits: dict[int, _Digit]) -> dict[int, _Digit]:
     """Return the digits of a child that are still digits of the parent that reads it along an edge."""
-    a, index_map = graph.arrays, graph.arrays.edge_map[edge]
-    own = slice(a.map_start[index_map], a.map_start[index_map + 1])
-    axes = list(zip(a.axis_size[own].tolist(), a.axis_stride[own].tolist(), strict=True))
-    if index_map == IDENTITY:
-        axes = [(int(a.width[graph.edge_parent[edge]]), 1)]
+    a = graph.arrays
+    axes = graph.axes(a.edge_map[edge], a.width[graph.edge_parent[edge]])
     read = {variable: _read(digit, int(a.edge_offset[edge]), axes) for variable, digit in digits.items()}
     return {variable: digit for variable, digit in read.items() if digit is not None}
 
 
-def _read(digit: _Digit, offset: int, axes: list[tuple[int, int]]) -> _Digit | None:
+def _read(digit: _Digit, offset: int, axes: Axes) -> _Digit | None:
     first, period, size = digit
     cycle = period * size  # a step of this many units leaves the digit as it is
     reaches = [(count - 1) * (stride % cycle) for count, stride in axes]

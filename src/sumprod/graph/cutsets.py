@@ -11,6 +11,7 @@ from sumprod.data.variables import Date, Discrete, Variable
 from sumprod.errors import StructureError
 from sumprod.graph.graph import IDENTITY, INPUT, NONE, PRODUCT, SUM, Graph
 from sumprod.leaves import Categorical, Histogram, Indicator
+from sumprod.wording import one_line
 
 MOST_LINES, _MOST_ENTRIES = 400, 64  # of the whole text, and of a table that it spells out
 
@@ -49,7 +50,7 @@ def cutset_text(graph: Graph, parameters: Floats, max_lines: int | None = MOST_L
     for line in _lines(graph, parameters):
         if len(lines) == max_lines:
             return "\n".join([*lines, "..."])
-        lines.append("".join(letter if letter.isprintable() else " " for letter in line))
+        lines.append(one_line(line))
     return "\n".join(lines)
 
 

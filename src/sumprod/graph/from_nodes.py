@@ -20,7 +20,7 @@ def graph_of(root: Node, variables: Iterable[Variable] | None = None) -> tuple[G
     assembler = Assembler(used if variables is None else variables)
     schema = assembler.schema
     for variable in used:
-        if variable != (listed := schema.variables[schema.find(variable)]):
+        if variable != (listed := schema.variable(variable)):
             raise InputError(f"Two different variables have one name: {variable!r} and {listed!r}.")
 
     numbers: dict[Node, int] = {}

@@ -1,5 +1,6 @@
 """The array-backed graph of a circuit."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import pairwise
@@ -8,15 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sumprod.arrays import Floats, Integers, ranges
+from sumprod.arrays import Flags, Floats, Integers, ranges
 from sumprod.data.schema import Schema
 from sumprod.leaves import Family
+from sumprod.wording import listed
 
 INPUT, PRODUCT, SUM, DENSE = range(4)
 KIND_NAMES = ("leaf", "product", "sum", "dense sum")
 IDENTITY = 0  # the map that sends each unit to itself
 NONE = -1
 
+Axes = tuple[tuple[int, int], ...]  # (size, stride) pairs, slowest first
 ScopeKey = tuple[int, int, int]
 
 
@@ -62,6 +65,11 @@ class LeafGroup(NamedTuple):
 def scope_key(scope: int) -> ScopeKey:
     """Return a scope as the key of a dictionary. The bits alone would collide, as their hashes repeat every 61."""
     return scope.bit_count(), scope.bit_length(), scope
+
+
+def scope_of(positions: Iterable[int]) -> int:
+    """Return the scope of the variables at some different positions."""
+    return sum(1 << position for position in positions)
 
 
 def positions_in(scope: int) -> list[int]:
@@ -111,6 +119,21 @@ class Graph:
         fan_in = np.where(a.kind[self.edge_parent] == DENSE, a.width[a.edge_child], 1)
         return int((a.width[self.edge_parent].astype(float) * fan_in).sum())
 
+    @property
+    def is_constant(self) -> Flags:
+        """Whether each node is an input over no variable."""
+        return (self.arrays.kind == INPUT) & (self.arrays.variable == NONE)
+
+    @property
+    def is_unnormalisable(self) -> Flags:
+        """Whether each node is a constant or a sum without weights, which has no row that could sum to 1."""
+        return self.is_constant | ((self.arrays.kind == SUM) & (self.arrays.block == NONE))
+
+    def equals(self, other: "Graph") -> bool:
+        """Return whether another graph has the same variables, families and arrays."""
+        is_alike = (self.schema.variables, self.families) == (other.schema.variables, other.families)
+        return self is other or (is_alike and all(map(np.array_equal, self.arrays, other.arrays)))
+
     def edges(self, node: int) -> range:
         """Return the edges of a node."""
         return range(self.arrays.edge_start[node], self.arrays.edge_start[node + 1])
@@ -119,6 +142,14 @@ class Graph:
         """Return the child along each edge of a node."""
         a = self.arrays
         return a.edge_child[a.edge_start[node] : a.edge_start[node + 1]].tolist()
+
+    def axes(self, index_map: int, width: int) -> Axes:
+        """Return the axes of a map that `width` units read through."""
+        if index_map == IDENTITY:
+            return ((int(width), 1),)
+        a = self.arrays
+        own = slice(a.map_start[index_map], a.map_start[index_map + 1])
+        return tuple(zip(a.axis_size[own].tolist(), a.axis_stride[own].tolist(), strict=True))
 
     def mapped(self, index_map: int, width: int) -> Integers:
         """Return where a map sends each of `width` units."""
@@ -193,6 +224,5 @@ class Graph:
 
     def describe(self, node: int) -> str:
         """Return words that let a reader find a node, such as "sum node 7 (over age, risk)"."""
-        names = self.names_in(self.scopes[node])
-        listed = ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
-        return f"{KIND_NAMES[self.arrays.kind[node]]} node {node} (over {listed or 'no variable'})"
+        names = listed(self.names_in(self.scopes[node]), 6, ", ")
+        return f"{KIND_NAMES[self.arrays.kind[node]]} node {node} (over {names or 'no variable'})"

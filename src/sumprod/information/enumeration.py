@@ -15,7 +15,6 @@ from sumprod.circuit import Circuit
 from sumprod.errors import StructureError
 from sumprod.information.estimates import log_probs
 from sumprod.leaves import Histogram
-from sumprod.queries.evaluator import Evaluator
 
 MAX_OUTCOMES = 1 << 22
 MAX_STEPS = 5e10  # outcomes times the size of the circuit over their variables
@@ -73,13 +72,8 @@ class Grid:
                 row[:] = axis.cells[place]
             return rows
 
-        return log_probs(in_float64(circuit), self.names, self._count, cells)
-
-
-def in_float64(circuit: Circuit) -> Circuit:
-    """Return a circuit that computes in full precision."""
-    evaluator = circuit.evaluator
-    return circuit.with_evaluator(Evaluator(evaluator.layout, evaluator.weights)) if evaluator.float32 else circuit
+        exact = circuit.with_evaluator(circuit.evaluator.in_float64())
+        return log_probs(exact, self.names, self._count, cells)
 
 
 def mean_surprise(log_masses: Floats, logs: Floats) -> float:

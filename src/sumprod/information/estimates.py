@@ -9,7 +9,7 @@ import numpy as np
 from sumprod.arrays import Floats, Seed
 from sumprod.circuit import Circuit
 from sumprod.data.evidence import Evidence, encode_evidence
-from sumprod.errors import InputError
+from sumprod.errors import require_count
 from sumprod.queries import sampling
 from sumprod.queries.routing import in_batches, log_mass
 
@@ -42,8 +42,7 @@ def log_probs(circuit: Circuit, names: list[str], count: int, cells: Callable[[i
 
 def estimate(circuit: Circuit, term: Callable[[Score], Floats], samples: int, seed: Seed) -> Estimate:
     """Return the mean of a term over samples of a circuit."""
-    if isinstance(samples, bool) or not isinstance(samples, int | np.integer) or samples < 2:
-        raise InputError(f"samples must be a whole number from 2 up, not {samples!r}.")
+    require_count("samples", samples, 2)
     rng, step = sampling.Seeds(seed).for_chunk(0), max(_CHUNK_CELLS // max(len(circuit.schema), 1), 1)
 
     def terms(count: int) -> Floats:

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from sumprod.algebra.products import have_one_graph, multiply_graphs
+from sumprod.algebra.products import multiply_graphs
 from sumprod.algebra.rationals import exact_mass, with_indicators
 from sumprod.arrays import Floats, log
 from sumprod.circuit import Circuit
@@ -17,7 +17,7 @@ from sumprod.engine.factors import read_tables
 from sumprod.errors import StructureError
 from sumprod.graph.properties import Verdict, determinism
 from sumprod.information.atoms import cross_entropies
-from sumprod.information.enumeration import MAX_STEPS, Grid, in_float64, mean_surprise
+from sumprod.information.enumeration import MAX_STEPS, Grid, mean_surprise
 from sumprod.leaves import Distribution, Histogram, Ramp
 
 
@@ -31,7 +31,7 @@ def require_deterministic(verdict: Verdict, subject: str) -> None:
 
 def on_one_graph(p: Circuit, q: Circuit) -> float | None:
     """Return −E_p[ln q] in one pass if a row follows the same tree in both circuits, and otherwise None."""
-    if not have_one_graph(p, q):
+    if not p.graph.equals(q.graph):
         return None
     channels, is_weight = p.evaluator.layout.channels, np.ones(len(p.parameters), bool)
     for _, _, family, _, index in channels:
@@ -89,7 +89,7 @@ def by_product(p: Circuit, q: Circuit) -> float:
         name = p.schema.names[numeric[0]]
         raise StructureError(f"The circuits have different graphs, which needs discrete variables, and {name} is not.")
     ours, (graph, theirs) = with_indicators(p.graph, p.parameters), with_indicators(q.graph, q.parameters)
-    if (product := multiply_graphs(*ours, graph, -theirs)) is None:  # the sign marks q's weights
+    if (product := multiply_graphs(*ours, graph, -theirs, may_round=False)) is None:  # the sign marks q's weights
         return math.inf
     nothing = encode_evidence(p.schema, None)
     # Counting trees in whole numbers finds any row that q lacks, however unlikely it is.
@@ -103,7 +103,7 @@ def by_product(p: Circuit, q: Circuit) -> float:
 
 def _flows(circuit: Circuit) -> tuple[Floats, Floats]:
     """Return the flow through each parameter and into each atom, with no evidence."""
-    evaluator = in_float64(circuit).evaluator
+    evaluator = circuit.evaluator.in_float64()
     inputs, weights = evaluator.prepare(encode_evidence(circuit.schema, None)).inputs, np.zeros(len(evaluator.weights))
     flows = evaluator.machine(look_up=False).flows(inputs, np.arange(evaluator.layout.atom_start[-1]), None, weights)
     return weights[: len(circuit.parameters)], flows.atoms[:, 0]

@@ -27,7 +27,7 @@ def entropy(circuit: Circuit, variables: Names | None = None, *, samples: int | 
     0.6931
     """
     require_circuits(circuit)
-    names = circuit.schema.names if variables is None else _names(circuit, variables)
+    names = circuit.schema.names if variables is None else circuit.schema.names_of(variables)
     if samples is not None:
         return estimate(circuit, lambda score: -score(circuit, names), samples, seed)
     with advising("entropy"):
@@ -63,7 +63,7 @@ def kl_divergence(p: Circuit, q: Circuit, *, samples: int | None = None, seed: S
         return math.inf if samples is None else Estimate(math.inf, 0.0)
     if samples is not None:
         return estimate(p, lambda score: score(p, names) - score(q, names), samples, seed)
-    if flows.have_one_graph(p, q) and (p.parameters == q.parameters).all():
+    if p.graph.equals(q.graph) and (p.parameters == q.parameters).all():
         return 0.0
     with advising("KL divergence"):
         cross = _cross_entropy(p, q)
@@ -82,7 +82,7 @@ def mutual_information(
     0.6931
     """
     require_circuits(circuit)
-    ours, theirs = _names(circuit, first), _names(circuit, second)
+    ours, theirs = circuit.schema.names_of(first), circuit.schema.names_of(second)
     if shared := [name for name in ours if name in theirs]:
         raise InputError(f"The two sets of variables must be separate, and both hold {shared[0]}.")
 
@@ -114,10 +114,6 @@ def first_that_works(*ways: Callable[[], float]) -> float:
         except (StructureError, LimitError) as error:
             errors.append(error)
     raise type(errors[0])(" ".join(map(str, errors)))
-
-
-def _names(circuit: Circuit, variables: Names) -> list[str]:
-    return [circuit.schema.names[position] for position in circuit.schema.find_all(variables)]
 
 
 def _has_a_mass_on_a_density(p: Circuit, q: Circuit) -> bool:

@@ -44,7 +44,7 @@ def implied(model: Circuit, effects: Names | None = None, min_strength: float = 
     require_type("min_strength", min_strength, Real, "a number")
     orders, schema, evaluator = orders_of(model), model.schema, model.evaluator
     levels = {position: natural_levels(own) for position, own in enumerate(model.variables) if is_ordered(own)}
-    levels |= {schema.find(name): given_levels(model.variables[schema.find(name)], own) for name, own in orders.items()}
+    levels |= {schema.find(name): given_levels(schema.variable(name), own) for name, own in orders.items()}
     causes = sorted(levels)
     targets = causes if effects is None else schema.find_all(effects)
     if unordered := [schema.names[position] for position in targets if position not in causes]:

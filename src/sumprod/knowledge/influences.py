@@ -9,7 +9,7 @@ import pandas as pd
 
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Table, as_pandas
-from sumprod.data.schema import Name, Schema
+from sumprod.data.schema import Name, Schema, name_of
 from sumprod.data.variables import Discrete, Variable
 from sumprod.errors import InputError
 
@@ -67,7 +67,7 @@ class Influence:
 
     def levels(self, schema: Schema, name: str) -> list[list[int]] | None:
         """Return the positions of a column's states in groups from low to high, or None if it is not discrete."""
-        variable = schema.variables[schema.find(name)]
+        variable = schema.variable(name)
         if name not in self.order:
             if not is_ordered(variable):
                 states = list(variable.states[:6]) if isinstance(variable, Discrete) else []
@@ -96,14 +96,10 @@ def given_levels(variable: Variable, order: Any) -> list[list[int]]:
     return [[int(cell)] for cell in cells]
 
 
-def _name(column: Name) -> str:
-    return column.name if isinstance(column, Variable) else str(column)
-
-
 def _order(order: Order) -> dict[str, Any]:
     if not isinstance(order, Mapping | None):
         raise InputError(f"An order goes in a dictionary, such as {{'risk': ['low', 'high']}}, not in {order!r}.")
-    return {_name(name): np.array(states, object).tolist() for name, states in (order or {}).items()}
+    return {name_of(name): np.array(states, object).tolist() for name, states in (order or {}).items()}
 
 
 class Increases(Influence):
@@ -114,14 +110,14 @@ class Increases(Influence):
     """
 
     def __init__(self, cause: Name, effect: Name, *, order: Order = None) -> None:
-        super().__init__((_name(cause),), _name(effect), 1, _order(order))
+        super().__init__((name_of(cause),), name_of(effect), 1, _order(order))
 
 
 class Decreases(Influence):
     """The higher the cause, the lower the effect: P(effect > c | cause) falls with the cause, for every c."""
 
     def __init__(self, cause: Name, effect: Name, *, order: Order = None) -> None:
-        super().__init__((_name(cause),), _name(effect), -1, _order(order))
+        super().__init__((name_of(cause),), name_of(effect), -1, _order(order))
 
 
 class Synergy(Influence):
@@ -130,7 +126,7 @@ class Synergy(Influence):
     def __init__(self, first: Name, second: Name, effect: Name, *, sign: int = 1, order: Order = None) -> None:
         if sign not in (1, -1):
             raise InputError(f"The sign of a synergy is 1 or -1, not {sign!r}.")
-        super().__init__((_name(first), _name(second)), _name(effect), int(sign), _order(order))
+        super().__init__((name_of(first), name_of(second)), name_of(effect), int(sign), _order(order))
 
 
 Knowledge = Influence | Iterable[Influence]
@@ -163,7 +159,7 @@ def orders_of(model: Circuit) -> dict[str, Any]:
 def _lent_orders(influences: Iterable[Influence], schema: Schema) -> dict[str, Any]:
     """Return the order that some statements give to each column that has none of its own."""
     given = {name: order for own in influences for name, order in own.order.items()}
-    return {name: order for name, order in given.items() if not is_ordered(schema.variables[schema.find(name)])}
+    return {name: order for name, order in given.items() if not is_ordered(schema.variable(name))}
 
 
 def is_ordered(variable: Variable) -> bool:
@@ -216,7 +212,7 @@ def checked(knowledge: Knowledge, schema: Schema, table: Table | None = None, or
 def _categorical_orders(table: Table | None, schema: Schema) -> dict[str, list[Any]]:
     frame, orders = None if table is None else as_pandas(table), {}
     for name, kind in () if frame is None else frame.dtypes.items():
-        variable = schema.variables[schema.find(name)] if str(name) in schema.positions else None
+        variable = schema.variable(name) if str(name) in schema.positions else None
         if isinstance(kind, pd.CategoricalDtype) and kind.ordered and isinstance(variable, Discrete):
             cells = variable.encode(pd.Categorical(kind.categories, dtype=kind), "missing")
             orders[variable.name] = [variable.states[int(cell)] for cell in cells[cells >= 0]]

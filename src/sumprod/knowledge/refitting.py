@@ -10,7 +10,7 @@ import scipy
 from sumprod.arrays import Floats, Integers, log, ranges, starts_of
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Rows, Table, row_weights
-from sumprod.errors import InputError, StructureError, SumprodWarning
+from sumprod.errors import StructureError, SumprodWarning, require_number
 from sumprod.knowledge.checking import check
 from sumprod.knowledge.influences import Knowledge, checked, orders_of, stated
 from sumprod.knowledge.probes import Probe, own_flows
@@ -55,8 +55,7 @@ def refit(
             "Only a circuit whose weights sum to 1 in every unit can be refitted. "
             "If it is a compiled network, use bayesnet.refit on the network."
         )
-    if not 0 <= pseudocount < np.inf:
-        raise InputError(f"The pseudocount must be a number from 0 up, not {pseudocount!r}.")
+    require_number("The pseudocount", pseudocount)
     start, table_rows = model.parameters, model.evaluator.layout.probability_rows
 
     def fitted(shares: Floats) -> Circuit:

@@ -74,7 +74,7 @@ class ConditionalDistribution:
 
     def expectation(self, variable: Name) -> Tensor:
         """Return the mean of a numeric variable in each row."""
-        own = self.module.variables[self.module.schema.find(variable)]
+        own = self.module.schema.variable(variable)
         return self._by_row(lambda circuit, given: own.position(circuit.expectation(own, given)))
 
     @torch.no_grad()

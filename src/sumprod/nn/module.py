@@ -13,7 +13,6 @@ from sumprod.arrays import Seed
 from sumprod.circuit import Circuit, Names
 from sumprod.data.rows import Table
 from sumprod.errors import InputError
-from sumprod.graph.graph import Graph
 from sumprod.learn import em
 from sumprod.nn import queries
 from sumprod.nn.backends import chunk_rows, run_for
@@ -170,7 +169,7 @@ class CircuitModule(torch.nn.Module):
     @torch.no_grad()
     def load_circuit(self, circuit: Circuit) -> None:
         """Take the parameters of a circuit that has the same graph."""
-        if not (isinstance(circuit, Circuit) and _is_same(circuit.graph, self._circuit.graph)):
+        if not (isinstance(circuit, Circuit) and circuit.graph.equals(self._circuit.graph)):
             raise InputError("The circuit has another graph than the module; make a new module of it.")
         parameters = Parameters.of(self._folding, circuit.parameters, torch.float64, torch.device("cpu"))
         as_held = parameters.unfold(self._folding, self._circuit.parameters)
@@ -250,11 +249,6 @@ def _matched(cells: Tensor, parameters: Parameters) -> Tensor:
 def _require_precision(dtype: torch.dtype) -> None:
     if dtype not in (torch.float32, torch.float64):
         raise InputError(f"Log-probabilities need PyTorch's float32 or float64, not {dtype!r}.")
-
-
-def _is_same(first: Graph, second: Graph) -> bool:
-    is_alike = (first.schema.variables, first.families) == (second.schema.variables, second.families)
-    return is_alike and all(map(np.array_equal, first.arrays, second.arrays))
 
 
 def _dropout(rates: Tensor, seed: int) -> Drop:

@@ -13,7 +13,7 @@ from sumprod.circuit import Circuit
 from sumprod.data.variables import Variable
 from sumprod.errors import InputError, LimitError, StructureError
 from sumprod.graph.from_nodes import children_first
-from sumprod.graph.graph import PRODUCT
+from sumprod.graph.graph import PRODUCT, scope_of
 from sumprod.graph.nodes import Leaf, Node, Product, Sum
 from sumprod.graph.properties import Verdict
 from sumprod.leaves import Distribution, Ramp
@@ -76,7 +76,7 @@ class Unfolding:
         if not self.mixings:
             return Verdict(True, "No transform mixes variables that a product separates.")
         graph, (variables, node, words) = self.circuit.graph, self.mixings[0]
-        scope = sum(1 << position for position in variables)
+        scope = scope_of(variables)
         while holders := [child for child in graph.children(node) if graph.scopes[child] & scope == scope]:
             node = holders[0]
         assert graph.arrays.kind[node] == PRODUCT

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-from sumprod.data.schema import Name
+from sumprod.data.schema import Name, name_of
 from sumprod.data.variables import Variable
 from sumprod.errors import InputError, suggestion
 
@@ -27,7 +27,7 @@ class Answers(Mapping[str, Answer]):
         self._wrapped: dict[str, Answer] = {}
 
     def __getitem__(self, name: Name) -> Answer:
-        text = name.name if isinstance(name, Variable) else str(name)
+        text = name_of(name)
         if text not in self._places:
             raise _NoAnswerError(f"{text!r} is not among the discrete variables asked for. {suggestion(text, self)}")
         if text not in self._wrapped:

@@ -12,11 +12,10 @@ from sumprod.engine.buffers import FULL_TILE
 from sumprod.engine.inputs import FORM, STATES, Inputs
 from sumprod.engine.lowering import WEIGHTS_TAIL
 from sumprod.engine.machine import Machine, bind
-from sumprod.errors import InputError
-from sumprod.graph.graph import INPUT, NONE, SUM
 from sumprod.jit import kernel
 from sumprod.parallel import in_order
 from sumprod.queries.features import Features
+from sumprod.queries.impossible import zero_everywhere
 from sumprod.queries.layout import Layout, Mode, with_entry
 
 Result = TypeVar("Result")
@@ -69,6 +68,10 @@ class Evaluator:
         expanded = self.layout.channel_variable[(inputs.channels[:, FORM] != STATES) & self.layout.wiring.may_look_up]
         return self.machine_of_rows(inputs.features.shape[1], expanded.tolist())
 
+    def in_float64(self) -> "Evaluator":
+        """Return an evaluator of the same parameters that computes in full precision."""
+        return Evaluator(self.layout, self.weights) if self.float32 else self
+
     def release(self) -> None:
         """Free the float32 copy of the weights. The next query makes it again."""
         self._machines = {}
@@ -108,7 +111,6 @@ class Evaluator:
         self.__dict__["is_normalised"] = True
         if narrowed is not None:
             narrowed[-len(WEIGHTS_TAIL) :] = WEIGHTS_TAIL  # a lookup reads its 1 for a missing cell
-            narrowed[-len(WEIGHTS_TAIL) :] = WEIGHTS_TAIL
             self.__dict__["_fast_weights"] = _read_only(narrowed)
 
     def _machine(self, mode: Mode, fast: np.ndarray, log_gain: float) -> Machine:
@@ -135,14 +137,13 @@ class Evaluator:
         nothing = self.prepare(Evidence(np.full((len(self.schema), 1), np.nan), {})).inputs
         log_mass, log_gain = self._machine((self.layout.has_lookups, frozenset()), self.weights, 0.0).measure(nothing)
         if log_mass == -np.inf:
-            raise InputError("The circuit is zero everywhere, so it describes no distribution.")
+            raise zero_everywhere()
         return log_mass, log_gain
 
     @cached_property
     def is_normalised(self) -> bool:
         """Whether every unit is a distribution, as it is in learned circuits."""
-        a = self.graph.arrays
-        if ((a.kind == INPUT) & (a.variable == NONE)).any() or ((a.kind == SUM) & (a.block == NONE)).any():
+        if self.graph.is_unnormalisable.any():
             return False
         starts, lengths = self.layout.weight_rows
         totals = np.add.reduceat(self.weights, np.column_stack([starts, starts + lengths]).ravel())[::2]

@@ -8,27 +8,28 @@ from sumprod.arrays import Floats
 from sumprod.data.evidence import Evidence
 from sumprod.data.rows import Rows
 from sumprod.data.schema import Schema
-from sumprod.errors import ImpossibleEvidenceError, ImpossibleEvidenceWarning
+from sumprod.errors import ImpossibleEvidenceError, ImpossibleEvidenceWarning, InputError
+from sumprod.wording import listed
 
 
 def require_possible(log_mass: float, evidence: Evidence, schema: Schema) -> None:
     """Raise if one row of evidence has probability zero."""
     if log_mass == -np.inf:
-        positions = sorted({*np.flatnonzero(~np.isnan(evidence.cells[:, 0])).tolist(), *evidence.regions})
-        names = [schema.names[position] for position in positions]
+        names = listed([schema.names[position] for position in evidence.positions], 8, ", ")
         raise ImpossibleEvidenceError(
-            f"The evidence on {_listed(names)} has probability zero under the model, so nothing follows from it."
+            f"The evidence on {names} has probability zero under the model, so nothing follows from it."
         )
 
 
 def report_impossible(log_masses: Floats, rows: Rows, outcome: str) -> None:
     """Warn, naming them, if some rows of a batch have probability zero."""
     if len(impossible := np.flatnonzero(log_masses == -np.inf)):
-        labels = _listed(rows.index[impossible].tolist())
+        labels = listed(rows.index[impossible].tolist(), 8, ", ")
         subject = f"Row {labels} has" if len(impossible) == 1 else f"Rows {labels} have"
         message = f"{subject} evidence of probability zero under the model, so {outcome}."
         warnings.warn(ImpossibleEvidenceWarning(message, impossible.tolist()), stacklevel=4)
 
 
-def _listed(items: list[object] | list[str]) -> str:
-    return ", ".join(map(str, items[:8])) + (f" and {len(items) - 8} more" if len(items) > 8 else "")
+def zero_everywhere() -> InputError:
+    """Return the error for a circuit that has no mass at all."""
+    return InputError("The circuit is zero everywhere, so it describes no distribution.")

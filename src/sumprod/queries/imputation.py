@@ -12,7 +12,7 @@ from sumprod.data.rows import Rows
 from sumprod.data.variables import Discrete, Variable
 from sumprod.engine.buffers import FULL_TILE
 from sumprod.engine.tallies import Pools
-from sumprod.errors import InputError
+from sumprod.errors import require_count
 from sumprod.queries.evaluator import Evaluator
 from sumprod.queries.impossible import report_impossible
 from sumprod.queries.moments import mean_pool
@@ -50,8 +50,7 @@ def impute(evaluator: Evaluator, rows: Rows) -> Any:
 
 def impute_draws(evaluator: Evaluator, rows: Rows, draws: int, seed: Seed) -> list[Any]:
     """Return several tables, in each of which the missing cells of a row are one joint draw from their posterior."""
-    if not isinstance(draws, int | np.integer) or draws < 1:
-        raise InputError(f"The number of draws must be a whole number from 1 up, not {draws!r}.")
+    require_count("The number of draws", draws)
     seeds, width = Seeds(seed), len(evaluator.schema)
     logs, guesses = np.zeros(rows.count), np.full((width, draws, rows.count), np.nan)
 

@@ -22,7 +22,7 @@ from sumprod.engine.inputs import Inputs
 from sumprod.engine.machine import Machine
 from sumprod.engine.plan import Plan
 from sumprod.engine.program import CONSTANT
-from sumprod.errors import InputError, NotProvedError
+from sumprod.errors import InputError, NotProvedError, require_count
 from sumprod.graph.properties import determinism
 from sumprod.jit import clock
 from sumprod.queries import routing
@@ -60,7 +60,7 @@ class ModeFinder:
         if not (isinstance(time_limit, int | float | np.number) and time_limit >= 0):
             raise InputError(f"The time limit is a number of seconds from 0 up, not {time_limit!r}.")
         self._deadline, self._time_limit, self._approximate = clock() + time_limit, time_limit, approximate
-        self._evaluator = Evaluator(evaluator.layout, evaluator.weights) if evaluator.float32 else evaluator
+        self._evaluator = evaluator.in_float64()
         self._original, self._positions, self._timed_out = evaluator, positions, False
         self._row_count, self._decisions = 1, dict[Plan, Flags]()
 
@@ -86,8 +86,7 @@ class ModeFinder:
     def best(self, given: Evidence, count: int | None) -> Mode | list[Mode]:
         """Return the best assignment for one row of evidence, or a list of the `count` best that are possible."""
         schema = self._evaluator.schema
-        if count is not None and not (isinstance(count, int | np.integer) and count >= 1):
-            raise InputError(f"k must be a whole number from 1 up, not {count!r}.")
+        require_count("k", 1 if count is None else count)
         if (count or 1) > 1 and (numeric := [p for p in self._open(given) if not schema.state_counts[p]]):
             raise InputError(f"The k best are defined for discrete variables, and {schema.names[numeric[0]]} is not.")
         best = cells, logs, bounds, (log_mass,) = self._candidates(given)

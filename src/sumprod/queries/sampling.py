@@ -7,7 +7,7 @@ import numpy as np
 from sumprod.arrays import Floats, Seed, generator
 from sumprod.data.conditions import EVERYWHERE, Region
 from sumprod.data.evidence import Evidence
-from sumprod.errors import InputError
+from sumprod.errors import require_count
 from sumprod.queries.atoms import NumberAtoms
 from sumprod.queries.evaluator import Evaluator
 from sumprod.queries.impossible import require_possible
@@ -62,8 +62,7 @@ def _on_grid(cells: Floats, step: float, lows: Floats, highs: Floats, region: Re
 
 def sample(evaluator: Evaluator, count: int, given: Evidence, seed: Seed) -> Floats:
     """Return independent samples given one row of evidence, as variables by samples."""
-    if not isinstance(count, int | np.integer) or count < 0:
-        raise InputError(f"The number of samples must be a whole number from 0 up, not {count!r}.")
+    require_count("The number of samples", count, 0)
     seeds, cells = Seeds(seed), np.empty((len(evaluator.schema), count))
 
     def chunk(start: int, stop: int) -> None:

@@ -25,11 +25,8 @@ class SingleRow(threading.local):
 
 def _bound(evaluator: Evaluator) -> _Answer:
     """Return the function as a closure, since at this scale each attribute that is looked up counts."""
-    range_sizes, shape, log_partition = (
-        evaluator.schema.range_sizes,
-        (1, len(evaluator.schema)),
-        evaluator.log_partition,
-    )
+    range_sizes, log_partition = evaluator.schema.range_sizes, evaluator.log_partition
+    shape = 1, len(evaluator.schema)
     cells, machine = np.empty(shape[::-1]), evaluator.machine(look_up=True)
     arguments = machine.arguments(machine.plan.upward, evaluator.features.of_states(cells), 1, wide=machine.bits == 32)
     up, logs = kernels.up.compile(tuple(map(kernels.up.typeof_pyval, arguments))), arguments[-1]  # skips dispatch

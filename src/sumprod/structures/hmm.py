@@ -47,11 +47,8 @@ class HMM:
         except (TypeError, ValueError):
             raise InputError("The start, transitions and emissions of an HMM must be arrays of numbers.") from None
         self.states = states = given.start.size
-        if (given.start.shape, given.transitions.shape, given.emissions.shape[1:]) != (
-            (states,),
-            (states,) * 2,
-            (states,),
-        ):
+        shapes = given.start.shape, given.transitions.shape, given.emissions.shape[1:]
+        if shapes != ((states,), (states, states), (states,)):
             raise InputError(
                 "An HMM needs a start for each state, transitions as states by states and emissions as tokens by "
                 f"states, not the shapes {[table.shape for table in given]}."

@@ -40,7 +40,7 @@ def intervene(circuit: Circuit, actions: Actions) -> Circuit:
         raise InputError(f"Interventions go in a dictionary, such as {{'dose': 'high'}}, not {actions!r}.")
     sites, tables = find_tables(circuit), {}
     for name, action in actions.items():
-        variable = circuit.variables[circuit.schema.find(name)]
+        variable = circuit.schema.variable(name)
         if variable.name in tables:
             raise InputError(f"{variable.name} is named twice among the interventions.")
         row = _distribution(variable, action)
@@ -98,7 +98,7 @@ def do_calculus(
 
 
 def _named(model: Circuit | BayesianNetwork, names: Name | Iterable[Name]) -> set[str]:
-    return {model.schema.names[position] for position in model.schema.find_all(names)}
+    return set(model.schema.names_of(names))
 
 
 def _require_causal(holds: bool) -> None:

@@ -46,7 +46,7 @@ def sensitivity(
         raise LimitError("The evidence is so unlikely that the derivatives by entries of zero exceed 1e140.")
     log_both, by_both = (-math.inf, 0.0) if contradicts[0] else _log_derivatives(lifted, both)
     partials = math.exp(log_both - log_given) * by_both - probability * by_given
-    variables: dict[str, Any] = {name: circuit.variables[schema.find(name)] for name in sites}
+    variables: dict[str, Any] = {name: schema.variable(name) for name in sites}
 
     def frame(place: int) -> pd.DataFrame:
         parents, index = sites[names[place]]
