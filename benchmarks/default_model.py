@@ -29,7 +29,6 @@ TARGETS = {
     "car": "6",
     "pima": "8",
     "winequality-red": "quality",
-    # No setting was chosen on those below.
     "agaricus": "0",
     "breast": "10",
     "haberman": "3",
@@ -38,6 +37,7 @@ TARGETS = {
     "titanic": "Survived",
     "winequality-white": "quality",
 }
+TUNED = list(TARGETS)[:7]  # the settings of the mixture were chosen on these
 TEXT_CODES = 1e6  # the peer's text columns are numbered from here, so that its trees know to classify them
 
 
@@ -141,9 +141,9 @@ def predict(table, target, rng):
 
 def synthetic(table, target, rng):
     """Fit one half of the table. The detector tells the other half from as many samples."""
+    table = table.dropna()  # samples have no gaps, which would give them away
     train, real = table.iloc[::2], table.iloc[1::2]
     made = sp.fit(train).sample(len(real), seed=rng).astype(table.dtypes)
-    real = real.dropna()  # samples have no gaps, which would give them away
     both, is_made = pd.concat([real, made]), np.repeat([0, 1], [len(real), len(made)])
     folds = KFold(5, shuffle=True, random_state=0)
     area = cross_val_score(HistGradientBoostingClassifier(), both, is_made, cv=folds, scoring="roc_auc").mean()
@@ -168,7 +168,9 @@ def main():
         if len(results) == 1:
             print_row("Table", "Rows", *results[0], header=True)
         print_row(name, len(table), *(f"{figure:.3g}" for figure in results[-1].values()))
-    print_row("Mean", "", *(f"{figure:.3g}" for figure in pd.DataFrame(results).mean()))
+    figures = pd.DataFrame(results, options.tables)
+    for name, part in (("Mean", figures), ("Mean of the untuned", figures.drop(TUNED, errors="ignore"))):
+        print_row(name, "", *(f"{figure:.3g}" for figure in part.mean()))
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ from sumprod.parallel import in_order
 FOREST, KERNELS, _NETWORKS = "learnspn", "kernels", "cutset networks"
 _LEAST_ROWS = 30  # besides those that are held out, for the other learners to be tried
 _MANY_REPEATS = 20  # of a row, on average
+_FEW_COLUMNS, _MOST_COLUMNS = 25, 400  # a few factors describe the former well, and little beyond the latter
 _LEAST_POINTS = 1500  # for each chain of factor models
 _KERNEL_OUTCOMES = 100  # of a column, on average; with many more, the leaves of gaps would outweigh all else
 
@@ -64,7 +65,7 @@ class Members:
             return learners
         if self._has_factors:
             learners["factor models"] = self._factor_points
-        elif not self._is_counted:
+        if (len(data.sizes) > _FEW_COLUMNS or not self._has_factors) and not self._is_counted:
             for name, units in zip(("hidden tree", "small hidden tree"), budget.units, strict=False):
                 learners[name] = partial(self._hidden_tree, units)
         if not (data.is_ordered.any() or (data.codes == data.sizes).any()):  # gaps would call for EM on each network
@@ -105,7 +106,7 @@ class Members:
 
     def _factor_points(self, job: Job) -> Circuit:
         wanted = _LEAST_POINTS * self.budget.chains + 8 * len(job.data.codes)
-        count = int(min(wanted, self.budget.point_edges / len(job.data.sizes)))
+        count = int(np.clip(self.budget.point_edges / len(job.data.sizes), _LEAST_POINTS, wanted))
         return factor_points(job.data, self._draws, count, job.rng)
 
     @cached_property
@@ -116,7 +117,7 @@ class Members:
     @cached_property
     def _has_factors(self) -> bool:
         data = self.job.data
-        is_narrow = len(data.sizes) * _LEAST_POINTS <= self.budget.point_edges
+        is_narrow = len(data.sizes) <= _MOST_COLUMNS
         return bool(is_narrow and data.is_ordered.any() and has_scores(data).sum() > 1 and not self._is_counted)
 
     @cached_property
