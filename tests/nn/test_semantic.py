@@ -141,6 +141,29 @@ def test_extreme_logits_neither_underflow_nor_break_the_constraint():
     assert torch.autograd.grad(loss, logits)[0].amax().item() == pytest.approx(0.01, abs=1e-4)
 
 
+@pytest.mark.parametrize("mask", [-1e9, torch.finfo().min])
+def test_the_constraint_overrules_a_masked_logit(mask):
+    layer = SemanticLayer(logic.exactly(2, ["a", "b", "c"]), None)
+    distribution = layer(torch.tensor([[mask, 0.5, mask]]))
+    best = distribution.mode()
+    assert best.assignment[0, 1] == 1 and best.log_prob.exp().item() == pytest.approx(0.5, abs=0.01)
+    assert (distribution.sample(20, seed=0).sum(2) == 2).all()
+
+
+@pytest.mark.parametrize("form", ["two-circuit", "one-circuit"])
+def test_weights_for_another_order_of_the_labels_are_refused(form):
+    first, second = (SemanticLayer(logic.exactly(1, list(names)), 2, form=form) for names in ("abc", "cba"))
+    with pytest.raises(sp.InputError, match="another order"):
+        second.load_state_dict(first.state_dict())
+
+
+@pytest.mark.filterwarnings("ignore::sumprod.ImpossibleEvidenceWarning")
+def test_given_values_that_nothing_satisfies_are_named_in_the_loss():
+    distribution = SemanticLayer(logic.any_of("p", "q"), 2)(torch.zeros(2, 2), {"p": [1, 0], "q": [0, 0]})
+    with pytest.raises(sp.ImpossibleEvidenceError, match="first row 1"):
+        distribution.loss([[1, 0], [0, 0]])
+
+
 @pytest.mark.parametrize("rows", [1, 37])
 def test_compiled_passes_equal_those_of_tensors(rows, monkeypatch):
     torch.manual_seed(0)

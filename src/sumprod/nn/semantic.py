@@ -14,16 +14,18 @@ from sumprod.algebra.products import multiply
 from sumprod.arrays import Floats
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Table
-from sumprod.errors import ImpossibleEvidenceError, InputError, require_type, suggestion
+from sumprod.errors import ImpossibleEvidenceError, InputError, require_choice, require_type
 from sumprod.logic.constraint import Constraint
 from sumprod.logic.formulas import Formula
 from sumprod.nn.conditional import as_inputs
 from sumprod.nn.conditional_distribution import ConditionalDistribution
 from sumprod.nn.derivatives import untraced
+from sumprod.nn.fingerprints import Fingerprinted
 from sumprod.nn.module import CircuitModule
 from sumprod.nn.semantic_circuits import one_circuit, two_circuits
 
 _FORMS = ("two-circuit", "one-circuit")
+_LARGEST_LOGIT = 1e4  # a mask such as -1e9 means the same when cut to this, and sums of many stay exact in float32
 
 
 class SemanticDistribution(ConditionalDistribution):
@@ -34,7 +36,7 @@ class SemanticDistribution(ConditionalDistribution):
         logs = self.log_prob(labels)
         if math.isfinite((loss := -logs.mean()).item()):
             return loss
-        if len(rows := (logs == -torch.inf).nonzero()[:, 0]):
+        if len(rows := ((logs == -torch.inf) | (self.log_mass() == -torch.inf)).nonzero()[:, 0]):
             what = "the constraint" if self.known is None else "the constraint or what is given"
             raise ImpossibleEvidenceError(
                 f"The labels violate {what} in {len(rows)} of the rows, first row {int(rows[0])}."
@@ -44,7 +46,7 @@ class SemanticDistribution(ConditionalDistribution):
         raise InputError("The layer's weights hold NaN, as they do after training has diverged.")
 
 
-class SemanticLayer(torch.nn.Module):
+class SemanticLayer(Fingerprinted):
     """p(y | x) = q(y; x)·c(y) / Z(x), where c is 1 if y satisfies the constraint. It replaces a sigmoid layer.
 
     In the "two-circuit" form q has independent variables; in the "one-circuit" form each sum of c has weights of its
@@ -76,8 +78,8 @@ class SemanticLayer(torch.nn.Module):
         require_type("The constraint", constraint, Formula, "a formula of sumprod.logic")
         require_type("The network", network, torch.nn.Module | None, "a torch.nn.Module")
         require_counts(features=1 if features is None else features, replicas=replicas, copies=copies)
-        if not isinstance(form, Circuit) and form not in _FORMS:
-            raise InputError(f"There is no form {form!r}. {suggestion(form, _FORMS)}")
+        if not isinstance(form, Circuit):
+            require_choice("form", form, _FORMS)
         self.constraint: Constraint = constraint.compile()
         self.schema, self.variables, self.network = self.constraint.schema, self.constraint.variables, network
         rows = None
@@ -98,7 +100,11 @@ class SemanticLayer(torch.nn.Module):
                 torch.nn.init.zeros_(parameter)
         self.features = self.size if features is None else features
         is_plain = form == "two-circuit" and copies == 1  # its logits mean the same for any circuit of the constraint
-        self._checksum = zlib.crc32(b"" if is_plain else circuit.graph.arrays.edge_child.tobytes())
+        wiring = None if is_plain else zlib.crc32(circuit.graph.arrays.edge_child.tobytes())
+        self.refer_to(
+            [wiring, [(variable.name, variable.states) for variable in self.variables]],
+            "another form, other variables or another order of them, or another circuit of the constraint",
+        )
         self.to(dtype)
 
     def extra_repr(self) -> str:
@@ -127,17 +133,10 @@ class SemanticLayer(torch.nn.Module):
             raise InputError(f"Expected rows of {self.features} features, not an array of shape {tuple(x.shape)}.")
         # The passes need logits by rows, which this order of the product gives with no copy.
         logits = torch.addmm(head.bias[:, None], head.weight, x.T) if (head := self.head) is not None else x.T
-        logits = logits.to(self.module.raw)
+        logits = logits.to(self.module.raw).clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT)
         raw = logits + self.module.raw[:, None] if self.softmax is None else self.softmax(logits)
         distribution = SemanticDistribution(self.module, raw.T, is_deterministic=self.is_deterministic)
         return distribution if given is None else distribution.given(given)
-
-    def get_extra_state(self) -> Tensor:
-        return torch.tensor(self._checksum)
-
-    def set_extra_state(self, state: Tensor) -> None:
-        if int(state) != self._checksum:
-            raise InputError("The saved weights belong to another form, or to another circuit of the constraint.")
 
 
 class SemanticLoss(torch.nn.Module):
