@@ -60,11 +60,8 @@ def score(
     def scored() -> Iterator[tuple[TableFile, Floats]]:
         nonlocal rows, total, impossible, lowest, place
         for part, logs in table.answers(lambda frame, _: model.log_prob(frame, unknown=unknown)):
-            rows, total, impossible = (
-                rows + len(logs),
-                total + float(logs.sum()),
-                impossible + int(np.isneginf(logs).sum()),
-            )
+            rows, total = rows + len(logs), total + float(logs.sum())
+            impossible += int(np.isneginf(logs).sum())
             if logs.min(initial=np.inf) < lowest:
                 lowest, place = float(logs.min()), partial(part.place, int(logs.argmin()))
             if on_part is not None:

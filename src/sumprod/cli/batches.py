@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 import sumprod as sp
-from sumprod.cli.models import load_model
+from sumprod.cli.loading import load_model
 from sumprod.cli.options import (
     Given,
     Json,
@@ -24,7 +24,8 @@ from sumprod.cli.options import (
     check_output,
     reads_table,
 )
-from sumprod.cli.output import counted, json_text, print_json, print_rows, printable
+from sumprod.cli.output import json_text, print_json, print_rows, printable
+from sumprod.wording import counted
 
 if TYPE_CHECKING:
     from sumprod.parts.writing import Piece

@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 import sumprod as sp
-from sumprod.cli.formulas import is_formula_file, read_formula
-from sumprod.cli.models import load_model
+from sumprod.cli.loading import is_formula_file, load_model, read_formula
 from sumprod.cli.networks import is_picture, write_network
 from sumprod.cli.options import check_output, listed
 from sumprod.cli.output import printable

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import sumprod as sp
-from sumprod.cli.models import load_model, read_for
+from sumprod.cli.loading import load_model, read_for
 from sumprod.cli.options import Json, ModelPath, Reading, TablePath, UnknownStates, check_output, reads_table
 from sumprod.cli.output import print_json, printable
 from sumprod.wording import counted

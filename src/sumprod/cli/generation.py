@@ -11,8 +11,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from sumprod.cli.options import Json, Seed, check_output
-from sumprod.cli.output import counted, print_json, printable, progress
+from sumprod.cli.output import print_json, printable, progress
 from sumprod.errors import InputError
+from sumprod.wording import counted
 
 LanguageModel = Annotated[
     str, Argument(metavar="MODEL", help="A causal language model: its name on the Hugging Face hub, or its folder.")

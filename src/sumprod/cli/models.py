@@ -1,37 +1,19 @@
 """The commands that make and describe a model: `fit` and `info`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
 import sumprod as sp
-from sumprod.cli.formulas import is_formula_file, read_formula
 from sumprod.cli.influences import Decreases, Increases, parse_influences
+from sumprod.cli.loading import load_model
 from sumprod.cli.options import Json, ModelPath, Reading, Seed, TablePath, check_output, reads_table
-from sumprod.cli.output import counted, print_json, print_rows, printable, progress
+from sumprod.cli.output import print_json, print_rows, printable, progress
 from sumprod.errors import InputError
-
-if TYPE_CHECKING:
-    from sumprod.tables import TableFile
+from sumprod.wording import counted
 
 _STATES_SHOWN = 6
-
-
-def load_model(path: Path) -> "sp.Circuit":
-    """Return the model in a file, another tool's circuit, or that of a network or a formula, for every command."""
-    if path.suffix != ".spc" and is_formula_file(path):
-        return read_formula(path)
-    if path.suffix != ".spc" and sp.bayesnet.formats.is_network_file(path):
-        return sp.bayesnet.formats.read_any(path).compile()
-    if path.suffix != ".spc" and sp.formats.format_of(path):
-        return sp.formats.read(path)
-    return sp.load(path)
-
-
-def read_for(model: "sp.Circuit", path: Path, reading: Reading) -> "TableFile":
-    """Return a table whose columns are read by a model's variables."""
-    return sp.tables.TableFile(path, variables=model.variables, **reading)
 
 
 @reads_table

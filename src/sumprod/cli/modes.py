@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from sumprod.cli.models import load_model
+from sumprod.cli.loading import load_model
 from sumprod.cli.options import Given, Json, ModelPath, UnknownStates
 from sumprod.cli.output import print_json, print_rows
 

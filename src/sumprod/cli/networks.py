@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 import sumprod as sp
-from sumprod.cli.models import load_model
+from sumprod.cli.loading import load_model
 from sumprod.cli.options import Json, ModelPath, check_output, listed
 from sumprod.cli.output import print_json, print_rows, printable
 from sumprod.errors import InputError

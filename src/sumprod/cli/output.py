@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from typing import Any
 
 from sumprod.cli.options import READING_OPTIONS
-from sumprod.wording import counted as counted
 
 _CONTROLS = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160))}
 _OPTION_NAME = re.compile(f"`({'|'.join(READING_OPTIONS)})`")

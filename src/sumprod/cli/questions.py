@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import sumprod as sp
-from sumprod.cli.models import load_model
+from sumprod.cli.loading import load_model
 from sumprod.cli.options import Given, Json, ModelPath, UnknownStates
 from sumprod.cli.output import print_json, print_rows, printable
 from sumprod.errors import InputError

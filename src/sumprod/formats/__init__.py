@@ -1,6 +1,5 @@
 """Reading and writing other tools' circuits."""
 
-from sumprod.files import beside as beside
 from sumprod.formats.endings import format_of
 from sumprod.formats.reading import count_models, read
 from sumprod.formats.writing import write

@@ -10,7 +10,7 @@ from sumprod.tables.decoding import plain_text
 Item = TypeVar("Item")
 
 
-def lines_of(data: bytes, source: str = "") -> list[str]:
+def lines_of(data: bytes) -> list[str]:
     """Return the lines of a file."""
     return plain_text(data).split("\n")
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Table
-from sumprod.errors import InputError, StructureError
+from sumprod.errors import InputError, StructureError, require_number
 from sumprod.graph.properties import determinism
-from sumprod.learn.expectation_maximization import default_floors, require_possible
+from sumprod.learn.expectation_maximization import default_floors
+from sumprod.learn.feeds import require_possible
 from sumprod.learn.training import Sample
 from sumprod.learn.update import require_free_weights, updated_parameters
 from sumprod.queries.counts import expected_counts
@@ -26,8 +27,7 @@ def closed_form(circuit: Circuit, rows: Table, pseudocount: float = 0.1, weights
     >>> round(closed_form(fair, [[1], [1], [1], [0]], pseudocount=0).prob({"coin": 1}), 6)
     0.75
     """
-    if not 0 <= pseudocount < np.inf:
-        raise InputError(f"The pseudocount must be a number from 0 up, not {pseudocount!r}.")
+    require_number("The pseudocount", pseudocount)
     require_free_weights(circuit.graph)
     if not (verdict := determinism(circuit.graph, circuit.parameters)):
         raise StructureError(f"Closed-form estimates need a deterministic circuit; use em instead. {verdict.reason}")

@@ -3,13 +3,12 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import Protocol, Self, TypeVar
 
 import numpy as np
 
 from sumprod.arrays import Floats, Integers, Seed
-from sumprod.errors import InputError, require_type
+from sumprod.errors import InputError, require_count, require_number, require_type
 from sumprod.files import PathLike
 from sumprod.learn.checkpoints import Checkpoint, Progress
 from sumprod.queries.sampling import Seeds
@@ -50,16 +49,13 @@ class Schedule:
     on_epoch: Callable[[int, float], None] | None = None
 
     def __post_init__(self) -> None:
-        batch_size = 1 if self.batch_size is None else self.batch_size
-        counts = ("epochs", self.epochs, 0), ("patience", self.patience, 1), ("batch_size", batch_size, 1)
-        for name, count, least in counts:
-            if not isinstance(count, int | np.integer) or count < least:
-                raise InputError(f"{name} must be a whole number from {least} up, not {count!r}.")
+        require_count("epochs", self.epochs, 0)
+        require_count("patience", self.patience)
+        require_count("batch_size", 1 if self.batch_size is None else self.batch_size)
         sizes = np.ravel(np.asarray(self.step_size))
         if sizes.dtype.kind not in "iuf" or not len(sizes) or not ((sizes > 0) & (sizes <= 1)).all():
             raise InputError(f"A step size must be above 0 and at most 1, not {self.step_size!r}.")
-        if not (isinstance(self.pseudocount, Real) and 0 <= float(self.pseudocount) < np.inf):
-            raise InputError(f"The pseudocount must be a number from 0 up, not {self.pseudocount!r}.")
+        require_number("The pseudocount", self.pseudocount)
         require_type("checkpoint", self.checkpoint, str | os.PathLike | None, "the path of a file, such as 'run.ckpt'")
         require_type("on_epoch", self.on_epoch, Callable | None, "a function")
         if self.checkpoint is not None and self.seed is None:

@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from sumprod.arrays import Floats, Integers, Seed, generator
+from sumprod.arrays import Floats, Seed, generator
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Table
 from sumprod.data.variables import Unknown
 from sumprod.errors import ImpossibleEvidenceError, InputError, require_type
 from sumprod.files import PathLike
 from sumprod.learn.epochs import Schedule, run_epochs
-from sumprod.learn.feeds import Feed, InMemory, InParts, Shuffled, require_possible
+from sumprod.learn.feeds import InMemory, InParts, Shuffled, Steps, require_possible
 from sumprod.learn.tallying import Choice, Outline, Tallier
 from sumprod.learn.training import Sample, log_likelihoods, split_validation, weighted_sum
-from sumprod.learn.update import BinPrior, Trainer, require_free_weights
+from sumprod.learn.update import BinPrior, require_free_weights
 from sumprod.parts import as_parts, in_parts
 from sumprod.queries.counts import learnable_channels
 from sumprod.queries.devices import device_support
@@ -101,7 +101,7 @@ def em_on_samples(
     train = train.evened(schedule.batch_size)
     score = None if held_out is None else lambda current: mean_log_likelihood(current, held_out, device)
     inputs = [*circuit.graph.arrays, floors, *train, *(held_out or ())]
-    learner: Any = partial(_Steps, feed=InMemory(circuit, train))
+    learner: Any = partial(Steps, feed=InMemory(circuit, train))
     if device != "cpu" or distributed:
         learner = partial(device_support().learner, train=train, device=device, distributed=distributed)
     begin = partial(learner, pseudocount=schedule.pseudocount, floors=floors, bins=BinPrior(circuit))
@@ -143,7 +143,7 @@ def _em_in_parts(
         if batches > 1 and parts.is_local:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sumprod-")))
             feed = Shuffled(tallier, choice, outline, batches, schema, folder)
-        begin = partial(_Steps, feed=feed, pseudocount=schedule.pseudocount, floors=floors, bins=BinPrior(circuit))
+        begin = partial(Steps, feed=feed, pseudocount=schedule.pseudocount, floors=floors, bins=BinPrior(circuit))
         # What each epoch shuffles and takes one at a time is here whole batches, not rows.
         return _not_causal(run_epochs(circuit, batches, replace(schedule, batch_size=1), begin, score, inputs))
 
@@ -151,22 +151,6 @@ def _em_in_parts(
 def _mean_of_parts(circuit: Circuit, judge: Tallier, choice: Choice) -> float:
     total = judge.tally(circuit.parameters, choice, counted=False)
     return total.log_likelihood / total.weight
-
-
-class _Steps:
-    """The steps of plain EM, wherever the rows are."""
-
-    def __init__(self, start: Circuit, feed: Feed, pseudocount: float, floors: Floats, bins: BinPrior) -> None:
-        self.trainer, self.feed, self.pseudocount, self.bins = Trainer(start, floors), feed, pseudocount, bins
-
-    def step(self, rows: Integers | None, size: float) -> float:
-        log_likelihood, weight, scale = self.feed.count(self.trainer, rows)
-        prior = self.pseudocount * weight / self.feed.weight  # one prior in an epoch
-        self.trainer.update(prior / scale, size, self.bins)
-        return float(log_likelihood / self.feed.weight)
-
-    def model(self) -> Circuit:
-        return self.trainer.circuit()
 
 
 def _require_weight(totals: Iterable[float]) -> None:

@@ -6,12 +6,12 @@ from typing import Protocol
 import numpy as np
 import pandas as pd
 
-from sumprod.arrays import Integers, starts_of
+from sumprod.arrays import Floats, Integers, starts_of
 from sumprod.circuit import Circuit
 from sumprod.data.schema import Schema
 from sumprod.learn.tallying import Choice, Outline, Tallier, combined, impossible_rows
 from sumprod.learn.training import Sample, log_likelihoods, weighted_sum
-from sumprod.learn.update import Trainer
+from sumprod.learn.update import BinPrior, Trainer
 from sumprod.parts import lots
 
 _PILE_CELLS = 1 << 22  # that are sorted in memory at a time
@@ -27,6 +27,22 @@ class Feed(Protocol):
 
         Return its log-likelihood, its weight, and what its counts were divided by, since float32 needs them near 1.
         """
+
+
+class Steps:
+    """The steps of plain EM, wherever the rows are."""
+
+    def __init__(self, start: Circuit, feed: Feed, pseudocount: float, floors: Floats, bins: BinPrior) -> None:
+        self.trainer, self.feed, self.pseudocount, self.bins = Trainer(start, floors), feed, pseudocount, bins
+
+    def step(self, rows: Integers | None, size: float) -> float:
+        log_likelihood, weight, scale = self.feed.count(self.trainer, rows)
+        prior = self.pseudocount * weight / self.feed.weight  # one prior in an epoch
+        self.trainer.update(prior / scale, size, self.bins)
+        return float(log_likelihood / self.feed.weight)
+
+    def model(self) -> Circuit:
+        return self.trainer.circuit()
 
 
 class InMemory:

@@ -16,7 +16,7 @@ from sumprod.knowledge.influences import stated
 from sumprod.knowledge.refitting import refit
 from sumprod.learn.column_kinds import Kinds
 from sumprod.learn.tallying import Choice, Tallier, Tally, combined
-from sumprod.learn.training import Sample, column_weights, log_likelihoods
+from sumprod.learn.training import Sample, column_weights, log_likelihoods, weighted_sum
 from sumprod.learn.update import updated_parameters
 from sumprod.parts import Parts, as_parts, in_parts
 from sumprod.parts.files import Files
@@ -29,6 +29,7 @@ _PASSES = {"fast": 1, "normal": 3, "best": 10}
 _LEAST_GAIN = 1e-3  # nats for each cell, that a pass must bring for another to follow
 _PRIOR_ROWS = 4.0 ** np.arange(9)
 _SURVEYED, _STRUCTURED = 0.1, 0.6  # of the progress
+_COUNTS_ROWS = "it numbers the rows"
 
 
 def fit_in_parts(
@@ -109,9 +110,6 @@ def _validation_rows(parts: Parts, key: int) -> pd.DataFrame:
     rows = survey.draw(_sample_size(len(survey.columns)), 0, key)[0]
     name = parts.path.name if isinstance(parts, Files) else "the validation rows"
     return rows.rename(index=lambda row: f"{row + 1} of {name}")  # so that an error names this table
-
-
-_COUNTS_ROWS = "it numbers the rows"
 
 
 def _row_counters(rows: pd.DataFrame, count: int) -> list[str]:
@@ -198,4 +196,4 @@ def _merit(model: Circuit, held_out: Sample, target: Any) -> float:
         cells = held_out.cells.copy()
         cells[model.schema.find(target)] = np.nan
         logs = logs - log_likelihoods(model, Sample(cells, held_out.weights))
-    return float(logs[held_out.weights > 0] @ held_out.weights[held_out.weights > 0] / (held_out.weights.sum() or 1.0))
+    return weighted_sum(logs, held_out.weights) / (held_out.weights.sum() or 1.0)

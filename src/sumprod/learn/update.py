@@ -7,7 +7,7 @@ import numpy as np
 from sumprod.arrays import Floats, Integers
 from sumprod.circuit import Circuit
 from sumprod.errors import StructureError
-from sumprod.graph.graph import INPUT, NONE, SUM, Graph
+from sumprod.graph.graph import Graph
 from sumprod.jit import kernel
 from sumprod.leaves import Histogram, Learnable
 from sumprod.parallel import CORES, in_order
@@ -20,8 +20,7 @@ _ENTRIES_PER_TASK = 1 << 17
 
 def require_free_weights(graph: Graph) -> None:
     """Raise unless normalising each row of weights leaves a circuit whose every unit is a distribution."""
-    a = graph.arrays
-    if (fixed := ((a.kind == INPUT) & (a.variable == NONE)) | ((a.kind == SUM) & (a.block == NONE))).any():
+    if (fixed := graph.is_unnormalisable).any():
         raise StructureError(
             f"The {graph.describe(int(np.argmax(fixed)))} is a constant or a sum without weights, so EM cannot tell "
             "which parameters must sum to 1. If the circuit is a compiled network, fit the network's tables instead."

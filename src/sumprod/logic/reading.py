@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from sumprod.data.schema import Schema
 from sumprod.data.variables import Binary, Discrete
 from sumprod.errors import InputError
-from sumprod.files import PathLike
-from sumprod.formats import beside
+from sumprod.files import PathLike, beside, read_bytes
 from sumprod.formats.draft import Draft
 from sumprod.formats.psdd import parse_vtree
 from sumprod.formats.records import for_each_record, lines_of
@@ -15,7 +14,6 @@ from sumprod.logic import sdd
 from sumprod.logic.constraint import Constraint
 from sumprod.logic.diagrams import FALSE, Diagram
 from sumprod.logic.formulas import Atom, Between, Formula, Variables, any_of, require_discrete
-from sumprod.tables.decoding import read_bytes
 
 
 def read_cnf(path: PathLike, variables: Variables = None) -> Formula:
@@ -52,7 +50,7 @@ def read_cnf(path: PathLike, variables: Variables = None) -> Formula:
                     clauses.append(literals)
                     literals = []
 
-    for_each_record(lines_of(read_bytes(path, MAX_FORMULA_BYTES), str(path)), draft, take, "whole numbers")
+    for_each_record(lines_of(read_bytes(path, MAX_FORMULA_BYTES)), draft, take, "whole numbers")
     if not header:
         draft.fail("The file has no header 'p cnf VARIABLES CLAUSES'.")
     if literals:

@@ -134,7 +134,7 @@ def parse(data: bytes, source: str, vtree: Vtree, diagram: Diagram, literals: Ma
         else:
             raise ValueError
 
-    for_each_record(lines_of(data, source), draft, lambda *own: take(own[0], own[1], *own[2:]), "an F, T, L or D line")
+    for_each_record(lines_of(data), draft, lambda *own: take(own[0], own[1], *own[2:]), "an F, T, L or D line")
     root = ids.root(header[0] if header else None)
     if len(ids.items) > header[0]:
         draft.fail(f"The header announces {header[0]} nodes, but there are {len(ids.items)}.")

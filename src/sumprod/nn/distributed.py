@@ -7,11 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, distributed
 
-from sumprod.arrays import Floats, Integers
-from sumprod.circuit import Circuit
+from sumprod.arrays import Integers
 from sumprod.errors import ImpossibleEvidenceError, InputError
-from sumprod.learn.training import Sample
-from sumprod.learn.update import BinPrior, require_free_weights, updated_parameters
+from sumprod.learn.training import Sample, weighted_sum
+from sumprod.learn.update import Trainer
 from sumprod.queries.counts import expected_counts
 
 
@@ -47,33 +46,21 @@ class Team:
         return score
 
 
-class SharedEM:
-    """The steps of EM on the CPUs of a team, each of which counts its rows with the engine."""
+class Shared:
+    """Rows that a team counts on its CPUs, each member its own share of a batch."""
 
-    def __init__(
-        self, start: Circuit, train: Sample, pseudocount: float, floors: Floats, bins: BinPrior, team: Team
-    ) -> None:
-        require_free_weights(start.graph)
-        self.circuit, self.train, self.pseudocount, self.floors, self.team = start, train, pseudocount, floors, team
-        self.bins, self._total_weight = bins, train.weights.sum()
+    def __init__(self, train: Sample, team: Team) -> None:
+        self._train, self._team = train, team
+        self.weight, self._scale = float(train.weights.sum()), float(train.weights.max())
 
-    def step(self, rows: Integers | None, size: float) -> float:
-        """Take a step on some rows, or on all, and return their share of the mean log-likelihood before it."""
-        rows = np.arange(len(self.train.weights)) if rows is None else rows
-        cells, weights = self.train.take(self.team.share(rows))
-        logs, counts = expected_counts(self.circuit.evaluator, cells, weights)
+    def count(self, trainer: Trainer, batch: Integers | None) -> tuple[float, float, float]:
+        rows = np.arange(len(self._train.weights)) if batch is None else batch
+        cells, weights = self._train.take(self._team.share(rows))
+        logs, counts = expected_counts(trainer.evaluator, cells, weights / self._scale)
         parts = [torch.from_numpy(part) for part in (counts.weights, *counts.leaves)]
-        score = self.team.add_up(float(logs[weights > 0] @ weights[weights > 0]), parts)
-        require_possible(score)
-        prior = self.pseudocount * self.train.weights[rows].sum() / self._total_weight  # one prior in an epoch
-        self.bins.shift(counts.weights[None], prior)
-        parameters = updated_parameters(self.circuit.evaluator, counts, prior, size, self.floors)
-        self.circuit = self.circuit.with_parameters(parameters)
-        return float(score / self._total_weight)
-
-    def model(self) -> Circuit:
-        """Return the circuit with the current parameters."""
-        return self.circuit
+        require_possible(score := self._team.add_up(weighted_sum(logs, weights), parts))
+        trainer.add(counts)
+        return score, self._train.weights[rows].sum(), self._scale
 
 
 def require_possible(log_likelihood: float) -> None:

@@ -11,11 +11,12 @@ from torch import Tensor
 from sumprod.arrays import Floats, Integers
 from sumprod.circuit import Circuit
 from sumprod.learn.epochs import Learner
+from sumprod.learn.feeds import Steps
 from sumprod.learn.training import Sample
 from sumprod.learn.update import BinPrior, require_free_weights
 from sumprod.leaves import Learnable
 from sumprod.nn.backends import chunk_rows, fused_plan, require_device
-from sumprod.nn.distributed import SharedEM, Team, require_possible
+from sumprod.nn.distributed import Shared, Team, require_possible
 from sumprod.nn.folding import Folding
 from sumprod.nn.layers import Group
 from sumprod.nn.operand import Operand
@@ -41,7 +42,7 @@ def learner(
     """
     found, team = require_device(device), Team([start.parameters, *train]) if distributed else None
     if found.type == "cpu" and team:
-        return SharedEM(start, train, pseudocount, floors, bins, team)
+        return Steps(start, Shared(train, team), pseudocount, floors, bins)
     return DeviceEM(start, train, pseudocount, floors, bins, found, team)
 
 

@@ -1,7 +1,6 @@
 """A table on disk, of any length."""
 
 import copy
-import inspect
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -12,13 +11,15 @@ from typing import Any, Self
 import pandas as pd
 
 from sumprod.data.variables import Variable
-from sumprod.errors import CellError, ImpossibleEvidenceWarning, InputError, SumprodWarning, suggestion
-from sumprod.files import PathLike, as_path
-from sumprod.parts import Parts, Result
+from sumprod.errors import CellError, ImpossibleEvidenceWarning, InputError, SumprodWarning
+from sumprod.files import PathLike, as_path, opened
+from sumprod.parts.base import Parts, Result
 from sumprod.tables import workbooks
-from sumprod.tables.blocks import opened
+from sumprod.tables.blocks import line_ends
 from sumprod.tables.long_text import Block, TextFile, columns_of, context_of
-from sumprod.tables.reading import TableFile, is_parquet
+from sumprod.tables.parquet import is_parquet
+from sumprod.tables.reading import TableFile, require_options
+from sumprod.wording import counted
 
 BLOCK_BYTES = 1 << 23  # of text
 BATCH_CELLS = 1 << 20  # of Parquet, and of rows that are drawn
@@ -42,9 +43,7 @@ class Files(Parts):
         self.path, self._options = as_path(path), options
         if not self.path.exists():
             raise InputError(f"There is no file {path}.")
-        known = [name for name in inspect.signature(TableFile).parameters if name not in ("path", "contents")]
-        for name in options.keys() - known:
-            raise InputError(f"There is no option {name!r} for reading a table. {suggestion(name, known)}")
+        require_options(options)
         self._context: pd.DataFrame | None = None
 
     def __iter__(self) -> Iterator[TableFile]:
@@ -83,7 +82,7 @@ class Files(Parts):
             columns = len(self.names)
             with opened(self.path) as stream:
                 pieces = islice(iter(partial(stream.read, BLOCK_BYTES), b""), _MOST_BLOCKS)
-                lines = accumulate(map(_line_ends, pieces))
+                lines = accumulate(map(line_ends, pieces))
                 if any(count > most_rows(columns) for count in lines) or stream.read(1):
                     return None
             rows = 0
@@ -144,7 +143,7 @@ class Files(Parts):
             yield result
             start += len(result[0].frame)
         if count:
-            message = f"The model gives probability zero to {count:,} row{'s' * (count > 1)}, so {outcome}"
+            message = f"The model gives probability zero to {counted(count, 'row')}, so {outcome}"
             warnings.warn(ImpossibleEvidenceWarning(f"{message} (the first: {first})", rows), stacklevel=2)
 
     def read_by(self, variables: Iterable[Variable]) -> Self:
@@ -185,12 +184,8 @@ class Files(Parts):
         if self.whole is not None or self._is_parquet:
             return None
         with opened(self.path) as stream:
-            line = BLOCK_BYTES / max(_line_ends(stream.read(BLOCK_BYTES)), 1)
+            line = BLOCK_BYTES / max(line_ends(stream.read(BLOCK_BYTES)), 1)
         return TextFile(self.path, int(BLOCK_BYTES * min(max(line / _LONG_LINE, 1), 4)), self._context, **self._options)
-
-
-def _line_ends(text: bytes) -> int:
-    return text.count(b"\n") or text.count(b"\r")
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from dask.delayed import Delayed
 
 from sumprod.arrays import starts_of
 from sumprod.errors import CellError, InputError
-from sumprod.parts import Parts, Result
+from sumprod.parts.base import Parts, Result
 
 _FAN_IN = 8  # results that one task adds up
 

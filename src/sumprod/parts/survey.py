@@ -12,7 +12,7 @@ from sumprod import limits
 from sumprod.arrays import Floats, Integers
 from sumprod.data.schema import refuse_duplicates
 from sumprod.errors import CellError
-from sumprod.parts import Parts, lots
+from sumprod.parts.base import Parts, lots
 from sumprod.tables import columns
 from sumprod.tables.spellings import Spelling
 from sumprod.tables.writing import as_texts

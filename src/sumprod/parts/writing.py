@@ -13,11 +13,10 @@ import pyarrow as pa
 from sumprod.errors import InputError, LimitError
 from sumprod.files import PathLike, as_path, replacing
 from sumprod.tables import TableFile, write_like, write_table
+from sumprod.tables.workbooks import MAX_ROWS
 from sumprod.tables.writing import is_text_file
 
 Piece = tuple[TableFile | None, pd.DataFrame]  # some rows, and the part of a file that they came from
-
-_SHEET_ROWS = 1 << 20
 
 
 def write_parts(pieces: Iterable[Piece], target: PathLike | BinaryIO) -> int:
@@ -61,8 +60,8 @@ def _write_sheet(pieces: Iterator[Piece], path: Path) -> None:
     frames: list[pd.DataFrame] = []
     for _, frame in pieces:
         frames.append(frame)
-        if sum(map(len, frames)) >= _SHEET_ROWS:
-            raise LimitError(f"A workbook holds at most {_SHEET_ROWS - 1:,} rows. Write CSV or Parquet instead.")
+        if sum(map(len, frames)) > MAX_ROWS:
+            raise LimitError(f"A workbook holds at most {MAX_ROWS:,} rows. Write CSV or Parquet instead.")
     write_table(pd.concat(frames), path)
 
 

@@ -6,7 +6,6 @@ import unicodedata
 import warnings
 
 from sumprod.errors import FileFormatError, SumprodWarning
-from sumprod.files import read_bytes as read_bytes
 
 _BINARY = re.compile("[\0-\x08\x0e-\x19]")
 

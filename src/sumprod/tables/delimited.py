@@ -15,6 +15,7 @@ import pyarrow.csv
 from sumprod.errors import FileFormatError, InputError, LimitError
 from sumprod.jit import kernel
 from sumprod.limits import MAX_COLUMNS, MAX_LINE
+from sumprod.wording import counted
 
 HEAD_ROWS = 100
 
@@ -120,7 +121,7 @@ class Delimited:
 
     def refuse_width(self, record: Record, width: int) -> FileFormatError:
         """Return the error for a row with too few or too many cells."""
-        count = f"{len(record.cells)} cell{'s' if len(record.cells) > 1 else ''}"
+        count = counted(len(record.cells), "cell")
         return FileFormatError(
             f"The row that starts with {record.cells[0][:40]!r} has {count} where the others have {width}, separated "
             f"by {self.written_separator!r}. Mend it, or set the `separator` option. ({self.name}, line {record.line})"

@@ -81,8 +81,7 @@ class TableFile:
         contents: bytes | None = None,
         **unknown: Any,
     ) -> None:
-        for option in unknown:
-            raise InputError(f"There is no option `{option}` for reading a table. {suggestion(option, _OPTIONS)}")
+        require_options(unknown)
         _check_option("header", header, (True, False))
         _check_option("decimal", decimal, (".", ","))
         _check_option("date_order", date_order, ("dmy", "mdy"))
@@ -164,6 +163,13 @@ def frame_of(names: list[str], values: list[Column]) -> pd.DataFrame:
     if len(values) > _FEW_COLUMNS and len({c.dtype for c in values}) == 1 and values[0].dtype.kind in "if":
         return pd.DataFrame(np.array(values).T, columns=names, copy=False)
     return pd.DataFrame(dict(zip(names, values, strict=True)), copy=len(values) > _FEW_COLUMNS)
+
+
+def require_options(options: Iterable[str]) -> None:
+    """Raise unless `read_table` has all of some options."""
+    for option in options:
+        if option not in _OPTIONS:
+            raise InputError(f"There is no option `{option}` for reading a table. {suggestion(option, _OPTIONS)}")
 
 
 def _check_option(option: str, value: object, choices: Sequence[object]) -> None:

@@ -16,7 +16,7 @@ from sumprod.tables.spellings import guarded
 
 SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # xlsx and ods, and the older xls
 
-_MAX_ROWS, _MAX_COLUMNS, _MAX_CHARACTERS = 1_048_575, 16_384, 32_767  # Excel's own limits
+MAX_ROWS, _MAX_COLUMNS, _MAX_CHARACTERS = 1_048_575, 16_384, 32_767  # Excel's own limits
 
 
 def sheet_as_csv(contents: bytes, sheet: str | None, name: str) -> tuple[bytes, list[int]]:
@@ -72,8 +72,8 @@ def write_workbook(frame: pd.DataFrame, path: Path, header: bool) -> None:
     from openpyxl.cell import WriteOnlyCell
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
-    if len(frame) > _MAX_ROWS or frame.shape[1] > _MAX_COLUMNS:
-        raise LimitError(f"A sheet holds {_MAX_ROWS:,} rows of {_MAX_COLUMNS:,} columns at most; write CSV or Parquet.")
+    if len(frame) > MAX_ROWS or frame.shape[1] > _MAX_COLUMNS:
+        raise LimitError(f"A sheet holds {MAX_ROWS:,} rows of {_MAX_COLUMNS:,} columns at most; write CSV or Parquet.")
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet("Table")
 

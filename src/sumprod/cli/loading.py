@@ -1,0 +1,43 @@
+"""Opening the models and tables that commands are given. A formula is the uniform distribution on its models."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import sumprod as sp
+from sumprod.cli.options import Reading
+from sumprod.errors import InputError
+from sumprod.files import ending_of
+
+if TYPE_CHECKING:
+    from sumprod.tables import TableFile
+
+
+def load_model(path: Path) -> "sp.Circuit":
+    """Return the model in a file, another tool's circuit, or that of a network or a formula, for every command."""
+    if path.suffix == ".spc":  # the other checks import their readers
+        return sp.load(path)
+    if is_formula_file(path):
+        return read_formula(path)
+    if sp.bayesnet.formats.is_network_file(path):
+        return sp.bayesnet.formats.read_any(path).compile()
+    return sp.formats.read(path) if sp.formats.format_of(path) else sp.load(path)
+
+
+def read_for(model: "sp.Circuit", path: Path, reading: Reading) -> "TableFile":
+    """Return a table whose columns are read by a model's variables."""
+    return sp.tables.TableFile(path, variables=model.variables, **reading)
+
+
+def is_formula_file(path: Path) -> bool:
+    """Return whether the ending of a file names an SDD or a formula in DIMACS form."""
+    return ending_of(path) in sp.formats.endings.FORMULA_READERS
+
+
+def read_formula(path: Path, **options: Any) -> "sp.Circuit":
+    """Return the model of an SDD, which takes `vtree` and `variables`, or of a formula, which takes `variables`."""
+    is_sdd = ending_of(path) == ".sdd"
+    if wrong := options.keys() - ({"vtree", "variables"} if is_sdd else {"variables"}):
+        raise InputError(f"--{min(wrong)} does not apply to {path}.")
+    if isinstance(options.get("variables"), int):
+        raise InputError(f"{path} has a count of its variables, so --variables can only name them.")
+    return (sp.logic.read_sdd(path, **options) if is_sdd else sp.logic.read_cnf(path, **options).compile()).circuit
