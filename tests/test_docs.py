@@ -34,6 +34,12 @@ def check_value(value, line):
     assert np.all(value == stated), f"{line} gave {value}"
 
 
+def shown(*values, **options):
+    """Print, and return the first value so that it can be checked."""
+    print(*values, **options)
+    return values[0] if values else None
+
+
 def run_python(block, page, names):
     for statement in ast.parse(block).body:
         if isinstance(statement, ast.Expr):
@@ -53,7 +59,7 @@ def run_commands(block):
 def test_examples_run(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    names = {}
+    names = {"print": shown}
     for language, block in BLOCK.findall(PAGES[page]):
         if re.search(r"\btorch\b|\.nn\b", block) and language == "python":
             pytest.importorskip("torch")
