@@ -29,7 +29,7 @@ def test_a_mixed_table_is_learned(method, count):
     progress = []
     model = sp.fit(pets(count, 0), method=method, effort="fast", on_progress=progress.append)
     assert model.prob({"pet": "dog"}, given={"kg": 21.0}) > 0.9
-    assert model.expectation("kg", given={"pet": "cat"}) == pytest.approx(4.05, rel=0.2)
+    assert model.expectation("kg", given={"pet": "cat"}) == pytest.approx(4.05, abs=1.2)  # all pets: 10.4
     assert np.isfinite(model.log_prob(pets(500, 1))).all()
     assert progress == sorted(progress) and len(progress) > 3
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from sumprod.arrays import Seed
+from sumprod.arrays import Seed, generator
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Table
 from sumprod.data.schema import Name
@@ -21,7 +21,6 @@ from sumprod.learn.forests import forest, single_run
 from sumprod.learn.job import Job, read_training, read_validation
 from sumprod.parts import in_parts
 from sumprod.queries.devices import device_support
-from sumprod.queries.sampling import generator
 
 EFFORTS = ("fast", "normal", "best")
 _DEEP_METHODS = ("hclt", "einsum", "rat-spn", "hmm")
@@ -63,10 +62,10 @@ def fit(
     "ignore" or a variable; `model.notes["columns"]` tells what was chosen and why. Identifiers, free text and empty
     columns are left out with a warning. Settings are chosen on `validation`, which is rows or a fraction to hold out,
     and `options` fix some of them. With a `target`, they are chosen for predicting that column from the others.
-    `on_progress` receives the fraction of the work that is done. `knowledge` lists
-    influences that the model must obey, such as `Increases("bmi", "diabetes")`; the default method is then "cutset".
-    A path or a Dask data frame is read in parts, so it may be larger than memory; `weights` then names a column.
-    The deep methods train on a GPU with `device="cuda"`.
+    `knowledge` lists influences that the model must obey, such as `Increases("bmi", "diabetes")`; the default method
+    is then "cutset". A path or a Dask data frame is read in parts, so it may be larger than memory; `weights` then
+    names a column. `on_progress` receives the fraction of the work that is done. The deep methods train on a GPU with
+    `device="cuda"`.
 
     >>> import pandas as pd
     >>> table = pd.DataFrame({"pet": ["cat", "dog"] * 50, "kg": [4.1, 19.5, 3.8, 24.0] * 25})

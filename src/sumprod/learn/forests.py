@@ -9,7 +9,7 @@ import numpy as np
 from sumprod.arrays import Floats
 from sumprod.circuit import Circuit
 from sumprod.data.evidence import Evidence
-from sumprod.errors import InputError, suggestion
+from sumprod.errors import require_count, require_known
 from sumprod.learn.binned import Binned
 from sumprod.learn.job import Job
 from sumprod.learn.learn_spn import Branch, Cutter, Settings, assemble, default_min_rows, grow
@@ -41,9 +41,8 @@ _SEARCH_SHARE = 0.6  # of the progress
 def forest(job: Job, runs: int | None = None, em: bool | None = None, **options: Any) -> Circuit:
     """Return an even mixture of runs of LearnSPN, each improved by EM if that helps on held-out rows."""
     budget = _BUDGETS[job.effort]
-    if runs is not None and not (isinstance(runs, int | np.integer) and runs >= 1):
-        raise InputError(f"runs must be a whole number from 1 up, not {runs!r}.")
-    return _tuned(job, budget._replace(runs=runs or budget.runs), options, em)
+    require_count("runs", runs := budget.runs if runs is None else runs)
+    return _tuned(job, budget._replace(runs=runs), options, em)
 
 
 def cut_forest(job: Job, cut: Cutter, **options: Any) -> Circuit:
@@ -58,9 +57,7 @@ def single_run(job: Job, **options: Any) -> Circuit:
 
 
 def _tuned(job: Job, budget: _Budget, options: dict[str, Any], uses_em: bool | None = None) -> Circuit:
-    known = [field.name for field in fields(Settings)]
-    if wrong := [name for name in options if name not in known]:
-        raise InputError(f"LearnSPN has no option {wrong[0]!r}. {suggestion(wrong[0], [*known, 'bins'])}")
+    require_known(options, [*(field.name for field in fields(Settings)), "bins"])
     data = job.data
     defaults = {"min_rows": default_min_rows(data, budget.parameters), "significance": 0.01}
     settings = Settings(
@@ -115,13 +112,14 @@ class _Trials:
         # A mixture wants deeper runs than one run alone does, so a trial has at least two if the model will.
         runs = min(max(int(budget.trial_cells / self.train.codes.size), 2), -(-budget.runs // 3))
         self.seeds, self.report = job.rng.integers(2**31, size=runs).tolist(), job.report
+        self.is_mixture = budget.runs > 1  # one run is there to be read, so it gets no lax test
         self._tried: dict[Settings, Floats] = {}
 
     def best_settings(self, settings: Settings, names: Sequence[str]) -> Settings:
         """Return the settings after moving each of some in turn, one way or else the other, while the gain is clear."""
         least = settings.min_rows
         ways: dict[str, list[tuple[float, ...]]] = {
-            "significance": [(1e-5, 1e-8), (0.15,)] if settings.split_columns == "g-test" else [],
+            "significance": [(1e-5, 1e-8), (0.15,) * self.is_mixture] if settings.split_columns == "g-test" else [],
             "min_rows": [(4 * least, 16 * least)],
             "smoothing": [(0.25,), (1.0,)] if self.train.is_ordered.any() else [],
             "pseudocount": [(0.3,), (8.0, 32.0)],

@@ -12,7 +12,7 @@ import numpy as np
 from sumprod.arrays import Flags, Floats, Integers, Seed, generator, starts_of
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Table
-from sumprod.errors import InputError, require_type, suggestion
+from sumprod.errors import InputError, require_number, require_type, suggestion
 from sumprod.graph.assembler import Assembler
 from sumprod.learn.binned import Binned
 from sumprod.learn.column_kinds import Kinds
@@ -42,8 +42,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         for name in ("min_rows", "significance", "pseudocount", "smoothing"):
-            if not (isinstance(value := getattr(self, name), int | float | np.number) and 0 <= value < np.inf):
-                raise InputError(f"{name} must be a number from 0 up, not {value!r}.")
+            require_number(name, getattr(self, name))
         if not callable(self.split_columns) and self.split_columns not in (names := ("g-test", "rdc")):
             raise InputError(f"{self.split_columns!r} does not split columns. {suggestion(self.split_columns, names)}")
         if self.leaves not in (kinds := ("product", "tree")):
