@@ -7,6 +7,7 @@
 
 The plain model takes a softmax of the scores, with the usual N3 penalty, and has the same rank, loop and epochs.
 Every model chooses its settings and its epoch on the validation triples, and then scores the test triples once.
+The non-negative models, whose components are the cheapest and weakest, are also run at four times the rank.
 """
 
 import resource
@@ -23,10 +24,11 @@ from sumprod.nn import KnowledgeGraph, read_triples
 from sumprod.nn.knowledge_graphs.scores import NonNegative
 
 RANKS = {"complex": 128, "cp": 256}
-CANDIDATES = {  # learning rate, penalty, dropout
-    "plain": [(0.03, 0.01, 0), (0.03, 0.03, 0), (0.03, 0.03, 0.2)],
-    "squared": [(0.2, 0.1, 0), (0.2, 0.6, 0), (0.2, 0.6, 0.2)],
-    "non-negative": [(0.3, 0, 0.2), (0.3, 0, 0.5)],
+CANDIDATES = {  # by form and multiple of the rank: learning rate, penalty, dropout
+    ("plain", 1): [(0.03, 0.01, 0), (0.03, 0.03, 0), (0.03, 0.03, 0.2)],
+    ("squared", 1): [(0.2, 0.1, 0), (0.2, 0.6, 0), (0.2, 0.6, 0.2)],
+    ("non-negative", 1): [(0.3, 0, 0.2), (0.3, 0, 0.5)],
+    ("non-negative", 4): [(0.3, 0, 0.5), (0.3, 0, 0.8)],
 }
 
 
@@ -70,14 +72,15 @@ def normaliser_error(model, allowed=1):
 
 
 def accuracy(*names):
-    print_row("Graph", "Score", "Form", "Penalty, dropout", "Test MRR", "Against plain", "Error of ln Z", header=True)
+    results = "Test MRR", "Against plain", "Error of ln Z"
+    print_row("Graph", "Score", "Form", "Rank", "Penalty, dropout", *results, header=True)
     for name in names or ("nations", "umls", "kinships"):
         train, valid, test = splits(name)
         everything, epochs = pd.concat([train, valid, test]), max(60, 240_000 // len(train))
         for score, rank in RANKS.items():
             found = {}
-            for form, candidates in CANDIDATES.items():
-                models = [build(everything, score, form, rank) for _ in candidates]
+            for (form, times), candidates in CANDIDATES.items():
+                models = [build(everything, score, form, times * rank) for _ in candidates]
                 histories = [
                     model.fit(train, validation=valid, epochs=epochs, learning_rate=rate, penalty=penalty, dropout=drop)
                     for model, (rate, penalty, drop) in zip(models, candidates, strict=True)
@@ -86,7 +89,8 @@ def accuracy(*names):
                 found[form] = mrr = models[best].evaluate(test, known=everything)["mrr"]
                 chosen = "{1}, {2}".format(*candidates[best])
                 checks = [f"{mrr - found['plain']:+.3f}", f"{normaliser_error(models[best]):.0e}"]
-                print_row(name, score, form, chosen, f"{mrr:.3f}", *(["", ""] if form == "plain" else checks))
+                checks = ["", ""] if form == "plain" else checks
+                print_row(name, score, form, times * rank, chosen, f"{mrr:.3f}", *checks)
 
 
 def domains(*names):

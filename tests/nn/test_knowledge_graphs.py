@@ -107,7 +107,9 @@ def test_a_circuit_and_a_file_hold_the_same_distribution(case, tmp_path):
     np.testing.assert_allclose(np.exp(circuit.log_prob(ALL)), joint.ravel(), rtol=1e-6)
     assert circuit.prob({"subject": {"a", "d"}, "object": sp.Not("e")}) == pytest.approx(joint[[0, 3], :, :4].sum())
     model.save(tmp_path / "graph.spc")
-    np.testing.assert_array_equal(KnowledgeGraph.load(tmp_path / "graph.spc").log_prob(ALL), model.log_prob(ALL))
+    loaded = KnowledgeGraph.load(tmp_path / "graph.spc")
+    np.testing.assert_array_equal(loaded.log_prob(ALL), model.log_prob(ALL))
+    loaded.load_state_dict(model.state_dict())
 
 
 def test_ranks_equal_counting(case):
@@ -130,12 +132,24 @@ def test_a_model_that_knows_nothing_gains_nothing_from_ties():
 
 
 @pytest.mark.parametrize("objective", ["likelihood", "pseudo-likelihood"])
-@pytest.mark.parametrize("score, form", [kind for kind in KINDS if kind != ("complex", "non-negative")])
+@pytest.mark.parametrize("score, form", KINDS)
 def test_training_recovers_frequencies(score, form, objective):
     triples = [("a", "r", "a")] * 4 + [("a", "r", "b")] * 3 + [("b", "r", "a")] + [("b", "r", "b")] * 2
     model = KnowledgeGraph(triples, score=score, form=form, rank=4)
     model.fit(triples, objective=objective, epochs=100, penalty=0, dropout=0)
     np.testing.assert_allclose(np.exp(model.log_prob(sorted(set(triples)))), [0.4, 0.3, 0.1, 0.2], atol=0.01)
+
+
+def test_non_negative_complex_learns_a_direction_and_stays_positive():
+    cycle = [(entity, "precedes", after) for entity, after in zip("abcde", "bcdea", strict=True)]
+    model = KnowledgeGraph(cycle, form="non-negative", rank=8)
+    model.fit(cycle, epochs=200, dropout=0)
+    assert np.exp(model.log_prob(cycle)).sum() > 0.9
+    for table in model.parameters():
+        table.data = 10 * torch.randn(table.shape, generator=torch.Generator().manual_seed(0))
+    everything = list(itertools.product("abcde", ["precedes"], "abcde"))
+    assert weights_of(model, None).min() > 0
+    np.testing.assert_allclose(model(model.encode(everything)).detach(), model.log_prob(everything), atol=1e-3)
 
 
 @pytest.mark.parametrize("score, form", KINDS)
@@ -186,6 +200,7 @@ def test_types_entities_and_observed_triples_declare_the_same_domains():
         "007\tknows\tNA\nNA\tknows\t1e3\n7\tis, or was\tnull\n",
         '\ufeffHead,Relation,Tail\r\n007,knows,NA\r\nNA,knows,1e3\r\n7,"is, or was",null\r\n\r\n',
         "relation;from;to\nknows;007;NA\nknows; NA ;1e3\nis, or was;7;null",
+        "src;dst;rel\n007;NA;knows\nsrc;dst;rel\nNA;1e3;knows\n7;null;is, or was",
     ],
 )
 def test_files_keep_every_name_and_their_first_triple(text, tmp_path):
@@ -240,7 +255,7 @@ def test_every_kind_of_table_gives_the_same_answer(tmp_path):
         (lambda m: KnowledgeGraph(FACTS, domains={"treats": "drug"}), "a pair"),
         (lambda m: KnowledgeGraph(FACTS, domains={}, types={"aspirin": "drug"}), "no type for 'diabetes'"),
         (lambda m: m.fit([*FACTS, ("pain", "treats", "pain")]), r"outside the domains of its relation. \(row 3\)"),
-        (lambda m: m.fit(FACTS, objective="mle"), "no objective"),
+        (lambda m: m.fit(FACTS, objective="mle"), "objective='mle' is not an option"),
         (lambda m: m.fit(FACTS, dropout=1), "dropout must"),
         (lambda m: m.fit(FACTS, penalty=-1), "penalty must"),
         (lambda m: m.log_prob([("asprin", "treats", "pain")]), "Did you mean 'aspirin'"),
@@ -250,6 +265,8 @@ def test_every_kind_of_table_gives_the_same_answer(tmp_path):
         (lambda m: m.sample(3, {"subject": "pain"}), "No triple"),
         (lambda m: m.sample(3, {"subject": "pain", "relation": "treats"}), "No triple"),
         (lambda m: m.sample(-1), "count must"),
+        (lambda m: m.sample(None), "count must"),
+        (lambda m: KnowledgeGraph([*FACTS[:2], ("flu", "eases", "pain")]).load_state_dict(m.state_dict()), "other ent"),
         (lambda m: m.evaluate(FACTS, known=[(r, s, o) for s, r, o in FACTS]), "no state"),
         (lambda m: m(torch.tensor([[0, 2, 0]])), "position of a name"),
         (lambda m: m(FACTS), "call log_prob"),

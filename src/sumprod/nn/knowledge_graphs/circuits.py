@@ -9,6 +9,7 @@ from sumprod.arrays import Floats
 from sumprod.circuit import Circuit
 from sumprod.data.schema import Schema
 from sumprod.graph.assembler import Assembler
+from sumprod.nn.knowledge_graphs.rings import positive_tables
 from sumprod.nn.knowledge_graphs.scores import Scores
 from sumprod.nn.knowledge_graphs.triples import RELATION
 
@@ -32,10 +33,12 @@ def as_circuit(scores: Scores, schema: Schema) -> Circuit | SquaredCircuit:
 def _real_tables(scores: Scores) -> list[Floats]:
     """Return the tables of a CP model with the same scores, which are not negative if the model is non-negative.
 
-    Re (a + ib)(c + id)(e − if) = (a − b)ce + b(c − d)e + bcf + adf.
+    Re (a + ib)(c + id)(e − if) = ace − bde + bcf + adf.
     """
     tables = [table.numpy(force=True) for table in scores.tables]
     if not scores.is_complex:
         return tables
+    if scores.power == 1:
+        return positive_tables(tables)
     a, b, c, d, e, f = (table[:, part::2] for table in tables for part in (0, 1))
-    return [np.hstack(terms) for terms in ([a - b, b, b, a], [c, c - d, c, d], [e, e, f, f])]
+    return [np.hstack(terms) for terms in ([a, -b, b, a], [c, d, c, d], [e, e, f, f])]

@@ -5,7 +5,8 @@ import torch
 from torch import Tensor
 
 from sumprod.algebra.limits import require_counts, require_room
-from sumprod.errors import InputError, suggestion
+from sumprod.errors import require_choice
+from sumprod.nn.knowledge_graphs import rings
 from sumprod.nn.knowledge_graphs.domains import Domains
 from sumprod.nn.knowledge_graphs.scores import NonNegative, Scores, Squared
 from sumprod.nn.knowledge_graphs.triples import RELATION
@@ -20,10 +21,12 @@ class Embeddings(torch.nn.Module):
         require_choice("form", form, ("squared", "non-negative"))
         require_counts(rank=rank)
         self.score, self.form, self.rank, self.domains = score, form, int(rank), domains
-        self.parts = 2 if score == "complex" else 1
+        self.has_rings = (score, form) == ("complex", "non-negative")
+        self.pieces = -(-self.rank // rings.COMPONENTS) if self.has_rings else self.rank  # which dropout takes whole
+        parts = rings.PLACES if self.has_rings else 2 if score == "complex" else 1
         entities, relations = domains.members.shape[1], domains.choice.shape[1]
         sizes = [entities, relations] if score == "complex" else [entities, relations, entities]
-        width = self.rank * self.parts
+        width = self.pieces * parts
         require_room(sum(sizes) * width + (10 * width**2 if form == "squared" else 0))
         self.tables = torch.nn.ParameterList()
         for slot, size in enumerate(sizes):
@@ -31,30 +34,18 @@ class Embeddings(torch.nn.Module):
             if form == "squared":
                 # ln score² is a barrier at zero, so a quarter of the components start all scores on one side of it.
                 # The others tell the entities apart, and start with little say.
-                shared = -(-self.rank // 4) * self.parts
+                shared = -(-self.rank // 4) * parts
                 values *= np.where((np.arange(width) < shared) | (slot == RELATION), 0.1, 0.7)
-                values[:, : shared : self.parts] += 1
+                values[:, :shared:parts] += 1
             self.tables.append(torch.from_numpy(values))
 
     def scores(self, dtype: torch.dtype | None = None, dropout: Tensor | None = None) -> Scores:
-        """Return the model that the parameters stand for, with each component of the rank times `dropout`."""
+        """Return the model that the parameters stand for, with each piece of the rank times `dropout`."""
         tables = [table.to(dtype) for table in self.tables]
         if self.form == "non-negative":
-            tables = list(map(self._positive, tables))
+            tables = [rings.transformed(table.exp()) if self.has_rings else table.exp() for table in tables]
         if dropout is not None:
-            tables[RELATION] = tables[RELATION] * dropout.to(tables[RELATION]).repeat_interleave(self.parts)
+            own = tables[RELATION]
+            tables[RELATION] = own * dropout.to(own).repeat_interleave(own.shape[1] // self.pieces)
         kind = Squared if self.form == "squared" else NonNegative
         return kind([*tables, tables[0]][:3], self.score == "complex", self.domains)
-
-    def _positive(self, table: Tensor) -> Tensor:
-        """Imaginary parts below the real ones keep the one negative term of ComplEx below the others."""
-        if self.score == "cp":
-            return table.exp()
-        real = table[:, 0::2].exp()
-        return torch.stack([real, real * table[:, 1::2].sigmoid()], 2).flatten(1)
-
-
-def require_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
-    """Raise unless an option has one of its values."""
-    if value not in choices:
-        raise InputError(f"There is no {name} {value!r}. {suggestion(value, choices)}")

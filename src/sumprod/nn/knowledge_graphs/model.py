@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 
 from sumprod import storage
-from sumprod.algebra.limits import require_counts
 from sumprod.algebra.squares import SquaredCircuit
 from sumprod.arrays import Floats, Seed, generator
 from sumprod.circuit import Circuit, Names
 from sumprod.data.rows import Rows
 from sumprod.data.schema import Schema
 from sumprod.data.variables import Discrete, State
-from sumprod.errors import CellError, ImpossibleEvidenceError, InputError
+from sumprod.errors import CellError, ImpossibleEvidenceError, InputError, require_count
 from sumprod.files import PathLike
+from sumprod.nn.fingerprints import Fingerprinted
 from sumprod.nn.knowledge_graphs.circuits import as_circuit
 from sumprod.nn.knowledge_graphs.domains import Declared, Domains, declared_domains
 from sumprod.nn.knowledge_graphs.embeddings import Embeddings
@@ -33,9 +33,10 @@ from sumprod.queries.impossible import report_impossible
 Given = Mapping[str, State] | None
 
 _KIND = "knowledge graph"
+_OTHER_GRAPH = "other entities or relations, or to another score, form or rank"
 
 
-class KnowledgeGraph(torch.nn.Module):
+class KnowledgeGraph(Fingerprinted):
     """A distribution over (subject, relation, object), with the names in `triples` and any further `entities`.
 
     A triple's probability is its ComplEx or CP score, squared or kept non-negative, over the exact sum for all triples.
@@ -68,6 +69,7 @@ class KnowledgeGraph(torch.nn.Module):
         seen = Rows(frame, self.schema).cells().T.astype(np.int64)
         declared = declared_domains(domains, types, Discrete("entity", self.entities), self.variables[RELATION], seen)
         self.embeddings = Embeddings(score, form, rank, declared, generator(seed))
+        self.refer_to(self._description(), _OTHER_GRAPH)
 
     def extra_repr(self) -> str:
         own = self.embeddings
@@ -184,7 +186,7 @@ class KnowledgeGraph(torch.nn.Module):
 
     def sample(self, count: int, given: Given = None, seed: Seed = None) -> pd.DataFrame:
         """Return independent triples drawn from the model, given some slots."""
-        require_counts(count=count or 1)
+        require_count("count", count, 0)
         scores, fixed = self._exact(), self._given(given)
         self._possible_weights(scores, RELATION, fixed)
         return self.schema.to_frame(sample_triples(scores, count, fixed, seeded(seed)).T.astype(float))
@@ -195,10 +197,8 @@ class KnowledgeGraph(torch.nn.Module):
 
     def save(self, path: PathLike) -> None:
         """Write the names, domains and embeddings to a file, which `KnowledgeGraph.load` reads."""
-        own = self.embeddings
-        description = {"names": [v.states for v in self.variables[:2]], "options": [own.score, own.form, own.rank]}
-        arrays = {name: tensor.numpy(force=True) for name, tensor in own.state_dict().items()}
-        storage.write_tensors(path, _KIND, arrays, description)
+        arrays = {name: tensor.numpy(force=True) for name, tensor in self.embeddings.state_dict().items()}
+        storage.write_tensors(path, _KIND, arrays, self._description())
 
     @staticmethod
     def load(path: PathLike) -> "KnowledgeGraph":
@@ -213,7 +213,12 @@ class KnowledgeGraph(torch.nn.Module):
             for number, table in enumerate(model.embeddings.tables):
                 table.data = torch.tensor(arrays[f"tables.{number}"].reshape(table.shape))
             model._exact()
+        model.refer_to(model._description(), _OTHER_GRAPH)
         return model
+
+    def _description(self) -> dict[str, Any]:
+        own = self.embeddings
+        return {"names": [v.states for v in self.variables[:2]], "options": [own.score, own.form, own.rank]}
 
     def _exact(self) -> Scores:
         """Return the scores in float64, without gradients."""

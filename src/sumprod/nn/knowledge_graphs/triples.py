@@ -20,7 +20,11 @@ SLOTS = ("subject", "relation", "object")
 SUBJECT, RELATION, OBJECT = range(3)
 SUMMED = -1  # in place of a name's number, for a slot that is summed out
 
-_HEADINGS = ("subject head source from s h", "relation predicate property p r", "object tail target to o t")
+_HEADINGS = (
+    "subject subj head source src from s h",
+    "relation rel relationship predicate pred property p r",
+    "object obj tail target destination dest dst to o t",
+)
 _SLOT_OF = {heading: slot for slot, headings in zip(SLOTS, _HEADINGS, strict=True) for heading in headings.split()}
 
 
@@ -76,12 +80,15 @@ def _read(path: PathLike, header: bool | None, relations: Collection[Any], optio
     frame = file.frame
     if file.grid is None:
         return as_triples(frame)
-    first, rest = frame.iloc[0], frame.iloc[1:].reset_index(drop=True)
+    first, rest = frame.iloc[0], frame.iloc[1:]
+    has_headings = all(str(cell).casefold() in _SLOT_OF for cell in first)
+    if header or has_headings:  # files that were joined repeat their header
+        rest = rest[(rest != first).any(axis=1)]
     if header is None:
         header = first.iloc[RELATION] not in {*map(str, relations), *rest.iloc[:, RELATION].unique()}
-        if header and not all(str(cell).casefold() in _SLOT_OF for cell in first):
+        if header and not has_headings:
             raise FileFormatError(
                 f"The row {first.tolist()} could be a header or a triple. Call read_triples with the `header` option. "
                 f"({file.place(0)})"
             )
-    return as_triples(rest.set_axis(first.tolist(), axis=1) if header else frame)
+    return as_triples(rest.set_axis(first.tolist(), axis=1).reset_index(drop=True) if header else frame)
