@@ -1,11 +1,11 @@
 """Guided generation on CommonGen, beside masking with the automaton alone.
 
-    python benchmarks/guidance.py GUIDE [quality] [speed] [--sets 200] [--split dev]
+    python benchmarks/guidance.py GUIDE [quality] [speed] [--sets 200] [--split dev] [--no-repeat N]
 
 The file GUIDE is distilled from DistilGPT2 first if it does not exist. Every method has the same prompt, automaton
 and search. A concept may appear in any inflection, which a regular expression checks on the tokenizer's own decoding.
-GPT-2 judges perplexity, without the prompt. The settings were chosen with `--split train`. It needs transformers,
-lemminflect and sacrebleu.
+GPT-2 judges perplexity, without the prompt. The settings were chosen with `--split train`. `--no-repeat` forbids every
+method to repeat N tokens, since loops lower the perplexity. It needs transformers, lemminflect and sacrebleu.
 """
 
 import argparse
@@ -135,7 +135,9 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", default=["quality", "speed"])
     parser.add_argument("--sets", type=int, default=200)
     parser.add_argument("--split", choices=["train", "dev"], default="dev")
+    parser.add_argument("--no-repeat", type=int, default=0)
     arguments = parser.parse_args()
+    SEARCH["no_repeat_ngram_size"] = arguments.no_repeat
     if not arguments.guide.exists():
         sp.nn.distill_guide(MODEL, texts=32768, length=LENGTH, prompt=PROMPT, stop=".!?\n").save(arguments.guide)
     given = (
