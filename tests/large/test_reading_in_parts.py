@@ -28,6 +28,9 @@ TEXTS = {
     "an empty last column": PLAIN.replace("\n", ",\n").encode() + b",\n",
     "line ends in cells": PLAIN.replace("größe", '"a\nlong,\n""cell""\n"').encode(),
     "a lone quote": PLAIN.replace("größe", '"two\nlines"').replace("klein", '5" pipe').encode(),
+    "rows like notes": "\n".join(
+        ["ward,x", *["East,1"] * 200, *["# 7 of East,"] * (COUNT - 201), "West,2" + " " * 900]
+    ).encode(),
     "a day order that late parts leave open": "\n".join(["day,k", *DAYS.dt.strftime("%d/%m/%Y,1")]).encode(),
 }
 
@@ -44,6 +47,13 @@ def test_text_as_people_save_it(name):
     whole = sp.read_table("t.csv")
     assert len(whole) == COUNT
     pd.testing.assert_frame_equal(joined("t.csv"), whole)
+
+
+def test_a_late_number_that_changes_the_earlier_ones_is_an_error():
+    Path("t.csv").write_text("town\tpeople\n" + "Au\t1.234\n" * 3000 + "Wien\t1.234.567\n")
+    with pytest.raises(sp.FileFormatError, match="which mark people has for decimals"):
+        joined("t.csv")
+    pd.testing.assert_frame_equal(joined("t.csv", decimal=","), sp.read_table("t.csv"))
 
 
 def test_options_and_footers():

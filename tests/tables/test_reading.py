@@ -371,6 +371,42 @@ def test_a_last_row_that_could_be_data_is_kept(read, end):
     assert len(read(LONG + end)) == 21
 
 
+@pytest.mark.parametrize("last", ["Total,F,3", "Mean,M,3", "Zoe,F,14", "# 15,F,"])
+def test_a_last_row_with_a_state_of_the_others_is_data(read, last):
+    assert len(read("name,sex,visits\n" + "".join(f"P{n},{'MF'[n % 2]},1\n" for n in range(14)) + last)) == 15
+
+
+def test_a_model_keeps_a_last_state_named_total(read):
+    text = "resection,unit,days\nPartial,ICU,4\nPartial,ICU,5\nTotal,ICU,9\n"
+    with pytest.warns(sp.SumprodWarning, match="row of totals"):
+        assert len(read(text)) == 2
+    assert len(read(text, variables=[sp.Discrete("Resection", ["Partial", "Total"])])) == 3
+
+
+def test_a_first_row_of_gaps_or_bounds_is_not_taken_for_units(read):
+    body = "".join(f"S{n},{n},{n}.5\n" for n in range(1, 20))
+    assert len(read("id,a,b\nS0,-,-\n" + body)) == 20
+    assert len(read("id,a,b\nS0,ND,ND\n" + body, missing=["ND"])) == 20
+    with pytest.raises(sp.CellError, match=r"not '<5'.*line 2"):
+        read("id,a,b\nS0,<5,<0.1\n" + body)
+
+
+def test_years_at_any_steps_are_a_header_above_other_numbers(read):
+    assert read("country,2000,2010\nFR,1.5,2.5\nDE,3.5,4.5\n").columns.tolist() == ["country", "2000", "2010"]
+    assert len(read("Ann,1950,2010\nBo,1931,1999\nCy,1899,1960\n")) == 3
+
+
+@pytest.mark.parametrize("cells", [("AABB", "aabb", "Aabb", "AABB"), ("AAA", "Aaa", "BBB")])
+def test_genotypes_and_ratings_keep_their_letter_case(column, cells):
+    assert column(*cells) == list(cells)
+    assert set(sp.fit(pd.DataFrame({"x": cells * 9}), method="independent").variables[0].states) == set(cells)
+
+
+def test_a_unit_in_few_rows_is_not_taken_for_that_of_all(column):
+    with pytest.raises(sp.CellError, match="needs a number, not '150 lb'"):
+        column("70", "70", "70", "150 lb", variables=[sp.Real("x")])
+
+
 def test_one_unit_after_all_numbers_is_dropped_with_a_word(read, column):
     with pytest.warns(sp.SumprodWarning, match="without the unit 'mg/dl'"):
         assert column(*(f"{n / 2} mg/dl" for n in range(20)), "-") == [*(n / 2 for n in range(20)), None]

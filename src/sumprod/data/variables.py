@@ -7,6 +7,7 @@ variable is the position of its state, that of a date is a count since 1970, and
 import contextlib
 import math
 import operator
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ Unknown = Literal["error", "missing"]
 Column = Any  # a one-dimensional NumPy or pandas array
 
 _FEW_VALUES = 16  # that are looked up faster one by one
+_ALLELES = re.compile(r"(?i)(?:([a-z])\1++)+")
 
 
 def _plain(value: Any) -> Any:
@@ -203,8 +205,8 @@ def spelling(value: Any) -> Any:
 
 
 def case_matters(text: str) -> bool:
-    """Return whether a text looks like a symbol whose letter case has meaning, such as the genotypes Aa and AaBb."""
-    is_symbol = len(text) < 3 and text.lower() not in ("no", "ok")
+    """Return whether a text looks like a symbol whose letter case has meaning, such as the genotypes Aa and aabb."""
+    is_symbol = (len(text) < 3 and text.lower() not in ("no", "ok")) or bool(_ALLELES.fullmatch(text))
     return is_symbol or text not in (text.lower(), text.upper(), text.title(), text.capitalize())
 
 

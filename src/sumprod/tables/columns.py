@@ -131,7 +131,7 @@ def _drop_unit(name: str, distinct: Distinct, few: int) -> None:
     is_bare = matches(distinct.texts, r"^[-+−]?[\d.,]+$") & (unit.lower() not in _MULTIPLES)
     if (
         (has_unit | is_bare | is_gap).all()
-        and has_unit.sum() >= is_bare.sum()
+        and distinct.counts() @ (has_unit.astype(int) - is_bare) >= 0
         and not matches(distinct.texts, r"^0\d").any()
     ):
         distinct.texts = pc.replace_substring_regex(distinct.texts, pattern, r"\1")

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Collection
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 
 from sumprod.errors import SumprodWarning
 from sumprod.tables.delimited import Delimited, usual_width
-from sumprod.tables.headers import COLUMNS_SEEN
+from sumprod.tables.headers import COLUMNS_SEEN, is_word
 from sumprod.tables.numbers import NUMBER_LIKE, plain_numbers
 from sumprod.tables.spellings import Spelling
 
@@ -32,8 +33,10 @@ def drop_notes(source: Delimited) -> None:
         if lines[position].count('"') % 2:  # the line may be the end of a long cell
             break
         if text and not _END_MARK.fullmatch(text):
-            marks = re.sub(r'"[^"]*"', "_", lines[position]).rstrip(padding).count(source.separator)
-            is_remark = marks < width - 1 and bool(_REMARK.match(text))
+            unquoted = re.sub(r'"[^"]*"', "_", lines[position])
+            marks = unquoted.rstrip(padding).count(source.separator)
+            is_row = marks >= width - 1 or (marks > 0 and unquoted.count(source.separator) == width - 1)
+            is_remark = not is_row and bool(_REMARK.match(text))
             if not is_remark and (marks or not _PHRASE.search(text)):
                 break
             is_sure = is_sure and is_remark  # a mere phrase counts only once an empty row is found above it
@@ -48,14 +51,16 @@ def drop_notes(source: Delimited) -> None:
             warnings.warn(message, SumprodWarning, stacklevel=5)
 
 
-def without_totals(columns: list[pa.ChunkedArray], name: str) -> list[pa.ChunkedArray]:
-    """Return the columns without any last rows that sum up the others."""
+def without_totals(columns: list[pa.ChunkedArray], name: str, states: Collection[object]) -> list[pa.ChunkedArray]:
+    """Return the columns without any last rows that sum up the others. A row that starts with one of `states` stays."""
     for _ in range(len(_SUMMARIES) + 1):
         if len(columns[0]) < 3 or not (reason := _why_totals(columns)):
             break
+        if (columns[0][-1].as_py() or "").strip() in states or any(map(_ends_in_a_state, columns[:COLUMNS_SEEN])):
+            break
         columns = [column[:-1] for column in columns]
-        message = f"The last row of {name} {reason}, so it was left out as a row of totals."
-        warnings.warn(message, SumprodWarning, stacklevel=5)
+        message = f"The last row of {name} {reason}, so it was left out as a row of totals. If it is data, move it up."
+        warnings.warn(message, SumprodWarning, stacklevel=6)
     return columns
 
 
@@ -67,6 +72,12 @@ def _why_totals(columns: list[pa.ChunkedArray]) -> str | None:
     if len(labels) > _LONG and not NUMBER_LIKE.fullmatch(label) and any(map(_ends_in_its_sum, columns[:COLUMNS_SEEN])):
         return "holds the sum of the rows above it"
     return None
+
+
+def _ends_in_a_state(cells: pa.ChunkedArray) -> bool:
+    """Return whether the last cell is a word that some rows above hold, but not all, as a patient's sex is."""
+    last = cells[-1].as_py() or ""
+    return is_word(last.strip()) and 1 < pc.sum(pc.equal(cells, last)).as_py() < len(cells)
 
 
 def _ends_in_its_sum(cells: pa.ChunkedArray) -> bool:

@@ -1,6 +1,6 @@
 """The cells of a table as text, without the titles, empty rows and totals around them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import islice
 
 import numpy as np
@@ -8,23 +8,34 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sumprod.arrays import Flags
-from sumprod.data.variables import Variable
+from sumprod.data.variables import Discrete, Variable
 from sumprod.errors import FileFormatError
 from sumprod.tables.delimited import Delimited
 from sumprod.tables.footers import drop_notes, without_totals
 from sumprod.tables.headers import find_start
-from sumprod.tables.spellings import unguarded
+from sumprod.tables.spellings import bare_name, unguarded
 
 
 class Grid:
-    """Named columns of text. A column without a name is named by its position, or dropped if it is also empty."""
+    """Named columns of text. A column without a name is named by its position, or dropped if it is also empty.
 
-    def __init__(self, source: Delimited, header: bool | None, variables: Sequence[Variable]) -> None:
+    `missing` has the caller's own spellings of a gap. Notes and totals are looked for only if the source `has_end`.
+    """
+
+    def __init__(
+        self,
+        source: Delimited,
+        header: bool | None,
+        variables: Sequence[Variable],
+        missing: Collection[str],
+        has_end: bool,
+    ) -> None:
         if not source.head:
             raise FileFormatError(f"{source.name} is empty.")
-        self.source = source
-        drop_notes(source)
-        self.header, self.first, width = find_start(source, header, variables)
+        self.source, self._variables = source, variables
+        if has_end:
+            drop_notes(source)
+        self.header, self.first, width = find_start(source, header, variables, missing)
         names = unguarded(pa.array(self.header.cells)).to_pylist() if self.header else []
         if self.first is None:
             self.columns = [pa.chunked_array([], pa.string())] * len(names)
@@ -41,7 +52,14 @@ class Grid:
         self.columns = [self.columns[position] for position in kept]
         if variables and not self.header:
             self._name_by(variables)
-        self.columns = without_totals(self.columns, source.name)
+        if has_end:
+            self.drop_totals()
+
+    def drop_totals(self) -> None:
+        """Leave out any last rows of totals, unless the first column's variable has their labels as states."""
+        label = bare_name(self.names[0])
+        states = [v.states for v in self._variables if isinstance(v, Discrete) and bare_name(v.name) == label]
+        self.columns = without_totals(self.columns, self.source.name, states[0] if states else ())
 
     def line_of(self, row: int) -> int:
         """Return the line on which a row starts. This reads the file again, so it is for messages."""

@@ -3,7 +3,7 @@
 import functools
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from sumprod.data.variables import Discrete, Variable
@@ -15,6 +15,7 @@ from sumprod.tables.spellings import MISSING, MISSING_MEASURED, bare_name
 
 COLUMNS_SEEN = 50
 _DECORATION = re.compile(r"```\w*|:?-{3,}:?")
+_YEAR = re.compile(r"(?:19|20)\d\d")
 _GAPS = {*map(str.lower, MISSING), *MISSING_MEASURED}
 
 
@@ -26,7 +27,9 @@ class Start(NamedTuple):
     width: int
 
 
-def find_start(source: Delimited, header: bool | None, variables: Sequence[Variable]) -> Start:
+def find_start(
+    source: Delimited, header: bool | None, variables: Sequence[Variable], missing: Collection[str]
+) -> Start:
     """Return how a table starts. `header` says whether it has one; otherwise the variables or the cells tell."""
     rows = _without_decoration(source.head)
     width = usual_width([len(row.cells) for row in rows])
@@ -41,9 +44,10 @@ def find_start(source: Delimited, header: bool | None, variables: Sequence[Varia
         if not header:
             return Start(None, next((row for row in rows if not _is_remark(row, width)), None), width)
     body = rows[top + 1 :]
-    if len(body) > 2 and _holds_units(body[0], body[1:]):
+    if len(body) > 2 and _holds_units(body[0], body[1:], missing):
         message = (
-            f"Line {body.pop(0).line} of {source.name} looks like a second header, such as units, and was left out."
+            f"Line {body.pop(0).line} of {source.name} looks like a second header, such as units, and was left out. "
+            "If it is a row with gaps, add their spelling to the `missing` option."
         )
         warnings.warn(message, SumprodWarning, stacklevel=4)
     return Start(rows[top], body[0] if body else None, width)
@@ -71,7 +75,7 @@ def _without_decoration(rows: list[Record]) -> list[Record]:
     rows = [row for row in rows[:3] if not all(map(_DECORATION.fullmatch, filter(None, row.cells)))] + rows[3:] or rows
     if len(rows) > 2 and rows[1].line > rows[0].line + 1 and rows[2].line == rows[1].line + 1:
         title, *rest = rows[0].cells
-        if rest and not any(rest) and _is_word(title) and "\n" not in title:
+        if rest and not any(rest) and is_word(title) and "\n" not in title:
             return rows[1:]
     return rows
 
@@ -81,7 +85,8 @@ def _is_value(cell: str) -> bool:
     return bool(NUMBER_LIKE.fullmatch(cell) or DATE.match(cell)) or cell.lower() in ("true", "false")
 
 
-def _is_word(cell: str) -> bool:
+def is_word(cell: str) -> bool:
+    """Return whether a cell is text, rather than a number, a date, a boolean or a gap."""
     return cell.lower() not in _GAPS and not _is_value(cell)
 
 
@@ -153,7 +158,10 @@ def _holds_names(row: Record, below: list[Record], name: str) -> bool:
     is_lone_number = len(columns) == 1 and columns[0][2]
     if _is_series(row) and not is_lone_number and not all(cell in cells for cell, cells in numbers):
         return True
-    for_names = sum(are_values and _is_word(cell) for cell, _, are_values in columns)
+    years = [cell for cell, cells in numbers if _YEAR.fullmatch(cell) and not any(map(_YEAR.fullmatch, cells))]
+    if len(below) > 1 and len(set(years)) == len(numbers) > 1:  # such as 2000, 2005, 2010 above other numbers
+        return True
+    for_names = sum(are_values and is_word(cell) for cell, _, are_values in columns)
     repeats = sum(bool(cell) and not are_values and cell in cells for cell, cells, are_values in columns)
     if for_names >= len(numbers) + repeats:
         return True
@@ -165,11 +173,12 @@ def _holds_names(row: Record, below: list[Record], name: str) -> bool:
     )
 
 
-def _holds_units(row: Record, below: list[Record]) -> bool:
-    """Return whether a row has no value at all, and words above several columns of values."""
-    if any(map(_is_value, row.cells[:COLUMNS_SEEN])):
+def _holds_units(row: Record, below: list[Record], missing: Collection[str]) -> bool:
+    """Return whether a row has no value at all, and words above several columns of values. A dash is no unit alone."""
+    if any(_is_value(cell.lstrip("<>≤≥= ")) or cell in missing for cell in row.cells[:COLUMNS_SEEN] if cell):
         return False
     columns = _columns(row, below)
     if any(cell and cell in cells for cell, cells, _ in columns):
         return False
-    return sum(are_values and (_is_word(cell) or cell == "-") for cell, _, are_values in columns) > 1
+    units = [cell for cell, _, are_values in columns if are_values and (is_word(cell) or cell == "-")]
+    return len(units) > 1 and any(map(is_word, units))

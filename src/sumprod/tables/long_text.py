@@ -6,14 +6,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from sumprod.data.rows import column_arrays
 from sumprod.data.variables import Column
 from sumprod.errors import CellError, FileFormatError
 from sumprod.tables.blocks import blocks, line_ends
 from sumprod.tables.delimited import Delimited
-from sumprod.tables.footers import drop_notes, without_totals
+from sumprod.tables.footers import drop_notes
 from sumprod.tables.grid import Grid, is_empty, without_empty_rows
 from sumprod.tables.reading import TableFile, frame_of
 from sumprod.tables.writing import as_texts
@@ -25,6 +27,10 @@ class _Head(TableFile):
     """The first block, which settles the separator, the header and the names. Its frame holds the cells as text."""
 
     grid: Grid
+
+    def __init__(self, path: Path, contents: bytes, is_last: bool, **options: Any) -> None:
+        self._has_end = is_last
+        super().__init__(path, contents=contents, **options)
 
     def _values(self, grid: Grid, names: list[str], text: list[str]) -> Iterator[Column]:
         self.text = text
@@ -46,10 +52,22 @@ class TextFile:
 
     def __init__(self, path: Path, block_bytes: int, context: pd.DataFrame | None = None, **options: Any) -> None:
         self._path, self._block_bytes, self._encoding = path, block_bytes, options.get("encoding")
-        first, _ = next(blocks(path, block_bytes, options.get("separator"), self._encoding))
-        self.head = head = _Head(path, contents=first, **{**options, "encoding": "utf_8"})
+        first, is_last = next(blocks(path, block_bytes, options.get("separator"), self._encoding))
+        self.head = head = _Head(path, first, is_last, **{**options, "encoding": "utf_8"})
         self._separator = head.grid.source.written_separator
         self.context = columns_of(context_of(head.frame) if context is None else context)
+        self._numbers: dict[int, np.ndarray] = {}  # of the context, by column, as they were first read
+
+    def require_same_reading(self, context: pd.DataFrame) -> None:
+        """Raise if a block makes other numbers of the context than an earlier one did, as 1.234.567 does of 1.234."""
+        for place, values in enumerate(column_arrays(context)):
+            if values.dtype.kind in "if":
+                numbers = np.array(values, float)
+                if not np.array_equal(numbers, self._numbers.setdefault(place, numbers), equal_nan=True):
+                    raise FileFormatError(
+                        f"Only far down does {self.head.name} show which mark {context.columns[place]} has for "
+                        "decimals. Set the `decimal` option to '.' or ','."
+                    )
 
     def __iter__(self) -> Iterator["Block"]:
         line = 1
@@ -75,7 +93,7 @@ class TextFile:
                 )
         grid.columns = [columns[place] for place in grid.kept]
         if is_last:
-            grid.columns = without_totals(grid.columns, self.head.name)
+            grid.drop_totals()
         return grid
 
 
@@ -100,10 +118,12 @@ class Block(TableFile):
         count, context = len(self.grid.columns[0]), self._file.context
         pairs = zip(self.grid.columns, context, strict=True)
         try:
-            return self._file.head.values([pa.chunked_array(own.chunks + more.chunks) for own, more in pairs])[:count]
+            frame = self._file.head.values([pa.chunked_array(own.chunks + more.chunks) for own, more in pairs])
         except CellError as error:
             place = self.place(error.row) if error.row < count else self.name
             raise CellError(error.problem, error.row, place) from None
+        self._file.require_same_reading(frame[count:])
+        return frame[:count]
 
 
 def columns_of(raw: pd.DataFrame) -> list[pa.ChunkedArray]:

@@ -64,6 +64,7 @@ class TableFile:
     """
 
     sheet_rows: list[int] | None = None  # of a workbook: the row of the sheet for each line of the grid
+    _has_end = True  # whether the contents reach the end of the file
 
     def __init__(
         self,
@@ -103,9 +104,10 @@ class TableFile:
             raise FileFormatError(f"{self.name} is {kind}, which is not read as a table. {advice}")
         source = Delimited(as_utf8(contents, encoding, self.name), separator, self.name)
         del contents
-        self.grid = Grid(source, header, list(self.variables.values()))
+        missing = _listed(missing)
+        self.grid = Grid(source, header, list(self.variables.values()), missing, self._has_end)
         hints = decimal_hints(chain.from_iterable(row.cells for row in source.head), source.separator)
-        self.spelling = Spelling((*MISSING, *_listed(missing)), decimal, date_order, *hints)
+        self.spelling = Spelling((*MISSING, *missing), decimal, date_order, *hints)
         names = self._matched(self.grid.names)
         with self.placing_errors():
             self.frame = frame_of(names, list(self._values(self.grid, names, _listed(text))))
