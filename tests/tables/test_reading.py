@@ -407,6 +407,14 @@ def test_a_unit_in_few_rows_is_not_taken_for_that_of_all(column):
         column("70", "70", "70", "150 lb", variables=[sp.Real("x")])
 
 
+def test_mixed_units_are_named_as_the_reason_for_text(column):
+    weights = [*(f"{60 + n} kg" for n in range(20)), "150 lb"]
+    with pytest.warns(sp.SumprodWarning, match="mixes units: '150 lb' is not in 'kg'"):
+        assert column(*weights) == weights
+    for labels in ([f"{n + 1}{'ABC'[n % 3]}" for n in range(20)], ["1st", "2nd", *(f"{n}th" for n in range(4, 20))]):
+        assert column(*labels) == labels
+
+
 def test_one_unit_after_all_numbers_is_dropped_with_a_word(read, column):
     with pytest.warns(sp.SumprodWarning, match="without the unit 'mg/dl'"):
         assert column(*(f"{n / 2} mg/dl" for n in range(20)), "-") == [*(n / 2 for n in range(20)), None]

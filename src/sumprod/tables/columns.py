@@ -27,6 +27,7 @@ _MAX_MERGED_STATES = 1000
 _INVISIBLE = "\0\u200b\u200e\u200f\ufeff"
 _INITIALS = ({"m", "f"}, {"y", "n"}, {"t", "f"})  # pairs whose letter case means nothing, unlike that of A and a
 _MULTIPLES = ("k", "m", "b", "mn", "bn", "mio", "thousand", "million", "billion")  # 5k is not 5 beside 900
+_ORDINALS = ("st", "nd", "rd", "th")
 _WITH_UNIT = re.compile(r"[-+−]?\d[\d.,]*+( ?(?:°[CF]?|[^\W\d_]{1,10}(?:/\w{1,5})?))")
 
 
@@ -136,6 +137,11 @@ def _drop_unit(name: str, distinct: Distinct, few: int) -> None:
     ):
         distinct.texts = pc.replace_substring_regex(distinct.texts, pattern, r"\1")
         warnings.warn(f"{name} was read as numbers, without the unit {unit!r}.", SumprodWarning, stacklevel=2)
+    elif few and len(unit) > 1 and unit not in _ORDINALS:  # one letter is more often part of a code, such as seat 12A
+        others = distinct.texts.filter(~(has_unit | is_bare | is_gap)).to_pylist()
+        if others and all(map(_WITH_UNIT.fullmatch, others)):
+            message = f"{name} was read as text, since it mixes units: {others[0]!r} is not in {unit!r}."
+            warnings.warn(f"{message} To read it as numbers, write all in one unit.", SumprodWarning, stacklevel=2)
 
 
 def _numbers(name: str, distinct: Distinct, spelling: Spelling) -> Column | None:
@@ -214,7 +220,7 @@ def _one_spelling_each(name: str, distinct: Distinct) -> pa.Array:
         return distinct.texts
     rare, usual = next(pair for pair in changes.items() if pair[0] != pair[1])
     advice = "To keep such spellings apart, name the column in the `text` option."
-    warnings.warn(f"In {name}, {rare!r} was read as {usual!r}. {advice}", SumprodWarning, stacklevel=2)
+    warnings.warn(f"In {name}, {rare[:60]!r} was read as {usual[:60]!r}. {advice}", SumprodWarning, stacklevel=2)
     return pa.array([changes.get(text, text) for text in texts])
 
 
