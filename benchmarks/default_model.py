@@ -159,8 +159,9 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--rows", type=int, default=5000)
     options, results = parser.parse_args(), []
-    warm = read("penguins", 100, np.random.default_rng(0))
-    sp.fit(warm).impute(warm.iloc[:, 1:])
+    for name in ("penguins", "car"):  # so that compilation is not timed
+        warm = read(name, 300, rng := np.random.default_rng(0))
+        sp.fit(warm := warm.mask(rng.random(warm.shape) < 0.2)).impute(warm)
     for name in options.tables:
         rng = np.random.default_rng(options.seed)
         table = read(name, options.rows, rng)

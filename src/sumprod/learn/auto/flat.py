@@ -13,6 +13,7 @@ from sumprod.data.evidence import Evidence
 from sumprod.graph.assembler import Assembler
 from sumprod.learn.auto.factors import Clusters, Draw, has_scores, score_edges
 from sumprod.learn.binned import Binned
+from sumprod.parallel import in_order
 from sumprod.queries.routing import atom_flows
 
 _WIDTH_STEP, _CENTRE_STEP = 0.4, 0.5  # leaves are rounded to these, in log-widths and in widths
@@ -75,13 +76,18 @@ def _with_informed_gaps(
     (first, first_weight), *rest = others
     cells, folds = data.sample.cells, np.arange(len(data.codes)) % _FOLDS
     is_gap, own_weight = np.isnan(cells), 1 - sum(weight for _, weight in others)
-    guesses = [first_weight * own for own in _gap_posteriors(first, cells)]
-    for fold in range(_FOLDS):
+
+    def answers(fold: int) -> list[Floats]:
         neighbours = _mixture(data, leaves, data.sample.weights * (folds != fold))
         models, weights = zip((neighbours, own_weight), *rest, strict=True)
-        found = _gap_posteriors(mix(models, np.divide(weights, sum(weights))), cells[:, folds == fold])
+        both = first, mix(models, np.divide(weights, sum(weights)))
+        pairs = zip(*(_gap_posteriors(model, cells[:, folds == fold]) for model in both), strict=True)
+        return [first_weight * one + (1 - first_weight) * other for one, other in pairs]
+
+    guesses = [np.empty((np.count_nonzero(gaps), size)) for gaps, size in zip(is_gap, data.sizes, strict=True)]
+    for fold, found in enumerate(in_order(answers, range(_FOLDS))):
         for total, own, gaps in zip(guesses, found, is_gap, strict=True):
-            total[folds[gaps] == fold] += (1 - first_weight) * own
+            total[folds[gaps] == fold] = own
     informed = {}
     for position, (masses, chosen) in leaves.items():
         places = len(masses) + np.cumsum(is_gap[position]) - 1

@@ -53,6 +53,12 @@ class Members:
     def __init__(self, job: Job, target: int | None, options: dict[str, Any], trial: Mapping[str, Circuit]) -> None:
         self.job, self.target, self.options, self.trial = job, target, options, trial
         self.budget, self.made = _BUDGETS[job.effort], dict[str, Circuit]()
+        self._is_draft = False
+
+    def as_draft(self) -> "Members":
+        """Return the members with less to spend, for a trial whose models will be learned again."""
+        self.budget, self._is_draft = self.budget._replace(chains=self.budget.chains // 2), True
+        return self
 
     def learners(self) -> dict[str, Callable[[Job], Circuit]]:
         """Return the learners by name, in the order in which they must run."""
@@ -81,10 +87,11 @@ class Members:
 
     def _forest(self, job: Job) -> Circuit:
         if self.trial:
-            return forest(job, **{**self.trial[FOREST].notes["settings"], **self.options})
+            return forest(job, **{**self.trial[FOREST].notes["settings"], "runs": None, **self.options})
         # Alone, LearnSPN would tune itself toward single rows or toward smoothness, which these two do better.
         has_both = self._has_factors and self._has_kernels and not self.options
-        return forest(job, **({"significance": 0.01, "smoothing": 0.5} if has_both else self.options))
+        fixed = {"significance": 0.01, "smoothing": 0.5, "runs": 3 * self.budget.chains if self._is_draft else None}
+        return forest(job, **(fixed if has_both else self.options))
 
     def _decision_trees(self, target: int, share: float, smallest: float, job: Job) -> Circuit:
         chosen = self.made[FOREST].notes["settings"]

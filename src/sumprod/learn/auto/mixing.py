@@ -33,6 +33,7 @@ def best_mixture(job: Job, target: Name | None = None, **options: Any) -> Circui
 
     learns_again = not isinstance(job.validation, Sample) and (job.validation or fraction) > _SPARED_SHARE
     members = Members(job._replace(data=train, validation=held_out), position, options, {})
+    members = members.as_draft() if learns_again else members
     _learn(members, members.learners(), 0.0, _TRIAL_PROGRESS if learns_again else _FINAL_PROGRESS)
     weights = _weights(members.made, held_out, position)
     if learns_again:
