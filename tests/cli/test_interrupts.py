@@ -10,9 +10,10 @@ import pytest
 PROGRAM = """
 import hashlib, signal, sys, time
 from sumprod import cli
+from sumprod.cli.app import app
 from sumprod.files import replacing
 
-@cli.app.command()
+@app.command()
 def stall(is_compiled: bool):
     print("earlier output")
     with replacing("result.txt") as scratch:
