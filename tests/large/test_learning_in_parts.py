@@ -10,6 +10,7 @@ import sumprod as sp
 from sumprod import limits
 from sumprod.cli import main
 from sumprod.learn import em
+from sumprod.queries.counts import expected_counts, merged_counts
 
 COUNT = 4000
 
@@ -30,6 +31,24 @@ def test_em_is_that_of_the_data_frame(model, rows, save):
     np.testing.assert_allclose(fitted.parameters, expected.parameters, rtol=1e-10)
     np.testing.assert_allclose(ours, theirs)
     assert not np.allclose(fitted.parameters, model.parameters)
+
+
+def test_rows_that_share_their_bins_count_as_they_do_apart():
+    rng, (coin, size, visits) = np.random.default_rng(0), (sp.Binary("coin"), sp.Real("size"), sp.Count("visits"))
+    tosses = rng.integers(2, size=400)
+    table = pd.DataFrame({"coin": tosses, "size": rng.normal(3 * tosses), "visits": rng.poisson(1 + 9 * tosses)})
+    model = sp.fit(table, method="learnspn", effort="fast", kinds={v.name: v for v in (coin, size, visits)})
+    cells = np.array([rng.integers(2, size=COUNT), rng.normal(1, 5, COUNT), rng.poisson(3, COUNT) - 1.0])
+    cells[rng.random(cells.shape) < 0.3] = np.nan
+    weights = rng.integers(3, size=COUNT) * rng.random(COUNT)
+    (logs, counts), (expected_logs, expected) = (
+        count(model.evaluator, cells, weights) for count in (merged_counts, expected_counts)
+    )
+    assert not model.evaluator.layout.smooth_channels
+    assert np.isinf(logs).any()
+    np.testing.assert_allclose(logs, expected_logs, atol=1e-12)
+    np.testing.assert_allclose(counts.weights, expected.weights, rtol=1e-10)
+    assert len(merged_counts(model.evaluator, cells[:, :0], weights[:0])[0]) == 0
 
 
 def test_em_of_a_float32_circuit_with_tiny_weights(save):

@@ -14,7 +14,7 @@ from sumprod.data.variables import Unknown
 from sumprod.errors import ImpossibleEvidenceError
 from sumprod.learn.training import Sample, column_weights, log_likelihoods, weighted_sum
 from sumprod.parts import Parts, lots
-from sumprod.queries.counts import Counts, expected_counts
+from sumprod.queries.counts import Counts, merged_counts
 
 _KEPT_ROWS = 50_000  # from which the spread of each variable is judged
 
@@ -56,7 +56,7 @@ class Tally(NamedTuple):
         """Return the sums over some rows that have these numbers, with no counts unless `counted`."""
         scale, counts = sample.weights.max(initial=0.0) or 1.0, Counts(np.zeros(0), [])
         if counted:  # float32 counts need weights near 1
-            logs, counts = expected_counts(circuit.evaluator, sample.cells, sample.weights / scale)
+            logs, counts = merged_counts(circuit.evaluator, sample.cells, sample.weights / scale)
         else:
             logs = log_likelihoods(circuit, sample)
         impossible = numbers[(logs == -np.inf) & (sample.weights > 0)]

@@ -1,5 +1,6 @@
 """Expected counts: how much of the data passes through each weight and each leaf."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -85,6 +86,27 @@ def expected_counts(evaluator: Evaluator, cells: Floats, row_weights: Floats) ->
     """Return the log-probability of each row, and the counts of all. An impossible row adds nothing to them."""
     counter = Counter(evaluator)
     return counter.add(evaluator, cells, row_weights), counter.counts()
+
+
+def merged_counts(evaluator: Evaluator, cells: Floats, row_weights: Floats) -> tuple[Floats, Counts]:
+    """Return what `expected_counts` does, faster for many rows of a few variables whose leaves are tables.
+
+    Rows with the same states and bins have the same flows, so they are counted as one. They also go in order, since a
+    tile whose rows agree on a variable adds to each of its tables only once.
+    """
+    layout = evaluator.layout
+    sizes = np.diff(layout.atom_start) + 2  # a cell may also be missing, or outside all bins
+    if math.prod(sizes.tolist()) >= 2**63 or not all(map(layout.reads_states, range(len(sizes)))):
+        return expected_counts(evaluator, cells, row_weights)
+    inputs, within_bins = evaluator.prepare(Evidence(cells, {}))
+    keys = np.zeros(len(row_weights), np.int64)
+    for position in np.argsort(-sizes, kind="stable"):
+        keys = keys * sizes[position] + np.nan_to_num(inputs.features[position] + 2).astype(np.int64)
+    _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
+    weights = np.bincount(places, row_weights).astype(float)  # of no rows, it would be integers
+    logs, counts = expected_counts(evaluator, cells[:, firsts], weights)
+    within_bins = np.broadcast_to(within_bins, len(keys))
+    return (logs - within_bins[firsts])[places] + within_bins, counts
 
 
 def _leaf_totals(evaluator: Evaluator, channel: Channel, flows: Floats, x: Floats) -> Floats:
