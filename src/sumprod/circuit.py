@@ -302,7 +302,9 @@ class Circuit:
         return None if targets is None else self.schema.find_all(targets)
 
     def _marginal(self, variable: Name, given: Conditions, unknown: Unknown) -> moments.Marginal:
-        return moments.Marginal(self.evaluator, self.schema.find(variable), self._evidence(given, unknown))
+        return moments.numeric_marginals(self.evaluator, self._evidence(given, unknown), [self.schema.find(variable)])[
+            0
+        ]
 
 
 def _shaped_like(argument: Any, results: list[Any]) -> Any:

@@ -1,7 +1,7 @@
 """The command that asks about a model's distribution: `query`."""
 
 import math
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -10,6 +10,9 @@ from sumprod.cli.loading import load_model
 from sumprod.cli.options import Given, Json, ModelPath, UnknownStates
 from sumprod.cli.output import print_json, print_rows, printable
 from sumprod.errors import InputError
+
+if TYPE_CHECKING:
+    from sumprod.queries.moments import Marginal
 
 _LEVELS = (0.025, 0.25, 0.5, 0.75, 0.975)
 
@@ -80,32 +83,37 @@ def _print_event(
 
 
 def _distributions(model: "sp.Circuit", names: list[str], evidence: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    variables = [model.variables[position] for position in model.schema.find_all(names)]
-    discrete = [variable.name for variable in variables if isinstance(variable, sp.Discrete)]
+    from sumprod.data.evidence import encode_evidence
+    from sumprod.queries.moments import numeric_marginals
+
+    variables = {position: model.variables[position] for position in model.schema.find_all(names)}
+    discrete = [variable for variable in variables.values() if isinstance(variable, sp.Discrete)]
     marginals = model.marginals(targets=discrete, **evidence) if discrete else {}
-    answers = {}
-    for variable in variables:
-        if isinstance(variable, sp.Discrete):
-            spell = str if len(set(map(str, variable.states))) == len(variable.states) else repr  # as for 1 and "1"
-            answers[variable.name] = dict(
-                zip(map(spell, variable.states), marginals[variable.name].tolist(), strict=True)
-            )
-        else:
-            answers[variable.name] = _summary(model, variable, evidence)
+    answers: dict[str, dict[str, Any]] = {variable.name: {} for variable in variables.values()}
+    for variable in discrete:
+        spell = str if len(set(map(str, variable.states))) == len(variable.states) else repr  # as for 1 and "1"
+        answers[variable.name] = dict(zip(map(spell, variable.states), marginals[variable.name].tolist(), strict=True))
+    if numeric := [position for position, variable in variables.items() if not isinstance(variable, sp.Discrete)]:
+        given = encode_evidence(model.schema, evidence["given"], evidence["unknown"])
+        answers |= {own.variable.name: _summary(own) for own in numeric_marginals(model.evaluator, given, numeric)}
     return answers
 
 
-def _summary(model: "sp.Circuit", variable: "sp.Variable", evidence: dict[str, Any]) -> dict[str, Any]:
-    def plain(value: Any) -> Any:
+def _summary(marginal: "Marginal") -> dict[str, Any]:
+    import numpy as np
+
+    variable = marginal.variable
+
+    def plain(position: float) -> Any:
+        value = variable.value_at(position)
         if isinstance(variable, sp.Date):
             return (value.date() if variable.unit == "D" else value).isoformat()
-        return float(value)
+        return value
 
-    quantiles = map(plain, model.quantile(variable, _LEVELS, **evidence))
     summary = {
-        "mean": plain(model.expectation(variable, **evidence)),
-        "standard_deviation": math.sqrt(model.variance(variable, **evidence)),
-        "quantiles": dict(zip(map(str, _LEVELS), quantiles, strict=True)),
+        "mean": plain(marginal.mean),
+        "standard_deviation": math.sqrt(marginal.variance()),
+        "quantiles": dict(zip(map(str, _LEVELS), map(plain, marginal.quantile(np.array(_LEVELS))), strict=True)),
     }
     return summary | ({"unit": "days" if variable.unit == "D" else "seconds"} if isinstance(variable, sp.Date) else {})
 

@@ -28,11 +28,10 @@ _mean_pools: WeakKeyDictionary[Evaluator, dict[int, tuple[Pools, float]]] = Weak
 class Marginal:
     """The distribution of one numeric variable given some evidence, on the axis of its cells or numeric states."""
 
-    def __init__(self, evaluator: Evaluator, position: int, given: Evidence) -> None:
+    def __init__(self, evaluator: Evaluator, position: int, given: Evidence, weights: Floats) -> None:
         self.variable, self.atoms = evaluator.schema.variables[position], evaluator.atoms(position)
         self.region = given.regions.get(position, EVERYWHERE)
         self.means, self.variances = self.atoms.moments(self.region)
-        (weights,) = atom_posteriors(evaluator, given, [position])
         self.weights = weights / weights.sum()
         cell = given.cells[position, 0]
         self.is_observed = not np.isnan(cell)
@@ -91,6 +90,12 @@ class Marginal:
         return self.atoms.log_masses(self.region)
 
 
+def numeric_marginals(evaluator: Evaluator, given: Evidence, positions: list[int]) -> list[Marginal]:
+    """Return the distribution of each of some numeric variables, from one pass."""
+    weights = atom_posteriors(evaluator, given, positions)
+    return [Marginal(evaluator, position, given, own) for position, own in zip(positions, weights, strict=True)]
+
+
 def mean_pool(evaluator: Evaluator, position: int) -> tuple[Pools, float]:
     """Return the pool of a variable's atoms whose flow is its mean less an origin, and that origin."""
     known = _mean_pools.setdefault(evaluator, {})
@@ -131,9 +136,9 @@ def covariance(evaluator: Evaluator, first: int, second: int, given: Evidence) -
     Let D be the mean of the first variable's atom, less the overall mean. Then the covariance is E[D·Y]. Weighting the
     atoms by the positive or the negative part of D is soft evidence, and both parts have the same expectation.
     """
-    x, y = Marginal(evaluator, first, given), Marginal(evaluator, second, given)
     if first == second:
-        return x.variance()
+        return numeric_marginals(evaluator, given, [first])[0].variance()
+    x, y = numeric_marginals(evaluator, given, [first, second])
     deviations = np.where(x.weights > 0, x.means - x.mean, 0.0)
     if x.is_observed or y.is_observed or deviations.max() <= 0 or deviations.min() >= 0:
         return 0.0
