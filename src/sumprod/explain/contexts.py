@@ -6,7 +6,7 @@ from a table, tells those rows from the others that reach its parent; the rules 
 
 import math
 from collections.abc import Iterator, Sequence, Sized
-from functools import partial
+from functools import cache, partial
 from itertools import takewhile
 from numbers import Integral, Real
 from typing import NamedTuple
@@ -88,10 +88,11 @@ def context_tree(
     if component is not None and not (isinstance(component, Integral) and 0 <= component < len(roots)):
         raise InputError(f"component must be a whole number from 0 to {len(roots) - 1}, not {component!r}.")
     usual = _Limits(_USUAL, _USUAL, max(_SUPPORT_SHARE * count, _LEAST_SUPPORT))
+    statements_below = cache(explainer.statements)
     if component is None:
-        component = int(np.argmax([_coverage(explainer.statements(own, usual)) for own in roots])) if is_average else 0
+        component = int(np.argmax([_coverage(statements_below(own, usual)) for own in roots])) if is_average else 0
     support = usual.support if min_support is None else min_support * count / explainer.total
-    statements = explainer.statements(roots[component], _Limits(min_precision, min_recall, support))
+    statements = statements_below(roots[component], _Limits(min_precision, min_recall, support))
     return ContextTree(tuple(statements), count, component, len(roots))
 
 
@@ -160,11 +161,14 @@ class _Explainer:
                 judged = partial(self._judged, parent, blocks, rows, own, in_context)
                 statement, inside = judged(self.learner.learn(*cut))
                 if statement.refuted:  # often by the few rows that the rule lets in wrongly
-                    tries = takewhile(lambda one: one[0].recall >= _USUAL, map(judged, self.learner.narrower(*cut)))
+                    tries = map(judged, takewhile(partial(self._recalls_enough, own), self.learner.narrower(*cut)))
                     statement, inside = next((one for one in tries if not one[0].refuted), (statement, inside))
                 if statement.meets(*limits):
                     found.append((statement, factors, own, inside))
         return found
+
+    def _recalls_enough(self, rows: Integers, rule: Rule) -> bool:
+        return int(rule.holds(self.cells)[rows].sum()) / len(rows) >= _USUAL
 
     def _judged(
         self,

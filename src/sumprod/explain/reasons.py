@@ -13,11 +13,14 @@ from sumprod.data.rows import Rows, Table
 from sumprod.data.variables import Discrete, Unknown
 from sumprod.errors import InputError
 from sumprod.explain.models import Model, circuit_of
+from sumprod.queries.atoms import NumberAtoms
 from sumprod.queries.evaluator import Evaluator
 from sumprod.queries.impossible import require_possible
+from sumprod.queries.moments import mean_pool
 from sumprod.queries.routing import atom_flows, in_batches, log_mass
 
 MAX_SHARED = 12  # pieces of evidence for which all subsets are tried
+_COPIES = 16  # of its cells that a row is allowed, which keeps the batches of a wide table in the cache
 
 
 def why(model: Model, event: Conditions, given: Conditions, *, unknown: Unknown = "error") -> pd.DataFrame:
@@ -77,7 +80,8 @@ def _log_masses(evaluator: Evaluator, fixed: Evidence, known: Evidence, pieces: 
         inputs, log_scale = evaluator.prepare(Evidence(cells, fixed.regions), tilts)
         logs[start:stop] = atom_flows(evaluator, inputs, np.empty(0, np.int64)).logs + log_scale
 
-    in_batches(evaluator, len(logs), chunk, expanded={*regions, *fixed.regions})
+    expanded = {*regions, *fixed.regions}
+    in_batches(evaluator, len(logs), chunk, expanded=expanded, numbers_per_row=_COPIES * len(fixed.cells))
     return logs
 
 
@@ -96,10 +100,14 @@ def surprises(model: Model, row: Table, *, unknown: Unknown = "error") -> pd.Dat
     125
     """
     model = circuit_of(model)
-    rows, evaluator = Rows(row, model.schema, unknown), model.evaluator
+    rows = Rows(row, model.schema, unknown)
     if rows.count != 1:
         raise InputError(f"Give one row to explain, such as table.iloc[7], not {rows.count:,}.")
-    cells = rows.cells()
+    return surprises_in(model.evaluator, rows.cells())
+
+
+def surprises_in(evaluator: Evaluator, cells: Floats) -> pd.DataFrame:
+    """Return the `surprises` of one row of cells."""
     seen = np.flatnonzero(~np.isnan(cells[:, 0])).tolist()
     given_rest: list[Floats] = [np.empty(0)] * len(seen)
 
@@ -121,7 +129,7 @@ def surprises(model: Model, row: Table, *, unknown: Unknown = "error") -> pd.Dat
         alone, parts = posteriors(np.full_like(cells, np.nan), seen)
         for position, rest, part in zip(seen, given_rest, parts, strict=True):
             records.append(_judged(evaluator, position, cells[position, 0], np.array([rest, alone[part, 0]])))
-    index = pd.Index([model.schema.names[position] for position in seen], name="column")
+    index = pd.Index([evaluator.schema.names[position] for position in seen], name="column")
     frame = pd.DataFrame(records, index, ["value", "expected", "chance", "chance_alone"], dtype=object)
     frame = frame.astype({"chance": float, "chance_alone": float})
     return frame.iloc[np.lexsort([frame["chance_alone"], frame["chance"].fillna(frame["chance_alone"])])]
@@ -134,8 +142,10 @@ def _judged(evaluator: Evaluator, position: int, cell: float, weights: Floats) -
         chances = (weights * (weights <= weights[:, [int(cell)]] * (1 + 1e-9))).sum(axis=1)
         value, expected = variable.states[int(cell)], variable.states[int(weights[0].argmax())]
     else:
-        tails = [weights @ np.exp(atoms.log_masses(Region.of(*ends))) for ends in ((-np.inf, cell), (cell, np.inf))]
-        chances = 2 * np.minimum(*tails)
+        assert isinstance(atoms, NumberAtoms)
+        tails = Region(np.array([-np.inf, cell]), np.array([cell, np.inf]), np.ones(2))
+        chances = 2 * (weights @ np.exp(atoms.log_masses_by_range(tails))).min(axis=1)
         value = variable.decode(np.array([cell]))[0] if cell % 1 == 0 else cell
-        expected = variable.value_at(weights[0] @ atoms.moments()[0])
+        pool, origin = mean_pool(evaluator, position)
+        expected = variable.value_at(origin + weights[0] @ pool.factors)
     return [value, expected if is_possible else None, *np.minimum(chances, 1.0)]

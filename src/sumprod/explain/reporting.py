@@ -18,7 +18,7 @@ from sumprod.explain.charts import chart
 from sumprod.explain.contexts import context_tree
 from sumprod.explain.distributions import DATA_COLOUR, MODEL_COLOUR
 from sumprod.explain.models import Model, circuit_of
-from sumprod.explain.reasons import surprises
+from sumprod.explain.reasons import surprises_in
 from sumprod.explain.rules import value_text
 from sumprod.files import PathLike, as_path, replacing
 from sumprod.graph.cutsets import model_text
@@ -185,7 +185,7 @@ def _unlikely(model: Circuit, cells: Floats, logs: Floats) -> str:
 
     rows = []
     for row in np.argsort(logs, kind="stable")[:_UNLIKELY_ROWS].tolist():
-        found = surprises(model, model.schema.to_frame(cells[:, [row]]))
+        found = surprises_in(model.evaluator, cells[:, [row]])
         rare = found[found["chance"].fillna(found["chance_alone"]) < _RARE][:3]
         words = "; ".join(described(*item) for item in rare.iterrows()) or "no single cell"
         rows.append((f"{row + 1:,}", f"{logs[row]:.2f}", words))
