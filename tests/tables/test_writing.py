@@ -61,6 +61,13 @@ def test_the_text_that_is_written():
     assert stream.getvalue() == b'a,b,c\n1.0,"x,y",-1\n2.0,,3\n'
 
 
+@pytest.mark.parametrize("dtype", ["float64", "Float64", "float64[pyarrow]"])
+def test_whole_floats_of_any_type_with_and_without_a_gap(dtype):
+    table = pd.DataFrame({"gap": [1.0, None], "full": [1.0, 2.0]}, dtype=dtype)
+    sp.write_table(table, stream := io.BytesIO())
+    assert stream.getvalue() == b"gap,full\n1,1.0\n,2.0\n"
+
+
 def test_no_cell_is_a_formula(tmp_path):
     table = pd.DataFrame({"=name": FORMULAS})
     for ending in ("csv", "xlsx"):

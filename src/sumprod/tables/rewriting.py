@@ -3,6 +3,7 @@
 import os
 from typing import BinaryIO
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -34,7 +35,7 @@ def write_like(original: TableFile, changed: pd.DataFrame, target: PathLike | Bi
                 new = pc.replace_substring(new, ".", ",")
             texts = new if is_new else pc.if_else(_differs(before, column), new, texts)
         columns.append(pd.arrays.ArrowExtensionArray(texts))
-    frame = pd.DataFrame(dict(enumerate(columns)))
+    frame = pd.DataFrame(dict(enumerate(columns)), copy=False)
     frame.columns = pd.Index([*grid.names, *changed.columns[len(grid.names) :]])
     has_header = grid.header is not None or len(columns) > len(grid.names)
     write_table(frame, target, header=header and has_header, separator=_separator(grid.source.separator, name))
@@ -43,7 +44,11 @@ def write_like(original: TableFile, changed: pd.DataFrame, target: PathLike | Bi
 def _differs(before: pd.Series, after: pd.Series) -> pa.Array:
     if before.dtype != after.dtype:
         before, after = before.astype(object), after.astype(object)
-    return pa.array(after.notna() & (before.isna() | (before != after)), pa.bool_())
+    old, new = before.array, after.array
+    differs = ~np.asarray(new.isna())
+    in_both = differs & ~np.asarray(old.isna())
+    differs[in_both] = np.asarray(old[in_both] != new[in_both], bool)
+    return pa.array(differs)
 
 
 def _separator(original: str, name: str) -> str | None:

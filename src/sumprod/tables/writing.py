@@ -63,21 +63,26 @@ def _text_pieces(frame: pd.DataFrame, header: bool, separator: str) -> Iterator[
     """Yield a table as delimited UTF-8 text, some rows at a time."""
     if not frame.shape[1]:
         raise InputError("A table with no columns cannot be written.")
+    columns = [column for _, column in frame.items()]
     if header:
         names = pa.array(map(str, frame.columns), pa.string())
-        cells = _quoted(guarded(names), separator, always=_could_be_data(frame))
+        cells = _quoted(guarded(names), separator, always=_could_be_data(columns))
         yield (separator.join(cells.to_pylist()) + "\n").encode()
     step = max(_CELLS_AT_ONCE // frame.shape[1], 2000)
-    columns = [column for _, column in frame.items()]
-    points = [column.dtype.kind == "f" and bool((column == np.floor(column)).all(skipna=False)) for column in columns]
+    points = list(map(_is_whole_floats, columns))
+    worded = [place for place, column in enumerate(columns) if column.dtype.kind not in "biufM"]
 
     def piece(start: int) -> bytes:
         cells = []
         for column, needs_point in zip(columns, points, strict=True):
-            texts = as_texts(column.iloc[start : start + step])
+            texts = as_texts(column if len(frame) <= step else column.iloc[start : start + step])
             if needs_point:  # or whole numbers would come back as integers
                 texts = pc.replace_substring_regex(texts, r"^-?\d+$", r"\0.0")
-            cells.append(texts if column.dtype.kind in "biufM" else _quoted(guarded(texts), separator))
+            cells.append(texts)
+        if worded:  # all at once, as each search compiles its pattern anew
+            safe, count = _quoted(guarded(pa.concat_arrays([cells[place] for place in worded])), separator), len(texts)
+            for number, place in enumerate(worded):
+                cells[place] = safe.slice(number * count, count)
         lines = pc.binary_join_element_wise(*cells, separator, null_handling="replace")
         is_empty = pc.equal(pc.binary_length(lines), len(cells) - 1)  # readers skip such a row
         lines = pc.if_else(is_empty, "#N/A" + separator * (len(cells) - 1), lines)
@@ -88,14 +93,22 @@ def _text_pieces(frame: pd.DataFrame, header: bool, separator: str) -> Iterator[
     yield from in_order(piece, range(0, len(frame), step))
 
 
-def _could_be_data(frame: pd.DataFrame) -> bool:
+def _is_whole_floats(column: pd.Series) -> bool:
+    if column.dtype.kind != "f":
+        return False
+    numbers = column.to_numpy(float, na_value=np.nan)
+    return bool((numbers == np.floor(numbers)).all())
+
+
+def _could_be_data(columns: list[pd.Series]) -> bool:
     """Return whether a header needs quotes to be seen as one."""
-    names = list(map(str, frame.columns))
+    names = [str(column.name) for column in columns]
     if any(map(NUMBER_LIKE.fullmatch, names)) or (len(names) == 1 and " " in names[0]):
         return True
     return any(
-        name in column.dropna().astype(str).tolist()
-        for name, column in frame.head(HEAD_ROWS).select_dtypes(exclude="number").items()
+        (name.lower() if column.dtype.kind == "b" else name) in as_texts(column.iloc[:HEAD_ROWS]).to_pylist()
+        for name, column in zip(names, columns, strict=True)
+        if column.dtype.kind not in "iuf"
     )
 
 
