@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Hashable
 from numbers import Real
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from sumprod.algebra.limits import require_room
 from sumprod.algebra.rewiring import trimmed, with_blocks
 from sumprod.algebra.rewriting import Source, Writer, require_circuits
 from sumprod.algebra.views import kronecker
-from sumprod.arrays import Floats, Integers, Seed, generator, ranges
+from sumprod.arrays import Floats, Integers, Seed, generator, ranges, starts_of
 from sumprod.circuit import Circuit
 from sumprod.errors import InputError, StructureError
 from sumprod.graph.assembler import Block, View
@@ -54,11 +53,7 @@ def untie(circuit: Circuit) -> Circuit:
     return Circuit.from_graph(*trimmed(graph, parameters, graph.root), circuit.notes)
 
 
-class _Copy(NamedTuple):
-    """A new node, and the old unit that each of its units is a copy of."""
-
-    node: int
-    origins: Integers
+_Copy = tuple[int, Integers]  # a new node, and the old unit that each of its units is a copy of
 
 
 @functools.lru_cache(256)
@@ -76,21 +71,22 @@ class _Growth:
         if self.graph.is_unnormalisable.any():
             raise StructureError("The circuit has constants or sums without weights, so it cannot be grown.")
         require_room(4 * len(circuit.parameters))
-        self.copies: list[_Copy] = []
+        self.copies, self.origins = [NONE] * len(self.graph), [_repeated_units(width, 2) for width in self.widths]
+        self.leaf_blocks = np.full(len(a.block_columns), NONE)  # by old block
         self.blocks: dict[Hashable, Block] = {}
         self.crosses = not (a.kind[:-1] == DENSE).any()  # where dense layers mix the copies, other sums need not
         is_sparse = a.kind[self.graph.edge_parent] != DENSE
         self.feeds_only_dense = np.bincount(a.edge_child[is_sparse], minlength=len(self.graph)) == 0
 
     def grown(self) -> Circuit:
-        for position, family, nodes in self.graph.leaf_groups:
-            if position != NONE and not isinstance(family, Indicator):
-                self._add_leaf_blocks(family, nodes)
-        makers = {INPUT: self._leaves, PRODUCT: self._product, SUM: self._sum, DENSE: self._dense}
-        for node, kind in enumerate(self.graph.arrays.kind.tolist()):
-            self.copies.append(makers[kind](node))
-        root, origins = self.copies[-1]
-        if len(origins) > 1:
+        for group in self.graph.leaf_groups:
+            self._add_leaves(*group)
+        makers, kinds = {PRODUCT: self._product, SUM: self._sum, DENSE: self._dense}, self.graph.arrays.kind.tolist()
+        for node, kind in enumerate(kinds):
+            if kind != INPUT:
+                self.copies[node], self.origins[node] = makers[kind](node)
+        root = self.copies[-1]
+        if len(self.origins[-1]) > 1:
             self.assembler.sum([View(root, (), 0), View(root, (), 1)], [0.5, 0.5])
         return Circuit.from_graph(*self.assembler.finish(), self.circuit.notes)
 
@@ -105,21 +101,30 @@ class _Growth:
             self.blocks[key] = self.assembler.block(self._shaken(old[:, columns] / np.bincount(columns)[columns]))
         return self.blocks[key]
 
-    def _add_leaf_blocks(self, family: Family, nodes: Integers) -> None:
-        """Add the doubled blocks of some like leaves, all at once."""
-        blocks = self.graph.arrays.block[nodes].tolist()
-        new = {block: node for block, node in zip(blocks, nodes.tolist(), strict=True) if block not in self.blocks}
-        if not new:
+    def _add_leaves(self, position: int, family: Family, nodes: Integers) -> None:
+        a = self.graph.arrays
+        if isinstance(family, Indicator):
+            for node in nodes.tolist():
+                self.copies[node] = self.assembler.indicators(position, family.first, self.widths[node])
+                self.origins[node] = self._origins(node, 1)
             return
-        rows = np.tile(self.circuit.parameters[self.graph.parameter_index(np.array([*new.values()])).T], (2, 1))
+        owners = nodes[np.sort(np.unique(a.block[nodes], return_index=True)[1])]
+        if len(owners := owners[self.leaf_blocks[a.block[owners]] == NONE]):
+            self.leaf_blocks[a.block[owners]] = self._doubled_blocks(family, owners)
+        copies = self.assembler.inputs(position, family, self.leaf_blocks[a.block[nodes]], 2 * a.width[nodes])
+        for node, copy in zip(nodes.tolist(), copies, strict=True):
+            self.copies[node] = copy
+
+    def _doubled_blocks(self, family: Family, nodes: Integers) -> Integers:
+        """Add a block for each of some like leaves, all at once."""
+        rows = np.tile(self.circuit.parameters[self.graph.parameter_index(nodes).T], (2, 1))
         if isinstance(family, Learnable) and self.noise:
             rows = self._moved(family, rows.T).T
         elif isinstance(family, Table):
             rows = self._shaken(rows)
-        halves = rows.reshape(2, -1, rows.shape[1])
-        for block, node in new.items():
-            own, halves = halves[:, : self.widths[node]], halves[:, self.widths[node] :]
-            self.blocks[block] = self.assembler.block(own)
+        widths = self.graph.arrays.width[nodes]
+        halves = starts_of(widths)[:-1, None] + [0, widths.sum()]
+        return self.assembler.blocks(rows[ranges(halves.ravel(), widths.repeat(2))], 2 * widths)
 
     def _shaken(self, rows: Floats) -> Floats:
         """Return rows with noise, and the same totals."""
@@ -139,34 +144,25 @@ class _Growth:
 
     def _stride(self, view: View) -> int:
         """Return how far a child's second copies are from its first; indicators have none."""
-        return len(self.copies[view.node].origins) - self.widths[view.node]
+        return len(self.origins[view.node]) - self.widths[view.node]
 
     def _both(self, view: View) -> View:
-        return View(self.copies[view.node].node, ((2, self._stride(view)), *view.axes), view.offset)
-
-    def _leaves(self, node: int) -> _Copy:
-        a = self.graph.arrays
-        family = self.graph.families[a.family[node]]
-        if isinstance(family, Indicator):
-            return _Copy(
-                self.assembler.indicators(a.variable[node], family.first, a.width[node]), self._origins(node, 1)
-            )
-        return _Copy(self.assembler.input(a.variable[node], family, self.blocks[a.block[node]]), self._origins(node))
+        return View(self.copies[view.node], ((2, self._stride(view)), *view.axes), view.offset)
 
     def _product(self, node: int) -> _Copy:
         graph, widths = self.graph, self.graph.arrays.width[self.graph.children(node)]
         if len(widths) == 2 and widths.min() > 1 and self.feeds_only_dense[node]:
             units = [graph.child_units(edge) for edge in graph.edges(node)]
             if np.array_equal(units, np.divmod(np.arange(widths.prod()), widths[1])):  # a Kronecker product stays one
-                first, second = (self.copies[child] for child in graph.children(node))
-                origins = np.add.outer(first.origins * widths[1], second.origins).ravel()
-                return _Copy(kronecker(self.assembler, first.node, second.node), origins)
-        return _Copy(self.assembler.product(list(map(self._both, self.source.views(node)))), self._origins(node))
+                first, second = graph.children(node)
+                origins = np.add.outer(self.origins[first] * widths[1], self.origins[second]).ravel()
+                return kronecker(self.assembler, self.copies[first], self.copies[second]), origins
+        return self.assembler.product(list(map(self._both, self.source.views(node)))), self._origins(node)
 
     def _dense(self, node: int) -> _Copy:
-        child, times = self.copies[self.graph.children(node)[0]], 1 if node == self.graph.root else 2
-        block = self._block(node, times, child.origins)
-        return _Copy(self.assembler.dense(child.node, block), self._origins(node, times))
+        child, times = self.graph.children(node)[0], 1 if node == self.graph.root else 2
+        block = self._block(node, times, self.origins[child])
+        return self.assembler.dense(self.copies[child], block), self._origins(node, times)
 
     def _sum(self, node: int) -> _Copy:
         views = self.source.views(node)
@@ -174,10 +170,10 @@ class _Growth:
         terms = list(enumerate(map(self._both, views)))
         if self.crosses:
             terms = [
-                (column, View(self.copies[view.node].node, ((times, 0), *view.axes), view.offset + shift))
+                (column, View(self.copies[view.node], ((times, 0), *view.axes), view.offset + shift))
                 for column, view in enumerate(views)
                 for shift in sorted({0, self._stride(view)})
             ]
         block = self._block(node, times, np.array([column for column, _ in terms]))
         rows = ((times, block.rows // times), *self.source.rows(node))
-        return _Copy(self.assembler.sum([view for _, view in terms], block, rows), self._origins(node, times))
+        return self.assembler.sum([view for _, view in terms], block, rows), self._origins(node, times)

@@ -4,15 +4,13 @@ Each pair of nodes that meet becomes one node with a unit for each pair of units
 so two dense sums of K units cost 2K³ edges and no new weights. Products match their children by scope.
 """
 
-from collections.abc import Generator
-from typing import NamedTuple
-
 import numpy as np
 
 from sumprod.algebra.leaf_products import Leaves, leaf_product
 from sumprod.algebra.limits import require_size
 from sumprod.algebra.mixtures import joint_schema
-from sumprod.algebra.rewriting import Source, Writer, require_circuits
+from sumprod.algebra.rewriting import Writer, require_circuits
+from sumprod.algebra.sides import ONE, Node, Side
 from sumprod.algebra.views import kronecker
 from sumprod.arrays import Floats
 from sumprod.circuit import Circuit
@@ -20,14 +18,11 @@ from sumprod.errors import InputError, LimitError, StructureError
 from sumprod.graph.assembler import View
 from sumprod.graph.branching import branches_on_a_variable
 from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT, SUM, Graph
+from sumprod.graph.recursion import Pair, Steps, working_out
 from sumprod.leaves import Constant, Indicator
 
 MAX_PAIRS = 1_000_000  # of nodes
 _SMALL_LEAVES = 5000  # parameters of one node
-
-_Pair = tuple[int, int]  # a node of each side, where NONE is the constant 1
-_Steps = Generator[_Pair, int | None, int | None]  # yields the pairs it needs and gets their nodes; None is zero
-_ONE = View(NONE, (), 0)
 
 
 def multiply(first: Circuit, second: Circuit) -> Circuit:
@@ -78,7 +73,7 @@ def multiply_graphs(
 
     def attempt(is_trial: bool) -> tuple[Graph, Floats] | None:
         writer = Writer(schema)
-        sides = _Side(Source(first, ours, writer)), _Side(Source(second, theirs, writer))
+        sides = Side(first, ours, writer), Side(second, theirs, writer)
         multiplication = _Multiplication(writer, *sides, is_trial, may_round)
         if (root := multiplication.run()) is None:
             return None
@@ -89,122 +84,23 @@ def multiply_graphs(
     return attempt(is_trial=True)
 
 
-class _Node(NamedTuple):
-    kind: int
-    width: int
-    scope: int  # by position in the product's schema
-    views: tuple[View, ...]  # of a product
-
-
-class _Side:
-    """The nodes of one factor, followed by products of some children of a product."""
-
-    def __init__(self, source: Source) -> None:
-        self.source, self.graph, a = source, source.graph, source.graph.arrays
-        self.nodes: dict[int, _Node] = {NONE: _Node(INPUT, 1, 0, ())}
-        self._groups: dict[tuple[View, ...], int] = {}
-        self._copies: dict[int, int] = {}
-        self._terms: dict[int, list[View]] = {}
-        for node, (kind, width, variable) in enumerate(zip(*(part.tolist() for part in a[:3]), strict=True)):
-            scope = 0 if variable == NONE else 1 << source.positions[variable]
-            for child in source.children(node):
-                scope |= self.nodes[child].scope
-            self.nodes[node] = _Node(kind, width, scope, tuple(source.views(node)) if kind == PRODUCT else ())
-
-    def is_old(self, node: int) -> bool:
-        """Return whether a node is in the graph itself."""
-        return node < len(self.graph)
-
-    def copied(self, root: int) -> int:
-        """Return a copy of all below a node of the graph, which has nothing to meet."""
-        if root in self._copies:
-            return self._copies[root]
-        needed, stack = set(), [root]
-        while stack:
-            if (node := stack.pop()) not in needed and node not in self._copies:
-                needed.add(node)
-                stack += self.source.children(node)
-        for node in sorted(needed):
-            self._copies[node] = self.source.copy(node, self._copies)
-        return self._copies[root]
-
-    def terms(self, node: int) -> list[View]:
-        """Return what a sum reads for each column of its weights, and the constant 1 where all of those are zero."""
-        if node not in self._terms:
-            graph, (kind, width, _, _), child = self.graph, self.nodes[node], self.graph.children(node)[0]
-            dense = [View(child, ((width, 0),), unit) for unit in range(self.nodes[child].width * (kind == DENSE))]
-            views = dense or self.source.views(node)
-            if graph.arrays.block[node] != NONE:
-                is_used = np.count_nonzero(self.source.matrix(node), axis=0)
-                views = [view if used else _ONE for view, used in zip(views, is_used, strict=True)]
-            self._terms[node] = views
-        return self._terms[node]
-
-    def table(self, node: int) -> tuple[range | None, Floats]:
-        """Return the states that a dense sum reads, if its child is indicators, and its weights."""
-        a, (child,) = self.graph.arrays, self.source.children(node)
-        family = self.graph.families[a.family[child]] if a.kind[child] == INPUT else None
-        states = range(family.first, family.first + a.width[child]) if isinstance(family, Indicator) else None
-        return states, self.source.matrix(node)
-
-    def factors(self, node: int) -> tuple[View, ...]:
-        """Return the children of a product, or any other node as its own only factor."""
-        return self.nodes[node].views or (View(node, ((self.nodes[node].width, 1),)),)
-
-    def grouped(self, views: list[View], width: int) -> View:
-        """Return one view that is the product of some, each with `width` units."""
-        if len(views) < 2:
-            return views[0] if views else View(NONE, ((width, 0),))
-        if (key := tuple(views)) not in self._groups:
-            self._groups[key] = len(self.nodes)
-            self.nodes[len(self.nodes)] = _Node(PRODUCT, width, sum(self.nodes[view.node].scope for view in views), key)
-        return View(self._groups[key], ((width, 1),))
-
-    def flattened(self, node: int) -> int:
-        """Return a product with the children of its child products in their place, where strides can say so."""
-        views, width = list[View](), self.nodes[node].width
-        for view in self.factors(node):
-            child = self.nodes[view.node]
-            if child.kind == PRODUCT and child.width == 1:
-                views += [inner._replace(axes=((width, 0),)) for inner in child.views]
-            else:
-                views += child.views if child.views and view.axes == ((child.width, 1),) else [view]
-        return node if tuple(views) == self.factors(node) or len(views) < 2 else self.grouped(views, width).node
-
-    def describe(self, node: int) -> str:
-        """Return how a product splits its variables."""
-        names = self.source.writer.schema.names
-        scopes = [scope for view in self.factors(node) if (scope := self.nodes[view.node].scope)]
-        parts = [[name for place, name in enumerate(names) if scope >> place & 1] for scope in scopes[:4]]
-        shown = ["{" + ", ".join(part[:4]) + (", …}" if part[4:] else "}") for part in parts]
-        return " ".join(shown) + (" …" if scopes[4:] else "")
-
-
 class _Multiplication:
     """Inner nodes take no memory per unit, and a trial only counts large leaves, so the size is known beforehand."""
 
-    def __init__(self, writer: Writer, first: _Side, second: _Side, is_trial: bool, may_round: bool) -> None:
+    def __init__(self, writer: Writer, first: Side, second: Side, is_trial: bool, may_round: bool) -> None:
         self.writer, self.first, self.second, self.is_trial = writer, first, second, is_trial
         self.may_round, self.put_off = may_round, 0  # parameters of leaves
 
     def run(self) -> int | None:
-        """Return the root, working through the pairs with a stack instead of recursion."""
+        """Return the root. A pair has a node of each side, where NONE is the constant 1; its answer None is zero."""
         root = self.first.graph.root, self.second.graph.root
-        made: dict[_Pair, int | None] = {}
-        stack, answer = [(root, self._pair(*root))], None
-        while stack:
-            try:
-                pair = stack[-1][1].send(answer)
-            except StopIteration as stop:
-                answer = made[stack.pop()[0]] = stop.value
-                continue
-            if (answer := made.get(pair)) is None and pair not in made:
-                if len(made) > MAX_PAIRS:
-                    raise LimitError(f"The product would have more than {MAX_PAIRS:,} nodes, which is the limit.")
-                stack.append((pair, self._pair(*pair)))
-        return answer
+        made: dict[Pair, int | None] = {}
+        for _ in working_out(root, self._pair, made):
+            if len(made) > MAX_PAIRS:
+                raise LimitError(f"The product would have more than {MAX_PAIRS:,} nodes, which is the limit.")
+        return made[root]
 
-    def _pair(self, left: int, right: int) -> _Steps:
+    def _pair(self, left: int, right: int) -> Steps[int]:
         first, second, writer = self.first, self.second, self.writer
         one, two = first.nodes[left], second.nodes[right]
         if NONE in (left, right) and (side := first if right == NONE else second).is_old(node := max(left, right)):
@@ -246,7 +142,7 @@ class _Multiplication:
         axes = (*((size, stride * fast) for size, stride in ours.axes), *theirs.axes)
         return View(node, axes, ours.offset * fast + theirs.offset)
 
-    def _sum(self, left: int, right: int, is_first: bool) -> _Steps:
+    def _sum(self, left: int, right: int, is_first: bool) -> Steps[int]:
         side, node, other = (self.first, left, right) if is_first else (self.second, right, left)
         graph = side.graph
         other_width = (self.second if is_first else self.first).nodes[other].width
@@ -257,7 +153,7 @@ class _Multiplication:
         whole, views, kept = View(other, ((other_width, 1),)), [], []
         for column, term in enumerate(terms := side.terms(node)):
             ours, theirs = (term, whole) if is_first else (whole, term)
-            if term is not _ONE and (copy := (yield ours.node, theirs.node)) is not None:
+            if term is not ONE and (copy := (yield ours.node, theirs.node)) is not None:
                 views.append(self._view(copy, ours, theirs))
                 kept.append(column)
         if not views:
@@ -268,7 +164,7 @@ class _Multiplication:
             return self.writer.sum(views, side.source.block(node), rows)
         return self.writer.sum(views, side.source.matrix(node)[:, kept], rows)
 
-    def _product(self, left: int, right: int) -> _Steps:
+    def _product(self, left: int, right: int) -> Steps[int]:
         first, second = self.first, self.second
         groups = self._matched(left, right)
         if len(groups) == 1 and all(len(views) > 1 for views in groups[0][1:]):
@@ -314,5 +210,5 @@ class _Multiplication:
         return sorted([*alone, *((scope, *group) for scope, group in groups.items())], key=lambda g: g[0].bit_count())
 
 
-def _passes_down(side: _Side, node: _Node, scope: int) -> bool:
+def _passes_down(side: Side, node: Node, scope: int) -> bool:
     return node.kind == PRODUCT and sum(bool(side.nodes[view.node].scope & scope) for view in node.views) == 1

@@ -129,6 +129,20 @@ class Source:
         return len(nodes) - 1
 
 
+class Included(Source):
+    """A source that the writer holds whole, so that node n needs no copy: it is `start + n`. Finish with `below`."""
+
+    def __init__(self, graph: Graph, parameters: Floats, writer: Writer) -> None:
+        super().__init__(graph, parameters, writer)
+        self._first_block, self.start = len(writer._blocks), writer.include(graph, parameters) - graph.root
+
+    def block(self, node: int) -> Block | None:
+        if (old := self._lists.block[node]) == NONE:
+            return None
+        size, columns = self.writer._blocks[self._first_block + old]
+        return Block(self._first_block + old, size // columns)
+
+
 def log_masses(graph: Graph, parameters: Floats) -> Floats:
     """Return the log of the total mass of every unit, node after node."""
     a, first_unit = graph.arrays, starts_of(graph.arrays.width)

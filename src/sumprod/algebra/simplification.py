@@ -4,11 +4,12 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from sumprod.algebra.rewriting import Source, Writer, log_value, require_circuits
+from sumprod.algebra.rewriting import Included, Writer, log_value, require_circuits
 from sumprod.arrays import Floats, log
 from sumprod.circuit import Circuit
 from sumprod.graph.assembler import View
 from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT
+from sumprod.leaves import Indicator
 from sumprod.queries.impossible import zero_everywhere
 
 _LEAST_WEIGHT, _GREATEST_WEIGHT = 1e-300, 1e300  # a product of weights outside these might lose digits
@@ -27,11 +28,25 @@ def simplify(circuit: Circuit) -> Circuit:
     """
     require_circuits(circuit)
     simplifier = _Simplifier(circuit)
-    for node in range(len(circuit.graph)):
+    for node in simplifier.pending:
         simplifier.add(node)
     if (root := simplifier.copies[-1]) == NONE:
         raise zero_everywhere()
     return Circuit.from_graph(*simplifier.writer.below(root), circuit.notes)
+
+
+def _first_equal_leaves(circuit: Circuit) -> list[int]:
+    """Return for each leaf of a variable the first that equals it, and NONE for all other nodes."""
+    a, numbers, firsts = circuit.graph.arrays, circuit.parameters, np.full(len(circuit.graph), NONE)
+    for position, family, nodes in circuit.graph.leaf_groups:
+        if position == NONE:
+            continue
+        keys = a.width[nodes].tolist()
+        if not isinstance(family, Indicator):
+            starts, stops = (a.block_start[a.block[nodes] + end].tolist() for end in (0, 1))
+            keys = [numbers[start:stop].tobytes() for start, stop in zip(starts, stops, strict=True)]
+        firsts[nodes] = list(map(dict[Hashable, int]().setdefault, keys, nodes.tolist()))
+    return firsts.tolist()
 
 
 class _Simplifier:
@@ -39,7 +54,9 @@ class _Simplifier:
 
     def __init__(self, circuit: Circuit) -> None:
         self.graph, self.parameters, self.writer = circuit.graph, circuit.parameters, Writer(circuit.schema)
-        self.source, self.copies = Source(self.graph, self.parameters, self.writer), list[int]()
+        self.source = Included(self.graph, self.parameters, self.writer)  # first, so its nodes keep their numbers
+        self.copies = _first_equal_leaves(circuit)
+        self.pending = np.flatnonzero(self.graph.arrays.variable == NONE).tolist()
         self.logs: dict[int, Floats] = {}  # by old node without variables
         self.made: dict[Hashable, int] = {}
         self.factors: dict[int, list[View]] = {}  # by old product of one unit and one parent
@@ -48,20 +65,19 @@ class _Simplifier:
 
     def add(self, node: int) -> None:
         graph, a = self.graph, self.graph.arrays
-        kind, numbers = a.kind[node], b"" if a.block[node] == NONE else self.source.matrix(node).tobytes()
         if not graph.scopes[node]:
             copy = self._constants(node)
-        elif kind == INPUT:
-            key = a.variable[node], a.family[node], a.width[node], numbers
-            copy = self._once(key, lambda: self.source.copy(node, ()))
-        elif kind == DENSE:
-            child = self.copies[graph.children(node)[0]]
-            copy = NONE if child == NONE else self._once((child, numbers), lambda: self.source.copy(node, self.copies))
+        elif (kind := a.kind[node]) == DENSE:
+            key = (child := self.copies[graph.children(node)[0]]), self._numbers(node)
+            copy = NONE if child == NONE else self._once(key, lambda: self.source.copy(node, self.copies))
         elif kind == PRODUCT:
             copy = self._product(node)
         else:
-            copy = self._single_sum(node) if a.width[node] == 1 else self._vector_sum(node, numbers)
-        self.copies.append(copy)
+            copy = self._single_sum(node) if a.width[node] == 1 else self._vector_sum(node)
+        self.copies[node] = copy
+
+    def _numbers(self, node: int) -> bytes:
+        return b"" if self.graph.arrays.block[node] == NONE else self.source.matrix(node).tobytes()
 
     def _once(self, key: Hashable, make: Callable[[], int]) -> int:
         if key not in self.made:
@@ -112,7 +128,7 @@ class _Simplifier:
         values = None if self.graph.arrays.block[node] == NONE and set(terms.values()) == {1.0} else [*terms.values()]
         return self._once(frozenset(terms.items()), lambda: self.writer.sum(list(terms), values))
 
-    def _vector_sum(self, node: int, numbers: bytes) -> int:
+    def _vector_sum(self, node: int) -> int:
         a = self.graph.arrays
         views = self.source.views(node, self.copies)
         kept = np.array([view.node != NONE for view in views])
@@ -123,4 +139,4 @@ class _Simplifier:
         rows = self.source.rows(node)
         block = self.source.block(node) if weights is None or kept.all() else weights[:, kept]
         terms = [view for view, is_kept in zip(views, kept, strict=True) if is_kept]
-        return self._once((*views, rows, numbers), lambda: self.writer.sum(terms, block, rows))
+        return self._once((*views, rows, self._numbers(node)), lambda: self.writer.sum(terms, block, rows))

@@ -70,10 +70,23 @@ class Assembler:
         self._parameters.append(values.ravel())
         return Block(len(self._blocks) - 1, math.prod(values.shape[:-1]))
 
+    def blocks(self, matrix: Floats, rows: Integers) -> Integers:
+        """Add a matrix as consecutive blocks, with some number of rows in each, and return their ids."""
+        first, columns = len(self._blocks), matrix.shape[1]
+        self._blocks += [(size, columns) for size in (rows * columns).tolist()]
+        self._parameters.append(matrix.ravel())
+        return np.arange(first, len(self._blocks))
+
     def input(self, variable: int, family: Family, parameters: ArrayLike | Block) -> int:
         """Add leaves of the variable at a position, one for each row of `parameters`."""
         block = self.block(parameters)
         return self._add(INPUT, block.rows, variable=variable, family=family, block=block.id)
+
+    def inputs(self, variable: int, family: Family, blocks: Integers, widths: Integers) -> range:
+        """Add a node for each of some blocks, given by id and number of rows, faster than one `input` each."""
+        first, family_id = len(self._nodes), self._families.setdefault(family, len(self._families))
+        self._nodes += [(INPUT, width, variable, family_id, b, IDENTITY, 0) for width, b in _records(widths, blocks)]
+        return range(first, len(self._nodes))
 
     def scalar_inputs(self, variable: int, family: Family, parameters: Floats) -> range:
         """Add one single-unit node for each row of `parameters`, faster than one `input` each."""

@@ -1,6 +1,5 @@
 """Where each unit of a circuit is not zero, and whether two units can both be."""
 
-from collections.abc import Generator
 from functools import reduce
 from operator import or_
 from typing import NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 
 from sumprod.arrays import Flags, Floats
 from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT, Graph, LeafGroup
+from sumprod.graph.recursion import Pair, Steps, working_out
 from sumprod.leaves import Categorical, Histogram, Indicator, LogQuadratic, Ramp
 
 
@@ -29,7 +29,7 @@ class Supports:
         self.graph, self.steps_left = graph, most_steps
         self.units: list[Unit] = []
         self._ones = self._guards = 0  # the bits of all fields, and the bit above each field
-        self._meetings: dict[tuple[int, int], bool | None] = {}
+        self._meetings: dict[Pair, bool | None] = {}
         a, numbers = graph.arrays, self._add_leaves(parameters)  # by node: its units' numbers, None for a zero
         for node in np.flatnonzero(a.kind != INPUT).tolist():
             if a.kind[node] == DENSE:
@@ -53,22 +53,13 @@ class Supports:
 
     def meet(self, first: int, second: int) -> bool | None:
         """Return whether two units over one scope are both positive somewhere, or None if that is not found out."""
-        stack, answer = [((first, second), self._meet(first, second))], None
-        while stack:
+        for _ in working_out((first, second), self._meet, self._meetings):
             self.steps_left -= 1
             if self.steps_left < 0:
                 return None
-            try:
-                pair = stack[-1][1].send(answer)
-            except StopIteration as stop:
-                answer = self._meetings[stack.pop()[0]] = stop.value
-                continue
-            answer = self._meetings.get(pair)
-            if pair not in self._meetings:
-                stack.append((pair, self._meet(*pair)))
-        return answer
+        return self._meetings[first, second]
 
-    def _meet(self, first: int, second: int) -> Generator[tuple[int, int], bool | None, bool | None]:
+    def _meet(self, first: int, second: int) -> Steps[bool]:
         """Yield the smaller pairs that the answer depends on, and receive their answers."""
         one, two, scopes = self.units[first], self.units[second], self.graph.scopes
         if self.are_apart([first, second]):
