@@ -135,3 +135,8 @@ def test_the_page_states_every_limit():
     page = (Path(__file__).parents[1] / "docs" / "limits.md").read_text("utf-8")
     stated = {name: int(value.replace(",", "")) for value, name in re.findall(r"\| ([\d,]+) \| `(MAX_\w+)`", page)}
     assert stated == {name: value for name, value in vars(limits).items() if name.startswith("MAX_")}
+
+
+def test_more_samples_than_memory_holds_are_refused():
+    with pytest.raises(sp.LimitError, match=r"large\.sample"):
+        sp.Circuit(sp.Bernoulli(sp.Binary("coin"), 0.5)).sample(10**12)

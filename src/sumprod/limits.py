@@ -7,7 +7,7 @@ MAX_MODEL_BYTES = 2**28  # of a network, or of another tool's circuit
 # Tables
 MAX_COLUMNS = 100_000
 MAX_LINE = 20_000_000  # characters, in the rows by which the layout is found
-MAX_CELLS = 1_000_000_000  # of a Parquet file, which can state any number of equal cells in a few bytes
+MAX_CELLS = 1_000_000_000  # of a sample, or of a Parquet file, which can state any number of them in a few bytes
 MAX_LISTED_STATES = 50_000  # of a discrete column, in a fit that reads its table in parts
 MAX_SHEET_CELLS = 50_000_000  # from A1 to the last row and column in use
 

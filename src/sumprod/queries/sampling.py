@@ -7,7 +7,8 @@ import numpy as np
 from sumprod.arrays import Floats, Seed, generator
 from sumprod.data.conditions import EVERYWHERE, Region
 from sumprod.data.evidence import Evidence
-from sumprod.errors import require_count
+from sumprod.errors import LimitError, require_count
+from sumprod.limits import MAX_CELLS
 from sumprod.queries.atoms import NumberAtoms
 from sumprod.queries.evaluator import Evaluator
 from sumprod.queries.impossible import require_possible
@@ -63,6 +64,10 @@ def _on_grid(cells: Floats, step: float, lows: Floats, highs: Floats, region: Re
 def sample(evaluator: Evaluator, count: int, given: Evidence, seed: Seed) -> Floats:
     """Return independent samples given one row of evidence, as variables by samples."""
     require_count("The number of samples", count, 0)
+    if int(count) * len(evaluator.schema) > MAX_CELLS:
+        raise LimitError(
+            f"{count:,} samples are past the limit of {MAX_CELLS:,} cells. large.sample writes any number."
+        )
     seeds, cells = Seeds(seed), np.empty((len(evaluator.schema), count))
 
     def chunk(start: int, stop: int) -> None:
