@@ -317,6 +317,51 @@ class Logic(Suite):
         return torch.randn(32, 16, generator=torch.Generator().manual_seed(0), requires_grad=True)
 
 
+class Conditional(Suite):
+    """So many rows of eight bits, under a circuit whose weights come from 16 inputs."""
+
+    sizes = 10, 1000, 10_000
+    jobs: ClassVar = {
+        "step": lambda c: c.network(c.inputs).log_prob(c.table).sum().backward(),
+        "marginals": lambda c: c.network(c.inputs).given({"x0": 1}).marginals(),
+        "prob": lambda c: c.network(c.inputs).prob({"x0": 1}),
+        "sample": lambda c: c.network(c.inputs).sample(seed=0),
+        "mode of a hundredth": lambda c: c.network(c.inputs[::100]).mode(),
+        "train one epoch": lambda c: sp.nn.train(c.network, c.table, inputs=c.inputs, epochs=1),
+    }
+
+    def build(self):
+        return structures.einsum([sp.Binary(f"x{number}") for number in range(8)], units=4, seed=0)
+
+    table = cached_property(lambda self: self.model.sample(self.size, seed=0))
+    inputs = cached_property(lambda self: np.random.default_rng(0).normal(size=(self.size, 16)))
+    network = cached_property(lambda self: sp.nn.ConditionalCircuit(self.model, features=16))
+
+
+class Flows(Suite):
+    """So many rows of eight real columns, under spline leaves and under a mixture of four affine maps."""
+
+    sizes = 1, 2000, 20_000
+    jobs: ClassVar = {name: BATCHES[name] for name in ("log_prob", "impute", "sample")} | {
+        "spline step": lambda c: c.module(c.table).sum().backward(),
+        "transform step": lambda c: c.tilted(c.table).sum().backward(),
+        "transform sample": lambda c: c.tilted.sample(c.size, seed=0),
+    }
+    variables = tuple(sp.Real(f"x{number}") for number in range(8))
+
+    def build(self):
+        return sp.nn.with_spline_leaves(structures.einsum(self.variables, units=4, seed=0))
+
+    @cached_property
+    def tilted(self):
+        bells = sp.Product([sp.Normal(variable, 0, 1) for variable in self.variables])
+        parts = [sp.nn.Transform(bells, sp.nn.Affine(self.variables)) for _ in range(4)]
+        return sp.nn.TransformCircuit(sp.Sum(parts, [0.25] * 4))
+
+    table = Conditional.table
+    module = Bits.module
+
+
 class Tokens(Suite):
     """A vocabulary of so many tokens, under three keywords and a hidden Markov model of 32 states."""
 
