@@ -64,6 +64,7 @@ def test_marginals_and_conditioning(case):
     assert_allclose(given.marginals("b")["b"], posterior)
     assert_allclose(given.log_prob({"b": -1}).exp().detach(), posterior[:, 1])
     assert_allclose(given.prob({"b": sp.Interval(low=0)}), 1 - posterior[:, 1])
+    assert_allclose(given.prob({"b": -1}), posterior[:, 1])
     assert_allclose(given.expectation("b"), posterior @ [5, -1, 2.5])
     assert (given.log_prob({"a": 0}) == -torch.inf).all()
 

@@ -13,6 +13,7 @@ from sumprod.circuit import Circuit, Names
 from sumprod.data.evidence import Conditions
 from sumprod.data.rows import Table
 from sumprod.data.schema import Name
+from sumprod.data.variables import Discrete
 from sumprod.errors import ImpossibleEvidenceError, InputError, require_count
 from sumprod.graph.properties import determinism
 from sumprod.nn.derivatives import log_ratio
@@ -70,6 +71,10 @@ class ConditionalDistribution:
 
     def prob(self, event: Conditions) -> Tensor:
         """Return the probability in each row of any event that `Circuit.prob` takes, such as one with intervals."""
+        if isinstance(event, dict) and event and all(map(self._is_state, event, event.values())):
+            row = {self.module.schema.variable(name).name: state for name, state in event.items()}
+            if len(row) == len(event) and self.log_mass().isfinite().all():  # all rows at once
+                return self.log_prob(row).detach().double().exp()
         return self._by_row(lambda circuit, given: circuit.prob(event, given))
 
     def expectation(self, variable: Name) -> Tensor:
@@ -135,6 +140,10 @@ class ConditionalDistribution:
         if self.known is not None:
             return self.known
         return self.raw.new_full((len(self), len(self.module.variables)), torch.nan, dtype=torch.float64)
+
+    def _is_state(self, name: Name, condition: Any) -> bool:
+        variable = self.module.schema.variable(name)
+        return isinstance(variable, Discrete) and isinstance(condition, str | int) and condition in variable.states
 
     def _joined(self, rows: Table) -> tuple[Tensor, Tensor]:
         """Return rows with what is given filled in, and whether each contradicts that."""
