@@ -12,6 +12,7 @@ from sumprod.engine.buffers import FULL_TILE
 from sumprod.engine.inputs import FORM, STATES, Inputs
 from sumprod.engine.lowering import WEIGHTS_TAIL
 from sumprod.engine.machine import Machine, bind
+from sumprod.engine.plan import Plan
 from sumprod.jit import kernel
 from sumprod.parallel import in_order
 from sumprod.queries.features import Features
@@ -38,6 +39,7 @@ class Evaluator:
         self.features = Features(layout, self.parameters)
         self.prepare, self.atoms = self.features.prepare, self.features.atoms
         self._machines: dict[Mode, Machine] = {}
+        self._released: dict[Mode, Plan] = {}
 
     @property
     def log_partition(self) -> float:
@@ -74,6 +76,8 @@ class Evaluator:
 
     def release(self) -> None:
         """Free the float32 copy of the weights. The next query makes it again."""
+        # The shared plans may change in the meantime, and another plan would draw other samples from a seed.
+        self._released |= {mode: machine.plan for mode, machine in self._machines.items()}
         self._machines = {}
         self.__dict__.pop("_fast_weights", None)
 
@@ -115,7 +119,8 @@ class Evaluator:
 
     def _machine(self, mode: Mode, fast: np.ndarray, log_gain: float) -> Machine:
         largest = 1.0 if self.is_normalised else self.weights.max()
-        return Machine(self.layout.plan(self.weights, *mode), bind(self.weights, fast, largest, log_gain))
+        plan = self._released.get(mode) or self.layout.plan(self.weights, *mode)
+        return Machine(plan, bind(self.weights, fast, largest, log_gain))
 
     @cached_property
     def _fast_weights(self) -> np.ndarray:
