@@ -22,6 +22,7 @@ FOREST, KERNELS, _NETWORKS = "learnspn", "kernels", "cutset networks"
 _LEAST_ROWS = 30  # besides those that are held out, for the other learners to be tried
 _MANY_REPEATS = 20  # of a row, on average
 _FEW_COLUMNS, _MOST_COLUMNS = 25, 400  # a few factors describe the former well, and little beyond the latter
+_CHEAPEST_COLUMNS = 10
 _LEAST_POINTS = 1500  # for each chain of factor models
 _KERNEL_OUTCOMES = 100  # of a column, on average; with many more, the leaves of gaps would outweigh all else
 
@@ -128,16 +129,21 @@ class Members:
         return bool(is_narrow and data.is_ordered.any() and has_scores(data).sum() > 1 and not self._is_counted)
 
     @cached_property
+    def _chain_rows(self) -> int:
+        """The most rows for a chain or for kernels. With few columns, the clusters and not the cells set the cost."""
+        return int(self.budget.chain_cells / max(len(self.job.data.sizes), _CHEAPEST_COLUMNS))
+
+    @cached_property
     def _has_kernels(self) -> bool:
         data = self.job.data
-        is_small = data.codes.size * max(data.sizes.mean() / _KERNEL_OUTCOMES, 1) <= self.budget.chain_cells
+        is_small = len(data.codes) * max(data.sizes.mean() / _KERNEL_OUTCOMES, 1) <= self._chain_rows
         return bool(is_small and (self._has_factors or not data.is_ordered.any()) and not self._is_counted)
 
     @cached_property
     def _draws(self) -> list[Draw]:
         """The draws of several chains, of few clusters with more factors and the other way round."""
         data, rng, columns = self.job.data, self.job.rng, int(np.count_nonzero(has_scores(self.job.data)))
-        most = int(self.budget.chain_cells / len(data.sizes))
+        most = self._chain_rows
         root = math.sqrt(min(len(data.codes), most, data.sample.weights.sum()))
         shapes = [(max(round(root / 4), 1), min(4, columns - 1)), (round(root / 1.7), min(3, columns - 1))]
         count = self.budget.chains if self._has_factors else 0
