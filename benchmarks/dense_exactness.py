@@ -14,9 +14,9 @@ from timing import DATA, print_row
 
 import sumprod as sp
 from sumprod.arrays import log
+from sumprod.engine.counts import expected_counts
 from sumprod.engine.reference import log_values
 from sumprod.graph.graph import DENSE, INPUT, PRODUCT
-from sumprod.queries.counts import expected_counts
 
 
 def reference_counts(model, values, cells):

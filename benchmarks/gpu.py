@@ -25,8 +25,8 @@ from timing import DATA, print_row
 
 import sumprod as sp
 from sumprod.graph.graph import DENSE, INPUT, PRODUCT
+from sumprod.learn.parameters.update import BinPrior
 from sumprod.learn.training import Sample
-from sumprod.learn.update import BinPrior
 from sumprod.nn.em import learner
 from sumprod.structures.regions import RegionGraph, poon_domingos
 

@@ -9,9 +9,9 @@ import sumprod as sp
 from sumprod import leaves
 from sumprod.data.evidence import Evidence
 from sumprod.engine import reference
+from sumprod.engine.counts import expected_counts
 from sumprod.engine.tallies import Pools
 from sumprod.graph.assembler import Assembler, View
-from sumprod.queries.counts import expected_counts
 
 PRECISIONS = [("float64", 1e-9), ("float32", 2e-5)]
 

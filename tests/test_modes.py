@@ -14,7 +14,8 @@ from test_engine import vector_circuit
 
 import sumprod as sp
 from sumprod.cli import main
-from sumprod.queries import routing, search
+from sumprod.engine import routing
+from sumprod.queries.map import search
 
 
 @pytest.fixture(params=["whole circuit", "tables"])

@@ -17,6 +17,9 @@ from sumprod.data.evidence import Conditions, Evidence, encode_evidence
 from sumprod.data.rows import Rows, Table
 from sumprod.data.schema import Name, Schema
 from sumprod.data.variables import Date, Unknown, Variable
+from sumprod.engine import routing
+from sumprod.engine.evaluator import Evaluator
+from sumprod.engine.layout import Layout
 from sumprod.engine.lowering import WEIGHTS_TAIL
 from sumprod.errors import FileFormatError, InputError, require_type
 from sumprod.files import PathLike
@@ -26,12 +29,10 @@ from sumprod.graph.graph import Graph
 from sumprod.graph.nodes import Node
 from sumprod.graph.properties import Verdict, structural_properties
 from sumprod.graph.validation import check_graph, check_parameters
-from sumprod.parts import in_parts
-from sumprod.queries import devices, imputation, moments, posteriors, probability, routing, sampling
-from sumprod.queries.evaluator import Evaluator
-from sumprod.queries.layout import Layout
-from sumprod.queries.modes import ModeFinder
+from sumprod.queries import devices, imputation, moments, posteriors, probability, sampling
+from sumprod.queries.map.modes import ModeFinder
 from sumprod.queries.single_row import SingleRow
+from sumprod.tables.stream import in_parts
 
 Names = Name | Iterable[Name]
 

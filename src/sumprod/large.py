@@ -19,12 +19,12 @@ from sumprod.data.schema import Name
 from sumprod.data.variables import Unknown
 from sumprod.errors import InputError
 from sumprod.files import PathLike
-from sumprod.parts import as_parts
-from sumprod.parts.files import Files, batch_rows
-from sumprod.parts.writing import Piece, write_parts
-from sumprod.queries.modes import Mode
+from sumprod.queries.map.modes import Mode
 from sumprod.queries.sampling import Seeds
 from sumprod.tables import TableFile
+from sumprod.tables.stream import as_parts
+from sumprod.tables.stream.files import Files, batch_rows
+from sumprod.tables.stream.writing import Piece, write_parts
 
 __all__ = ["Files", "Scores", "impute", "sample", "score"]
 

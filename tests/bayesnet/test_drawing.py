@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import sumprod as sp
-from sumprod.bayesnet import draw, drawing, layout
+from sumprod.bayesnet import draw, drawing
+from sumprod.drawing import layout
 
 
 @pytest.mark.parametrize(("seed", "count", "density"), [(0, 1, 0), (1, 5, 0), (2, 12, 0.4), (3, 40, 0.06)])

@@ -9,9 +9,9 @@ import sumprod as sp
 from sumprod.bayesnet import BayesianNetwork
 from sumprod.bayesnet.decompilation.tables import find_tables
 from sumprod.data.rows import Rows
+from sumprod.engine import routing
 from sumprod.engine.elimination import eliminate
 from sumprod.engine.factors import factors_of
-from sumprod.queries import routing
 
 
 def eliminated(circuit, cells, budget=np.inf):

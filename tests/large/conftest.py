@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 import sumprod as sp
-from sumprod.learn import feeds, fitting_in_parts
-from sumprod.parts import files
+from sumprod.learn import fitting_in_parts
+from sumprod.learn.parameters import feeds
+from sumprod.tables.stream import files
 
 
 @pytest.fixture(autouse=True)

@@ -9,8 +9,8 @@ import pytest
 import sumprod as sp
 from sumprod import limits
 from sumprod.cli import main
+from sumprod.engine.counts import expected_counts, merged_counts
 from sumprod.learn import em
-from sumprod.queries.counts import expected_counts, merged_counts
 
 COUNT = 4000
 

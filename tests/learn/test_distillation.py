@@ -5,7 +5,7 @@ import pytest
 
 import sumprod as sp
 from sumprod.learn import distill, distill_hmm
-from sumprod.learn.distillation import cluster
+from sumprod.learn.parameters.distillation import cluster
 
 PIXELS = [sp.Binary(f"p{i}") for i in range(8)]
 SQUARES = [["p0", "p1", "p4", "p5"], ["p2", "p3", "p6", "p7"]]

@@ -11,7 +11,7 @@ from scipy import stats
 import sumprod as sp
 from sumprod.graph.graph import PRODUCT
 from sumprod.learn.job import read_training
-from sumprod.learn.splitters import dependence_coefficients
+from sumprod.learn.spn.splitters import dependence_coefficients
 
 
 def whole_slice(table, weights=None, kinds=None):

@@ -16,8 +16,8 @@ from nn import two_processes
 from nn.circuit_cases import CASES, exact_logs, some_rows
 
 import sumprod as sp
+from sumprod.learn.parameters.update import BinPrior, Trainer
 from sumprod.learn.training import Sample
-from sumprod.learn.update import BinPrior, Trainer
 from sumprod.nn import device, em
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu:0"  # not "cpu", which names the engine

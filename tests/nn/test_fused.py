@@ -13,8 +13,8 @@ from nn.circuit_cases import CASES, deep, exact_logs, some_rows, spliced_mixture
 from triton.runtime import interpreter
 
 import sumprod as sp
+from sumprod.learn.parameters.update import BinPrior
 from sumprod.learn.training import Sample
-from sumprod.learn.update import BinPrior
 from sumprod.nn import CircuitModule, backends, em
 from sumprod.nn.fused import launch
 

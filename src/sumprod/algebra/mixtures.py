@@ -10,11 +10,11 @@ from sumprod.algebra.rewriting import Writer, as_probabilities, log_masses, requ
 from sumprod.arrays import Floats, log, starts_of
 from sumprod.circuit import Circuit
 from sumprod.data.schema import Schema
+from sumprod.engine.impossible import zero_everywhere
 from sumprod.engine.units import terms_of
 from sumprod.errors import InputError
 from sumprod.graph.graph import IDENTITY, SUM
 from sumprod.graph.nodes import probabilities_of
-from sumprod.queries.impossible import zero_everywhere
 
 
 def mix(circuits: Iterable[Circuit], weights: Sequence[float] | Floats | None = None) -> Circuit:

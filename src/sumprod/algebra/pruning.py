@@ -9,11 +9,11 @@ from sumprod.algebra.rewriting import require_circuits
 from sumprod.arrays import Flags, Floats, Integers, ranges, starts_of
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Rows, Table
+from sumprod.engine.counts import Counter
 from sumprod.engine.units import terms_of
 from sumprod.errors import InputError, StructureError
 from sumprod.graph.graph import IDENTITY, INPUT, NONE, SUM, Graph
 from sumprod.leaves import Family, Indicator
-from sumprod.queries.counts import Counter
 
 _CHUNK_CELLS = 1 << 22
 

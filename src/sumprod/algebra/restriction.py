@@ -15,13 +15,13 @@ from sumprod.data.conditions import EVERYWHERE
 from sumprod.data.evidence import Conditions, Evidence, encode_evidence
 from sumprod.data.schema import Schema
 from sumprod.data.variables import Unknown
+from sumprod.engine.impossible import require_possible
+from sumprod.engine.routing import log_mass
 from sumprod.engine.units import fill_logs
 from sumprod.errors import InputError
 from sumprod.graph.branching import fixed_states
 from sumprod.graph.graph import INPUT, NONE, SUM, Graph, scope_of
 from sumprod.leaves import Indicator, Table
-from sumprod.queries.impossible import require_possible
-from sumprod.queries.routing import log_mass
 
 
 def condition(circuit: Circuit, given: Conditions, *, unknown: Unknown = "error") -> Circuit:

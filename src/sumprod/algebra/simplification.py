@@ -7,10 +7,10 @@ import numpy as np
 from sumprod.algebra.rewriting import Included, Writer, log_value, require_circuits
 from sumprod.arrays import Floats, log
 from sumprod.circuit import Circuit
+from sumprod.engine.impossible import zero_everywhere
 from sumprod.graph.assembler import View
 from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT
 from sumprod.leaves import Indicator
-from sumprod.queries.impossible import zero_everywhere
 
 _LEAST_WEIGHT, _GREATEST_WEIGHT = 1e-300, 1e300  # a product of weights outside these might lose digits
 

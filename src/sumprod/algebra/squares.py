@@ -20,6 +20,7 @@ from sumprod.data.conditions import Region
 from sumprod.data.evidence import Conditions, Evidence, encode_evidence
 from sumprod.data.rows import Rows, Table
 from sumprod.data.variables import Unknown
+from sumprod.engine.impossible import require_possible, zero_everywhere
 from sumprod.errors import FileFormatError, InputError, LimitError
 from sumprod.files import PathLike
 from sumprod.graph.from_nodes import graph_of
@@ -27,7 +28,6 @@ from sumprod.graph.graph import Graph
 from sumprod.graph.nodes import Node, numbers_of
 from sumprod.graph.validation import check_graph
 from sumprod.queries import sampling
-from sumprod.queries.impossible import require_possible, zero_everywhere
 
 _CHUNK_CELLS = 1 << 20
 _MOST_RATIONAL_STEPS, _MOST_SAMPLING_STEPS = 1e6, 1e11  # edges times rows

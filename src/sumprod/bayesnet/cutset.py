@@ -21,12 +21,12 @@ from sumprod.circuit import Names
 from sumprod.data.evidence import Conditions, Evidence, encode_evidence
 from sumprod.data.schema import Schema
 from sumprod.data.variables import Discrete
+from sumprod.engine.impossible import require_possible
+from sumprod.engine.routing import atom_flows
 from sumprod.errors import InputError, LimitError
 from sumprod.limits import MAX_SIZE
 from sumprod.parallel import in_order
 from sumprod.queries.answers import Answers
-from sumprod.queries.impossible import require_possible
-from sumprod.queries.routing import atom_flows
 
 MAX_WORK = 1e12  # the size of the circuit times the number of cases
 _CASE_COST = 50_000  # of starting a case, in the same units

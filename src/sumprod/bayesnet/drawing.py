@@ -4,10 +4,10 @@ import itertools
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
-from sumprod.bayesnet import pictures
 from sumprod.bayesnet.arcs import Parents, arcs_of, topological_order
-from sumprod.bayesnet.layout import MAX_STOPS, Routes, lay_out
-from sumprod.bayesnet.pictures import BOX_HEIGHT, Box, Picture, Point, box_width
+from sumprod.drawing import pictures
+from sumprod.drawing.layout import MAX_STOPS, Routes, lay_out
+from sumprod.drawing.pictures import BOX_HEIGHT, Box, Picture, Point, box_width
 from sumprod.errors import InputError, LimitError, require_type, suggestion
 from sumprod.files import PathLike, as_path, write_text
 from sumprod.wording import one_line

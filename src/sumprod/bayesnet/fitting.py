@@ -12,12 +12,12 @@ from sumprod.bayesnet.arcs import Parents
 from sumprod.bayesnet.decompilation.tables import find_tables, with_tables
 from sumprod.bayesnet.network import BayesianNetwork
 from sumprod.bayesnet.tables import checked_parents, discrete_schema, entry_numbers, require_room
+from sumprod.data.column_kinds import infer_schema
 from sumprod.data.rows import Table, as_pandas
 from sumprod.data.variables import Discrete, Unknown
+from sumprod.engine.routing import table_counts
 from sumprod.errors import InputError, require_type, suggestion
-from sumprod.learn.column_kinds import infer_schema
 from sumprod.learn.training import Sample
-from sumprod.queries.routing import table_counts
 from sumprod.queries.sampling import Seeds
 
 Tables = dict[str, Floats]

@@ -28,7 +28,7 @@ from sumprod.cli.output import json_text, print_json, print_rows, printable
 from sumprod.wording import counted
 
 if TYPE_CHECKING:
-    from sumprod.parts.writing import Piece
+    from sumprod.tables.stream.writing import Piece
 
 
 @reads_table
@@ -96,7 +96,7 @@ def sample(
 
 def _deliver(pieces: "Iterator[Piece]", output: Path | None, as_json: bool) -> None:
     """Write or print rows, in the manner of the file that they came from, if any."""
-    from sumprod.parts.writing import write_parts
+    from sumprod.tables.stream.writing import write_parts
 
     if output is None and as_json:
         _print_list(

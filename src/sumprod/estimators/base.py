@@ -14,11 +14,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sumprod.arrays import Flags, Floats, Seed
 from sumprod.circuit import Circuit
+from sumprod.data.column_kinds import Kinds
 from sumprod.data.rows import Rows, Table, as_pandas, row_weights
 from sumprod.data.variables import Discrete
 from sumprod.errors import SumprodWarning, require_type
 from sumprod.learn import fit
-from sumprod.learn.column_kinds import Kinds
 
 _MOST_CODES = 10
 

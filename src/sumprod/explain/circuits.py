@@ -4,9 +4,10 @@ from collections import deque
 
 import numpy as np
 
-from sumprod.bayesnet import drawing, pictures
+from sumprod.bayesnet import drawing
 from sumprod.circuit import Circuit
 from sumprod.data.variables import Discrete
+from sumprod.drawing import pictures
 from sumprod.errors import InputError
 from sumprod.files import PathLike
 from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT, SUM

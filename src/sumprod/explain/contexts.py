@@ -26,7 +26,7 @@ from sumprod.explain.statements import ContextTree, Statement
 from sumprod.formats.units import normalized_units
 from sumprod.graph.graph import INPUT, PRODUCT, SUM, positions_in
 from sumprod.learn.binned import Binned
-from sumprod.learn.splitters import Slice, g_test
+from sumprod.learn.spn.splitters import Slice, g_test
 from sumprod.learn.training import Sample
 
 MAX_STATEMENTS = 20_000

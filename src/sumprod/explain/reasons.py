@@ -11,13 +11,13 @@ from sumprod.data.conditions import Region
 from sumprod.data.evidence import Conditions, Evidence, encode_evidence
 from sumprod.data.rows import Rows, Table
 from sumprod.data.variables import Discrete, Unknown
+from sumprod.engine.atoms import NumberAtoms
+from sumprod.engine.evaluator import Evaluator
+from sumprod.engine.impossible import require_possible
+from sumprod.engine.routing import atom_flows, in_batches, log_mass
 from sumprod.errors import InputError
 from sumprod.explain.models import Model, circuit_of
-from sumprod.queries.atoms import NumberAtoms
-from sumprod.queries.evaluator import Evaluator
-from sumprod.queries.impossible import require_possible
 from sumprod.queries.moments import mean_pool
-from sumprod.queries.routing import atom_flows, in_batches, log_mass
 
 MAX_SHARED = 12  # pieces of evidence for which all subsets are tried
 _COPIES = 16  # of its cells that a row is allowed, which keeps the batches of a wide table in the cache

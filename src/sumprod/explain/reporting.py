@@ -13,8 +13,8 @@ from sumprod.bayesnet import decompile, drawing
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Rows, Table
 from sumprod.data.variables import Discrete, Unknown
+from sumprod.drawing.charts import chart
 from sumprod.errors import InputError, LimitError, StructureError, SumprodWarning
-from sumprod.explain.charts import chart
 from sumprod.explain.contexts import context_tree
 from sumprod.explain.distributions import DATA_COLOUR, MODEL_COLOUR
 from sumprod.explain.models import Model, circuit_of

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import pandas as pd
 
-from sumprod.bayesnet import pictures
+from sumprod.drawing import pictures
 from sumprod.explain.rules import Rule, joined
 from sumprod.files import PathLike
 from sumprod.wording import clipped, listed

@@ -9,9 +9,9 @@ import numpy as np
 from sumprod.arrays import Floats, Seed
 from sumprod.circuit import Circuit
 from sumprod.data.evidence import Evidence, encode_evidence
+from sumprod.engine.routing import in_batches, log_mass
 from sumprod.errors import require_count
 from sumprod.queries import sampling
-from sumprod.queries.routing import in_batches, log_mass
 
 ADVICE = "Pass samples=10_000 for an estimate with its standard error."
 _CHUNK_CELLS = 1 << 22

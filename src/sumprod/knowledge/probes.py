@@ -8,14 +8,14 @@ from sumprod.arrays import Floats, Integers, log, starts_of
 from sumprod.circuit import Circuit
 from sumprod.data.conditions import Region
 from sumprod.data.evidence import Evidence
+from sumprod.engine.atoms import NumberAtoms
+from sumprod.engine.evaluator import Evaluator
 from sumprod.engine.inputs import Inputs
 from sumprod.engine.lowering import WEIGHTS_TAIL
 from sumprod.errors import InputError
 from sumprod.knowledge import shapes
 from sumprod.knowledge.influences import Influence
 from sumprod.leaves import Histogram
-from sumprod.queries.atoms import NumberAtoms
-from sumprod.queries.evaluator import Evaluator
 
 _MOST_COMBINATIONS = 1 << 22  # of the levels in one statement
 _TAILS = np.array([1e-4, 3e-4, 1e-3, 3e-3])

@@ -10,12 +10,12 @@ import scipy
 from sumprod.arrays import Floats, Integers, log, ranges, starts_of
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Rows, Table, row_weights
+from sumprod.engine.counts import expected_counts
 from sumprod.errors import StructureError, SumprodWarning, require_number
 from sumprod.knowledge.checking import check
 from sumprod.knowledge.influences import Knowledge, checked, orders_of, stated
 from sumprod.knowledge.probes import Probe, own_flows
 from sumprod.knowledge.shapes import Finding
-from sumprod.queries.counts import expected_counts
 
 _ROUNDS, _STEPS = 10, 100  # of raising λ, and of L-BFGS in each
 _AIM = 5e-5  # the violation at which the rounds end

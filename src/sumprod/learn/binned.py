@@ -11,7 +11,7 @@ from sumprod.data.schema import Schema
 from sumprod.data.variables import Count, Discrete, Variable
 from sumprod.errors import InputError
 from sumprod.learn.bins import bin_lengths, cuts_for_target, histogram_of
-from sumprod.learn.splitting.tallies import estimate, tally
+from sumprod.learn.spn.tallies import estimate, tally
 from sumprod.learn.training import Sample
 from sumprod.leaves import Categorical, Histogram, Table
 from sumprod.parallel import in_order

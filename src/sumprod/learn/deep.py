@@ -12,14 +12,14 @@ from sumprod.arrays import Floats, Integers
 from sumprod.circuit import Circuit
 from sumprod.data.schema import Schema
 from sumprod.data.variables import Count, Discrete, Integer, State, Variable
+from sumprod.engine.counts import expected_counts
 from sumprod.errors import InputError, require_known
 from sumprod.learn.binned import Binned
-from sumprod.learn.epochs import Schedule, run_epochs
-from sumprod.learn.expectation_maximization import em_on_samples, mean_log_likelihood
 from sumprod.learn.job import Job
+from sumprod.learn.parameters.epochs import Schedule, run_epochs
+from sumprod.learn.parameters.expectation_maximization import em_on_samples, mean_log_likelihood
+from sumprod.learn.parameters.update import updated_parameters
 from sumprod.learn.training import Sample
-from sumprod.learn.update import updated_parameters
-from sumprod.queries.counts import expected_counts
 from sumprod.queries.devices import device_support
 from sumprod.structures import HMM, einsum
 

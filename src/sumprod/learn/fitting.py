@@ -6,21 +6,21 @@ from typing import Any
 
 from sumprod.arrays import Seed, generator
 from sumprod.circuit import Circuit
+from sumprod.data.column_kinds import Kinds
 from sumprod.data.rows import Table
 from sumprod.data.schema import Name
 from sumprod.errors import InputError, require_type, suggestion
 from sumprod.knowledge.influences import Knowledge, checked
 from sumprod.knowledge.refitting import refit
 from sumprod.learn.auto import best_mixture
-from sumprod.learn.column_kinds import Kinds
 from sumprod.learn.cutset import methods as readable
-from sumprod.learn.decompilable import decompilable
 from sumprod.learn.deep import einsum_network, hidden_chain, hidden_tree, random_tensorised
 from sumprod.learn.fitting_in_parts import fit_in_parts
-from sumprod.learn.forests import forest, single_run
 from sumprod.learn.job import Job, read_training, read_validation
-from sumprod.parts import in_parts
+from sumprod.learn.networks.decompilable import decompilable
+from sumprod.learn.spn.forests import forest, single_run
 from sumprod.queries.devices import device_support
+from sumprod.tables.stream import in_parts
 
 EFFORTS = ("fast", "normal", "best")
 _DEEP_METHODS = ("hclt", "einsum", "rat-spn", "hmm")

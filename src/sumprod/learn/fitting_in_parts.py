@@ -10,18 +10,18 @@ import pandas as pd
 from sumprod import limits
 from sumprod.arrays import Floats, Seed, generator
 from sumprod.circuit import Circuit
+from sumprod.data.column_kinds import Kinds
 from sumprod.data.variables import Discrete
+from sumprod.engine.counts import Counts
 from sumprod.errors import CellError, InputError, LimitError, SumprodWarning, require_type
 from sumprod.knowledge.influences import stated
 from sumprod.knowledge.refitting import refit
-from sumprod.learn.column_kinds import Kinds
-from sumprod.learn.tallying import Choice, Tallier, Tally, combined
+from sumprod.learn.parameters.tallying import Choice, Tallier, Tally, combined
+from sumprod.learn.parameters.update import updated_parameters
 from sumprod.learn.training import Sample, column_weights, log_likelihoods, weighted_sum
-from sumprod.learn.update import updated_parameters
-from sumprod.parts import Parts, as_parts, in_parts
-from sumprod.parts.files import Files
-from sumprod.parts.survey import Survey
-from sumprod.queries.counts import Counts
+from sumprod.tables.stream import Parts, as_parts, in_parts
+from sumprod.tables.stream.files import Files
+from sumprod.tables.stream.survey import Survey
 
 SAMPLE_ROWS, _SAMPLE_CELLS = 200_000, 20_000_000  # the sample ends at whichever comes first
 _SPARE_SHARE = 0.1  # as many rows again as this share of the sample judge the passes

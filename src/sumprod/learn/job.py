@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from sumprod.arrays import Floats
+from sumprod.data.column_kinds import Kinds, infer_schema
 from sumprod.data.rows import Table, as_pandas, row_weights
 from sumprod.data.schema import Name
 from sumprod.errors import InputError
 from sumprod.knowledge.influences import Influence
 from sumprod.learn.binned import Binned
-from sumprod.learn.column_kinds import Kinds, infer_schema
 from sumprod.learn.training import Sample
 
 _FEW_REPEATS = 10

@@ -12,7 +12,7 @@ from sumprod.arrays import Flags, Integers
 from sumprod.errors import InputError, LimitError
 from sumprod.jit import kernel
 from sumprod.limits import MAX_AUTOMATON_ENTRIES, MAX_AUTOMATON_STATES
-from sumprod.structures.sequences import Sequences
+from sumprod.sequences.batches import Sequences
 
 
 class Automaton:

@@ -22,9 +22,9 @@ from sumprod.arrays import Flags, Floats, Integers, log, ranges, starts_of
 from sumprod.errors import ImpossibleEvidenceError, InputError
 from sumprod.logic.automata import Automaton, distinct_rows
 from sumprod.parallel import get_threads, in_order
-from sumprod.structures import hmm_guidance
-from sumprod.structures.hmm import HMM
-from sumprod.structures.sequences import Sequences
+from sumprod.sequences import hmm_guidance
+from sumprod.sequences.batches import Sequences
+from sumprod.sequences.hmm import HMM
 
 _FEW_STATES = 64  # up to which float64 costs nothing
 _LEAST_TRANSITION = 1e-15  # J is at least its square, which float32 must hold

@@ -10,7 +10,7 @@ import numpy as np
 from sumprod.arrays import Flags, starts_of
 from sumprod.errors import InputError
 from sumprod.logic.automata import Automaton, distinct_rows
-from sumprod.structures.sequences import Sequences
+from sumprod.sequences.batches import Sequences
 
 # A character is unsure to part words if its token does not hold it whole, or if its script has no gaps between words.
 LETTER, BREAK, UNSURE = range(3)

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from sumprod.arrays import Floats
+from sumprod.engine.counts import Counts
+from sumprod.engine.evaluator import Evaluator
 from sumprod.nn import queries
 from sumprod.nn.backends import chunk_rows, require_device, run_for
 from sumprod.nn.em import learner
 from sumprod.nn.folding import Folding
 from sumprod.nn.parameters import Parameters
 from sumprod.nn.passes import Inputs
-from sumprod.queries.counts import Counts
-from sumprod.queries.evaluator import Evaluator
 
 __all__ = ["Resident", "learner", "require_device", "resident"]
 

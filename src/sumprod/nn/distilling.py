@@ -10,8 +10,8 @@ import torch
 from sumprod.algebra.limits import require_counts, require_room
 from sumprod.arrays import Floats, Integers, Seed, generator, log
 from sumprod.errors import InputError
-from sumprod.learn.distillation import cluster, distill_hmm
-from sumprod.learn.hidden_markov import baum_welch
+from sumprod.learn.parameters.distillation import cluster, distill_hmm
+from sumprod.learn.parameters.hidden_markov import baum_welch
 from sumprod.logic.guidance import TokenModel
 from sumprod.logic.vocabulary import Vocabulary
 from sumprod.nn import language_models

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, distributed
 
 from sumprod.arrays import Integers
+from sumprod.engine.counts import expected_counts
 from sumprod.errors import ImpossibleEvidenceError, InputError
+from sumprod.learn.parameters.update import Trainer
 from sumprod.learn.training import Sample, weighted_sum
-from sumprod.learn.update import Trainer
-from sumprod.queries.counts import expected_counts
 
 
 class Team:

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from sumprod.arrays import Floats, Integers
 from sumprod.circuit import Circuit
-from sumprod.learn.epochs import Learner
-from sumprod.learn.feeds import Steps
+from sumprod.learn.parameters.epochs import Learner
+from sumprod.learn.parameters.feeds import Steps
+from sumprod.learn.parameters.update import BinPrior, require_free_weights
 from sumprod.learn.training import Sample
-from sumprod.learn.update import BinPrior, require_free_weights
 from sumprod.leaves import Learnable
 from sumprod.nn.backends import chunk_rows, fused_plan, require_device
 from sumprod.nn.distributed import Shared, Team, require_possible

@@ -12,12 +12,12 @@ from torch import Tensor
 from sumprod.arrays import Floats, Integers, ranges
 from sumprod.circuit import Circuit
 from sumprod.data.evidence import Evidence
+from sumprod.engine.evaluator import Evaluator
 from sumprod.jit import kernel
 from sumprod.nn.derivatives import require_first_order
 from sumprod.nn.folding import Folding
 from sumprod.nn.parameters import IS_ZERO_BELOW
 from sumprod.parallel import CORES, in_order
-from sumprod.queries.evaluator import Evaluator
 
 _ENTRIES_PER_TASK = 1 << 18
 

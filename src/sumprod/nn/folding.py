@@ -7,13 +7,13 @@ import numpy as np
 import torch
 
 from sumprod.arrays import Floats, Integers, ranges, starts_of
+from sumprod.engine.evaluator import Evaluator
 from sumprod.errors import LimitError
 from sumprod.graph.graph import DENSE, IDENTITY, INPUT, NONE, PRODUCT
 from sumprod.jit import kernel
 from sumprod.leaves import Categorical, Constant, Distribution, Family, Histogram, Indicator, Ramp
 from sumprod.nn.layers import Dense, Group, Layer, Product, Sum
 from sumprod.nn.leaves import Densities, Indicators, Pieces, Tables
-from sumprod.queries.evaluator import Evaluator
 
 MAX_EDGES = 200_000_000  # of products and sparse sums, between units: each takes an index
 

@@ -18,8 +18,8 @@ from sumprod.logic.guidance import Guidance, TokenModel
 from sumprod.logic.text import TextConstraint
 from sumprod.logic.vocabulary import Vocabulary
 from sumprod.nn import language_models
-from sumprod.structures.hmm import HMM
-from sumprod.structures.hmm_passes import Tables
+from sumprod.sequences.hmm import HMM
+from sumprod.sequences.hmm_passes import Tables
 
 if TYPE_CHECKING:
     from sumprod.nn.guided_logits import GuidedLogits

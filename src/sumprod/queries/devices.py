@@ -7,8 +7,8 @@ import numpy as np
 
 from sumprod.arrays import Floats
 from sumprod.data.rows import Rows
-from sumprod.queries.evaluator import Evaluator
-from sumprod.queries.impossible import report_impossible
+from sumprod.engine.evaluator import Evaluator
+from sumprod.engine.impossible import report_impossible
 
 
 def device_support() -> Any:

@@ -11,12 +11,12 @@ from sumprod.data.filling import filled
 from sumprod.data.rows import Rows
 from sumprod.data.variables import Discrete, Variable
 from sumprod.engine.buffers import FULL_TILE
+from sumprod.engine.evaluator import Evaluator
+from sumprod.engine.impossible import report_impossible
+from sumprod.engine.routing import atom_flows, in_batches, is_routed
 from sumprod.engine.tallies import Pools
 from sumprod.errors import require_count
-from sumprod.queries.evaluator import Evaluator
-from sumprod.queries.impossible import report_impossible
 from sumprod.queries.moments import mean_pool
-from sumprod.queries.routing import atom_flows, in_batches, is_routed
 from sumprod.queries.sampling import Seeds, complete
 
 _OUTCOME = "the missing cells there stay missing"

@@ -13,14 +13,14 @@ from sumprod.data.conditions import EVERYWHERE, Region
 from sumprod.data.evidence import Evidence
 from sumprod.data.rows import Rows
 from sumprod.data.variables import Discrete
+from sumprod.engine.atoms import NumberAtoms, StateAtoms
+from sumprod.engine.evaluator import Evaluator
+from sumprod.engine.impossible import report_impossible
+from sumprod.engine.routing import atom_flows, in_batches
 from sumprod.engine.tallies import Pools
 from sumprod.leaves import Ramp
 from sumprod.leaves.family import first_where
-from sumprod.queries.atoms import NumberAtoms, StateAtoms
-from sumprod.queries.evaluator import Evaluator
-from sumprod.queries.impossible import report_impossible
 from sumprod.queries.posteriors import atom_posteriors
-from sumprod.queries.routing import atom_flows, in_batches
 
 _mean_pools: WeakKeyDictionary[Evaluator, dict[int, tuple[Pools, float]]] = WeakKeyDictionary()
 

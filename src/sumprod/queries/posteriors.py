@@ -9,12 +9,12 @@ from sumprod.arrays import Floats
 from sumprod.data.evidence import Evidence
 from sumprod.data.rows import Rows
 from sumprod.data.variables import Discrete
+from sumprod.engine.evaluator import Evaluator
+from sumprod.engine.impossible import report_impossible, require_possible
+from sumprod.engine.routing import atom_flows, in_batches
 from sumprod.errors import InputError
 from sumprod.queries.answers import Answers
 from sumprod.queries.devices import device_support
-from sumprod.queries.evaluator import Evaluator
-from sumprod.queries.impossible import report_impossible, require_possible
-from sumprod.queries.routing import atom_flows, in_batches
 
 
 def atom_posteriors(

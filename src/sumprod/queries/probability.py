@@ -7,9 +7,9 @@ import numpy as np
 from sumprod.arrays import Floats, log
 from sumprod.data.evidence import Evidence
 from sumprod.data.rows import Rows
-from sumprod.queries.evaluator import Evaluator
-from sumprod.queries.impossible import report_impossible, require_possible
-from sumprod.queries.routing import in_batches, log_mass, log_partition
+from sumprod.engine.evaluator import Evaluator
+from sumprod.engine.impossible import report_impossible, require_possible
+from sumprod.engine.routing import in_batches, log_mass, log_partition
 
 
 def log_likelihoods(evaluator: Evaluator, rows: Rows, given: Evidence | None = None) -> Floats:

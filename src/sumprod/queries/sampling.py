@@ -7,12 +7,12 @@ import numpy as np
 from sumprod.arrays import Floats, Seed, generator
 from sumprod.data.conditions import EVERYWHERE, Region
 from sumprod.data.evidence import Evidence
+from sumprod.engine.atoms import NumberAtoms
+from sumprod.engine.evaluator import Evaluator
+from sumprod.engine.impossible import require_possible
+from sumprod.engine.routing import drawn_atoms, in_batches
 from sumprod.errors import LimitError, require_count
 from sumprod.limits import MAX_CELLS
-from sumprod.queries.atoms import NumberAtoms
-from sumprod.queries.evaluator import Evaluator
-from sumprod.queries.impossible import require_possible
-from sumprod.queries.routing import drawn_atoms, in_batches
 
 
 class Seeds:

@@ -9,8 +9,8 @@ import numpy as np
 from sumprod.arrays import Floats
 from sumprod.data.rows import NATIVE_DTYPES, transpose
 from sumprod.engine import kernels
-from sumprod.queries.evaluator import Evaluator
-from sumprod.queries.routing import is_routed
+from sumprod.engine.evaluator import Evaluator
+from sumprod.engine.routing import is_routed
 
 _Answer = Callable[[np.ndarray], Floats | None]  # the log-probability of the row, or None if it takes the general path
 

@@ -1,7 +1,7 @@
 """Deep circuits whose structure is chosen in advance, with random parameters for `learn.em` to fit."""
 
+from sumprod.sequences.hmm import HMM
 from sumprod.structures import regions
-from sumprod.structures.hmm import HMM
 from sumprod.structures.networks import einsum, hclt, rat_spn
 from sumprod.structures.regions import RegionGraph
 

@@ -12,9 +12,9 @@ from sumprod.bayesnet.decompilation.tables import find_tables
 from sumprod.bayesnet.tables import labelled
 from sumprod.circuit import Circuit
 from sumprod.data.evidence import Conditions, Evidence, encode_evidence
+from sumprod.engine.evaluator import Evaluator
 from sumprod.errors import LimitError
 from sumprod.queries.answers import Answers
-from sumprod.queries.evaluator import Evaluator
 
 # The flow through an entry is the entry times its derivative, which says nothing at zero. The circuit is linear in each
 # entry, so the derivative is read at this step from zero instead, where all that the step changes is lost to rounding.

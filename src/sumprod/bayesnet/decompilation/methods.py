@@ -14,7 +14,7 @@ from sumprod.bayesnet.decompilation.weights import read_weights
 from sumprod.bayesnet.network import BayesianNetwork
 from sumprod.circuit import Circuit
 from sumprod.errors import InputError, require_choice, require_number
-from sumprod.learn.decompilable_ranges import ranges_as_states
+from sumprod.learn.networks.ranges import ranges_as_states
 
 ExactMethod = Literal["auto", "tables", "weights"]
 METHODS = ("auto", "tables", "weights", *LATENT_METHODS)

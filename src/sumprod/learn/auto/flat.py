@@ -10,11 +10,11 @@ from sumprod.algebra.mixtures import mix
 from sumprod.arrays import Floats, Integers
 from sumprod.circuit import Circuit
 from sumprod.data.evidence import Evidence
+from sumprod.engine.routing import atom_flows
 from sumprod.graph.assembler import Assembler
 from sumprod.learn.auto.factors import Clusters, Draw, has_scores, score_edges
 from sumprod.learn.binned import Binned
 from sumprod.parallel import in_order
-from sumprod.queries.routing import atom_flows
 
 _WIDTH_STEP, _CENTRE_STEP = 0.4, 0.5  # leaves are rounded to these, in log-widths and in widths
 _SPREADS = {1.0: 0.98, 3.0: 0.019}  # the share of a leaf at each multiple of its width; the rest is the marginal

@@ -13,9 +13,9 @@ from sumprod.learn.auto.flat import factor_points, kernels
 from sumprod.learn.auto.supervised import cutter
 from sumprod.learn.cutset.methods import ensemble
 from sumprod.learn.deep import hidden_tree
-from sumprod.learn.forests import cut_forest, forest
 from sumprod.learn.job import Job
-from sumprod.learn.learn_spn import default_min_rows
+from sumprod.learn.spn.forests import cut_forest, forest
+from sumprod.learn.spn.learn_spn import default_min_rows
 from sumprod.parallel import in_order
 
 FOREST, KERNELS, _NETWORKS = "learnspn", "kernels", "cutset networks"

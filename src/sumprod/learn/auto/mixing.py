@@ -11,8 +11,8 @@ from sumprod.circuit import Circuit
 from sumprod.data.schema import Name
 from sumprod.learn.auto.members import FOREST, KERNELS, Members
 from sumprod.learn.auto.stacking import stacked
-from sumprod.learn.forests import forest
 from sumprod.learn.job import Job
+from sumprod.learn.spn.forests import forest
 from sumprod.learn.training import Sample, log_likelihoods
 
 _HELD_SHARE, _MOST_HELD = 0.25, 5000

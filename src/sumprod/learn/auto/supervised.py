@@ -8,8 +8,8 @@ from sumprod.arrays import Flags, Floats, Integers
 from sumprod.jit import kernel
 from sumprod.learn.auto.factors import score_edges
 from sumprod.learn.binned import Binned
-from sumprod.learn.learn_spn import Cut, Cutter
-from sumprod.learn.splitters import Slice
+from sumprod.learn.spn.learn_spn import Cut, Cutter
+from sumprod.learn.spn.splitters import Slice
 
 _MOST_CLASSES = 24  # rarer states of a target count as one in the choice of a cut
 

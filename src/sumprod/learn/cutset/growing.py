@@ -10,7 +10,7 @@ import numpy as np
 from sumprod.arrays import Floats, Integers, log
 from sumprod.learn.binned import Binned
 from sumprod.learn.cutset.trees import Pairs, Tree, chow_liu
-from sumprod.learn.splitting.tallies import tally
+from sumprod.learn.spn.tallies import tally
 from sumprod.parallel import in_order
 
 MOST_BRANCHES = 32  # of a split

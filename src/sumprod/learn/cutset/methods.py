@@ -9,6 +9,7 @@ import numpy as np
 
 from sumprod.arrays import Floats
 from sumprod.circuit import Circuit
+from sumprod.engine.counts import Counts, expected_counts
 from sumprod.errors import require_count, require_known, require_number, require_type
 from sumprod.learn.binned import Binned
 from sumprod.learn.cutset import growing
@@ -18,9 +19,8 @@ from sumprod.learn.cutset.guidance import guided
 from sumprod.learn.cutset.states import Ranges
 from sumprod.learn.cutset.trees import Pairs, Tree
 from sumprod.learn.job import Job
-from sumprod.learn.update import updated_parameters
+from sumprod.learn.parameters.update import updated_parameters
 from sumprod.parallel import in_order
-from sumprod.queries.counts import Counts, expected_counts
 
 _PSEUDOCOUNTS = (10.0, 0.1, 0.3, 1.0, 3.0, 30.0, 100.0)  # the first serves unless held-out rows prefer another
 _OUTCOMES = {"fast": 3e4, "normal": 1e5, "best": 5e5}  # summed over the leaves of one network, before pruning

@@ -15,6 +15,7 @@ from sumprod.circuit import Circuit, Names
 from sumprod.data.rows import Rows
 from sumprod.data.schema import Schema
 from sumprod.data.variables import Discrete, State
+from sumprod.engine.impossible import report_impossible
 from sumprod.errors import CellError, ImpossibleEvidenceError, InputError, require_count
 from sumprod.files import PathLike
 from sumprod.nn.fingerprints import Fingerprinted
@@ -28,7 +29,6 @@ from sumprod.nn.knowledge_graphs.scores import Scores, others
 from sumprod.nn.knowledge_graphs.triples import RELATION, SLOTS, SUMMED, Triples, as_triples, require_complete
 from sumprod.nn.tensors import seeded
 from sumprod.nn.training import train
-from sumprod.queries.impossible import report_impossible
 
 Given = Mapping[str, State] | None
 

@@ -1,0 +1,1 @@
+"""Learning circuits that decompile to Bayesian networks."""

@@ -1,0 +1,1 @@
+"""Learning the parameters of a given structure: in closed form, or by expectation-maximisation (EM)."""

@@ -1,1 +1,0 @@
-"""The steps of LearnSPN on one slice of a table: estimating leaves, splitting columns and clustering rows."""

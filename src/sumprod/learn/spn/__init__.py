@@ -1,0 +1,1 @@
+"""LearnSPN: learning the structure of a sum-product network by splitting columns and clustering rows."""

@@ -1,0 +1,1 @@
+"""The most probable explanation (MPE) and marginal MAP, by exact branch and bound."""

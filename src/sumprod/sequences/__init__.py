@@ -1,0 +1,1 @@
+"""Models of sequences of any length."""
