@@ -14,7 +14,7 @@ from scipy import integrate
 from timing import DATA, best_time, print_row
 
 import sumprod as sp
-from sumprod.nn.flow_splines import spline_of
+from sumprod.nn.folded.splines import spline_of
 
 UNITS, BINS = 8, 8
 

@@ -27,7 +27,7 @@ import sumprod as sp
 from sumprod.graph.graph import DENSE, INPUT, PRODUCT
 from sumprod.learn.parameters.update import BinPrior
 from sumprod.learn.training import Sample
-from sumprod.nn.em import learner
+from sumprod.nn.devices.em import learner
 from sumprod.structures.regions import RegionGraph, poon_domingos
 
 BATCH, STEP, PSEUDOCOUNT = 512, 0.1, 0.01

@@ -21,7 +21,7 @@ import torch
 from timing import DATA, print_row
 
 import sumprod as sp
-from sumprod.nn.language_models import open_language_model
+from sumprod.nn.generation.language_models import open_language_model
 
 MODEL, JUDGE = "distilbert/distilgpt2", "openai-community/gpt2"
 PROMPT = "<|endoftext|>Photo captions:\nA man rides a horse on the beach.\nChildren play in a park.\n"

@@ -8,11 +8,11 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 import sumprod as sp
-from sumprod.nn.folding import Folding
-from sumprod.nn.fused import launch
-from sumprod.nn.fused.plan import Plan
-from sumprod.nn.parameters import Parameters
-from sumprod.nn.passes import Inputs
+from sumprod.nn.backends.fused import launch
+from sumprod.nn.backends.fused.plan import Plan
+from sumprod.nn.backends.passes import Inputs
+from sumprod.nn.folded.folding import Folding
+from sumprod.nn.folded.parameters import Parameters
 
 compiled = set()
 

@@ -18,7 +18,8 @@ from nn.circuit_cases import CASES, exact_logs, some_rows
 import sumprod as sp
 from sumprod.learn.parameters.update import BinPrior, Trainer
 from sumprod.learn.training import Sample
-from sumprod.nn import device, em
+from sumprod.nn.devices import em
+from sumprod.nn.devices import queries as device
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu:0"  # not "cpu", which names the engine
 TOLERANCE = 1e-3 if DEVICE == "cuda" else 1e-9

@@ -15,8 +15,10 @@ from triton.runtime import interpreter
 import sumprod as sp
 from sumprod.learn.parameters.update import BinPrior
 from sumprod.learn.training import Sample
-from sumprod.nn import CircuitModule, backends, em
-from sumprod.nn.fused import launch
+from sumprod.nn import CircuitModule
+from sumprod.nn.backends import choice as backends
+from sumprod.nn.backends.fused import launch
+from sumprod.nn.devices import em
 
 DEVICE = "cpu" if triton.knobs.runtime.interpret else "cuda"
 FUSED_CASES = {

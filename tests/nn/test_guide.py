@@ -15,8 +15,9 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 import sumprod as sp
 from sumprod.cli import main
 from sumprod.logic import Automaton, Banned, Keywords, Length
-from sumprod.nn import Guide, distill_guide, language_models
-from sumprod.nn.teacher import draw_texts
+from sumprod.nn import Guide, distill_guide
+from sumprod.nn.generation import language_models
+from sumprod.nn.generation.teacher import draw_texts
 from sumprod.structures import HMM
 
 CORPUS = ["the dog ran to the cat.", "a dogma is not a dog!", "cats catch the ball\n", "le café est chaud", "hotdog"]

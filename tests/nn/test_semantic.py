@@ -10,7 +10,8 @@ from oracles import all_rows, assert_fits
 
 import sumprod as sp
 from sumprod import logic
-from sumprod.nn import SemanticLayer, SemanticLoss, tiles
+from sumprod.nn import SemanticLayer, SemanticLoss
+from sumprod.nn.backends import tiles
 
 VARIABLES = [*map(sp.Binary, "abcde"), sp.Discrete("f", 3), sp.Discrete("g", 1)]
 FORMULA = logic.var("b").implies("a") & logic.exactly(2, ["c", "b", logic.var("f", 2)]) & ~logic.var("d")

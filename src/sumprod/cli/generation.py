@@ -112,7 +112,7 @@ def generate(
 
 
 def _open(name: str, device: str, rough: bool = False) -> tuple[Any, Any]:
-    from sumprod.nn.language_models import open_language_model, require_transformers
+    from sumprod.nn.generation.language_models import open_language_model, require_transformers
 
     require_transformers()
     if not sys.stderr.isatty():

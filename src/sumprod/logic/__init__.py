@@ -1,15 +1,15 @@
 """Logical constraints: formulas, their compiled circuits, and automata over text."""
 
-from sumprod.logic.automata import Automaton
 from sumprod.logic.constraint import Constraint
 from sumprod.logic.families import hierarchy, permutation
 from sumprod.logic.formulas import Formula, all_of, any_of, at_least, at_most, exactly, var
 from sumprod.logic.grids import grid_paths
-from sumprod.logic.guidance import Guidance, TokenModel
 from sumprod.logic.probability import log_prob, prob
 from sumprod.logic.reading import read_cnf, read_sdd
-from sumprod.logic.text import Banned, Keywords, Length, TextConstraint
-from sumprod.logic.vocabulary import Vocabulary
+from sumprod.logic.text.automata import Automaton
+from sumprod.logic.text.constraints import Banned, Keywords, Length, TextConstraint
+from sumprod.logic.text.guidance import Guidance, TokenModel
+from sumprod.logic.text.vocabulary import Vocabulary
 
 __all__ = [
     "Automaton",

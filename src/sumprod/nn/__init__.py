@@ -9,17 +9,17 @@ if find_spec("torch") is None:
         "sumprod.nn needs PyTorch. Install it with: pip install 'sumprod[torch]', or 'sumprod[text]' to guide text"
     )
 
-from sumprod.nn.conditional import ConditionalCircuit, InterventionalCircuit
-from sumprod.nn.conditional_distribution import ConditionalDistribution
-from sumprod.nn.distilling import distill_guide
-from sumprod.nn.flow_leaves import with_spline_leaves
-from sumprod.nn.guide import Guide
+from sumprod.nn.conditional.circuit import ConditionalCircuit, InterventionalCircuit
+from sumprod.nn.conditional.distribution import ConditionalDistribution
+from sumprod.nn.flows.spline_leaves import with_spline_leaves
+from sumprod.nn.flows.transform_circuit import TransformCircuit
+from sumprod.nn.flows.transform_maps import Affine, Bijection, Transform, Warp
+from sumprod.nn.generation.distilling import distill_guide
+from sumprod.nn.generation.guide import Guide
 from sumprod.nn.knowledge_graphs import KnowledgeGraph, read_triples
 from sumprod.nn.module import CircuitModule
-from sumprod.nn.semantic import SemanticDistribution, SemanticLayer, SemanticLoss
+from sumprod.nn.semantic.layer import SemanticDistribution, SemanticLayer, SemanticLoss
 from sumprod.nn.training import train
-from sumprod.nn.transform_circuit import TransformCircuit
-from sumprod.nn.transform_maps import Affine, Bijection, Transform, Warp
 
 __all__ = [
     "Affine",

@@ -14,14 +14,14 @@ from sumprod.circuit import Circuit, Names
 from sumprod.data.rows import Table
 from sumprod.errors import InputError
 from sumprod.learn import em
-from sumprod.nn import queries
-from sumprod.nn.backends import chunk_rows, run_for
+from sumprod.nn.backends import queries
+from sumprod.nn.backends.choice import chunk_rows, run_for
+from sumprod.nn.backends.engine import Engine, Unfit
+from sumprod.nn.backends.passes import Inputs, LayerPass, Run, log_mass
 from sumprod.nn.derivatives import log_ratio, untraced, warn_of_impossible
-from sumprod.nn.engine import Engine, Unfit
-from sumprod.nn.folding import Folding
-from sumprod.nn.layers import Drop
-from sumprod.nn.parameters import Parameters, constrain, split_raw, unconstrain
-from sumprod.nn.passes import Inputs, LayerPass, Run, log_mass
+from sumprod.nn.folded.folding import Folding
+from sumprod.nn.folded.layers import Drop
+from sumprod.nn.folded.parameters import Parameters, constrain, split_raw, unconstrain
 from sumprod.nn.tensors import Codec, seeded
 
 

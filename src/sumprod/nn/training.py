@@ -12,7 +12,7 @@ from torch import Tensor
 from sumprod.algebra.limits import require_counts
 from sumprod.data.rows import Table
 from sumprod.errors import ImpossibleEvidenceError, InputError, require_count
-from sumprod.nn.conditional import InterventionalCircuit
+from sumprod.nn.conditional.circuit import InterventionalCircuit
 
 
 def train(

@@ -12,8 +12,8 @@ from sumprod.engine.impossible import report_impossible
 
 
 def device_support() -> Any:
-    """Return the module `sumprod.nn.device`, or raise if PyTorch is not installed."""
-    return import_module("sumprod.nn.device")
+    """Return the module `sumprod.nn.devices.queries`, or raise if PyTorch is not installed."""
+    return import_module("sumprod.nn.devices.queries")
 
 
 def log_likelihoods(evaluator: Evaluator, rows: Rows, given: list[int], device: str) -> Floats:

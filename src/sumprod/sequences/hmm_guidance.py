@@ -1,4 +1,4 @@
-"""The kernels that run a hidden Markov model together with an automaton. `logic.guidance` gives the formulas.
+"""The kernels that run a hidden Markov model together with an automaton. `logic.text.guidance` gives the formulas.
 
 A vector over the hidden states is kept with its largest entry at 1, beside the logarithm of its scale.
 """

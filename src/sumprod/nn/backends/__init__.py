@@ -1,0 +1,1 @@
+"""What runs a folded circuit: tensor operations, the CPU engine, compiled tiles, or Triton kernels."""

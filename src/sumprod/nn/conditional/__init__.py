@@ -1,0 +1,1 @@
+"""Conditional circuits, whose parameters a neural network computes from each row's inputs."""

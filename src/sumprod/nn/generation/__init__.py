@@ -1,0 +1,1 @@
+"""Constrained text generation, in which a hidden Markov model looks ahead for a language model."""

@@ -1,0 +1,220 @@
+"""Text generation with a guarantee: an HMM that looks ahead on behalf of a language model."""
+
+import functools
+import weakref
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from sumprod import storage
+from sumprod.algebra.limits import require_counts
+from sumprod.errors import InputError
+from sumprod.files import PathLike
+from sumprod.logic.text.automata import Automaton
+from sumprod.logic.text.constraints import TextConstraint
+from sumprod.logic.text.guidance import Guidance, TokenModel
+from sumprod.logic.text.vocabulary import Vocabulary
+from sumprod.nn.generation import language_models
+from sumprod.sequences.hmm import HMM
+from sumprod.sequences.hmm_passes import Tables
+
+if TYPE_CHECKING:
+    from sumprod.nn.generation.guided_logits import GuidedLogits
+
+Constraint = TextConstraint | Automaton
+_KIND = "guide"
+
+
+class Guide:
+    """An HMM of a language model's texts, with a record of its tokenizer. `distill_guide` makes one.
+
+    To use an HMM of your own over the tokenizer's tokens, call `Guide.of(hmm, tokenizer)`.
+    """
+
+    def __init__(
+        self, model: TokenModel, vocabulary: Vocabulary, names: Sequence[str | None], notes: Mapping[str, Any]
+    ) -> None:
+        if not len(model.classes) == len(vocabulary) == len(names):
+            raise InputError(
+                f"The HMM was made for another tokenizer: it has {len(model.classes):,} tokens, not {len(names):,}."
+            )
+        self.model, self.vocabulary, self.names, self.notes = model, vocabulary, list(names), dict(notes)
+        self._checked: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._guidance = functools.lru_cache(1)(Guidance)  # for one constraint, many calls
+
+    @staticmethod
+    def of(hmm: HMM, tokenizer: Any, stop: str = "") -> "Guide":
+        """Return the guide of an HMM whose tokens are those of a tokenizer. Any character in `stop` ends a text."""
+        names = language_models.token_names(tokenizer)
+        vocabulary = language_models.vocabulary_of(tokenizer, names, stop)
+        return Guide(TokenModel(hmm), vocabulary, names, {"tokenizer": tokenizer.name_or_path, "stop": stop})
+
+    def __repr__(self) -> str:
+        hmm = self.model.hmm
+        return f"<Guide: {hmm.states:,} states, {len(self.names):,} tokens in {hmm.vocabulary:,} classes>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Guide, (self.model, self.vocabulary, self.names, self.notes)
+
+    def processor(
+        self,
+        tokenizer: Any,
+        inputs: Mapping[str, torch.Tensor],
+        constraints: Constraint | Sequence[Constraint],
+        max_new_tokens: int,
+        *,
+        weight: float | None = None,
+        candidates: int | None = None,
+        must_end: bool = False,
+    ) -> "GuidedLogits":
+        """Return a `LogitsProcessor` for `model.generate(**inputs, max_new_tokens=...)`, with the same two arguments.
+
+        There is one constraint for all prompts, or one for each. By default the next token v has a probability in
+        proportion to p(v) · P(constraint | v), of the language model and the HMM. With a `weight` w, for a model whose
+        prompt already asks for the constraint, it is p(v)^(1-w) · P(v | constraint)^w; 0 is masking alone.
+        `candidates` limits the choice to so many of the model's best tokens, and those that advance the constraint.
+        With `must_end`, a text ends by an end token of its own, and is never cut off at the limit.
+        """
+        language_models.require_transformers()
+        from sumprod.nn.generation.guided_logits import GuidedLogits
+
+        self.check(tokenizer)
+        require_counts(max_new_tokens=max_new_tokens, candidates=1 if candidates is None else candidates)
+        if weight is not None and not (isinstance(weight, Real) and 0 <= weight <= 1):
+            raise InputError(f"The weight must be from 0 to 1, or None, not {weight!r}.")
+        tokens, prompts = _prompts(inputs)
+        distinct: dict[Automaton, int] = {}
+        numbers, automaton = [], functools.cache(self._automaton)
+        for constraint, prompt in zip(_for_each(constraints, len(prompts)), prompts, strict=True):
+            own = automaton(constraint, self.vocabulary.spell(prompt), max_new_tokens, must_end)
+            numbers.append(distinct.setdefault(own, len(distinct)))
+        guidance = self._guidance(self._uniform if weight == 0 else self.model, tuple(distinct), max_new_tokens)
+        beginnings = [guidance.begin(number, self._context(own)) for number, own in zip(numbers, prompts, strict=True)]
+        return GuidedLogits(guidance, self.vocabulary, tokens.clone(), beginnings, weight, candidates)
+
+    def generate(
+        self,
+        model: Any,
+        tokenizer: Any,
+        constraints: Constraint | Sequence[Constraint],
+        prompts: str | Sequence[str] | None = None,
+        max_new_tokens: int = 32,
+        *,
+        weight: float | None = None,
+        candidates: int | None = None,
+        must_end: bool = False,
+        **options: Any,
+    ) -> list[str]:
+        """Return what the model writes after each prompt under its constraint. Each text is checked once more.
+
+        One prompt serves many constraints, and one constraint many prompts. The default prompt is the one that the
+        guide was distilled with. `options` go to `model.generate`, and the others to `processor`.
+        """
+        prompts = self.notes.get("prompt", "") if prompts is None else prompts
+        if isinstance(prompts, str):
+            prompts = [prompts] * (len(constraints) if isinstance(constraints, list | tuple) else 1)
+        self.check(tokenizer)
+        if not (rows := [language_models.encode(tokenizer, prompt) for prompt in prompts]):
+            return []
+        width, last = max(map(len, rows)), self.vocabulary.silent_ends[0]
+        inputs = {
+            "input_ids": torch.tensor([[last] * (width - len(row)) + row for row in rows], device=model.device),
+            "attention_mask": torch.tensor([[0] * (width - len(r)) + [1] * len(r) for r in rows], device=model.device),
+        }
+        require_counts(max_new_tokens=max_new_tokens)
+        language_models.require_positions(model, width + max_new_tokens)
+        settings: dict[str, Any] = {"weight": weight, "candidates": candidates, "must_end": must_end}
+        processor = self.processor(tokenizer, inputs, constraints, max_new_tokens, **settings)
+        processors = [*options.pop("logits_processor", ()), processor]
+        options = {"eos_token_id": self.vocabulary.silent_ends, "pad_token_id": last, **options}
+        options |= {"max_new_tokens": max_new_tokens, "return_dict_in_generate": False}
+        sequences = model.generate(**inputs, logits_processor=processors, **options)
+        if not all(satisfied := processor.satisfied(sequences)):
+            raise InputError(
+                f"Text {satisfied.index(False)} does not meet its constraint: an option of `generate` cut it short, or "
+                "asked for more beams than there are such texts."
+            )
+        return [self.vocabulary.spell(row).decode(errors="replace") for row in sequences[:, width:].tolist()]
+
+    def check(self, tokenizer: Any) -> None:
+        """Raise unless this is the guide's tokenizer. Tokens added later, as for padding, are never written."""
+        if tokenizer in self._checked:
+            return
+        names = language_models.token_names(tokenizer)
+        if names[: len(self.names)] != self.names:
+            number = next(n for n, name in enumerate(self.names) if n >= len(names) or names[n] != name)
+            theirs = repr(names[number]) if number < len(names) else "missing"
+            raise InputError(
+                f"The guide was made for another tokenizer ({self.notes.get('tokenizer') or 'unnamed'}): its token "
+                f"{number} is {self.names[number]!r}, but {theirs} in this one. Distil a guide from this model."
+            )
+        self._checked.add(tokenizer)
+
+    def save(self, path: PathLike) -> None:
+        """Write the guide to a file, which `Guide.load` reads."""
+        model, vocabulary = self.model, self.vocabulary
+        arrays = {**model.hmm.tables._asdict(), "classes": model.classes.astype(np.int32), "shares": model.shares}
+        description = {
+            "names": self.names,
+            "spellings": [None if own is None else own.decode("latin-1") for own in vocabulary.spellings],
+            "ends": np.flatnonzero(vocabulary.ends).tolist(),
+            "whole_characters": vocabulary.whole_characters,
+            "notes": self.notes,
+        }
+        storage.write_tensors(path, _KIND, arrays, description)
+
+    @staticmethod
+    def load(path: PathLike) -> "Guide":
+        """Return the guide in a file."""
+        with storage.reading(path, _KIND) as (arrays, description):
+            model = TokenModel(HMM(*(arrays[name] for name in Tables._fields)), arrays["classes"], arrays["shares"])
+            spellings = [None if own is None else own.encode("latin-1") for own in description["spellings"]]
+            vocabulary = Vocabulary(spellings, description["ends"], description["whole_characters"])
+            return Guide(model, vocabulary, description["names"], description["notes"])
+
+    @functools.cached_property
+    def _uniform(self) -> TokenModel:
+        """The model that knows nothing, for masking alone."""
+        size = len(self.names)
+        return TokenModel(HMM([1.0], [[1.0]], [[1.0]]), np.zeros(size, int), np.full(size, 1 / size))
+
+    def _automaton(self, constraint: Constraint, prompt: bytes, length: int, must_end: bool) -> Automaton:
+        own = constraint if isinstance(constraint, Automaton) else constraint.automaton(self.vocabulary, prompt)
+        automaton = self.vocabulary.finished(own, must_end)
+        if (least := automaton.distances[0]) == np.inf:
+            if own.distances[0] < np.inf and (stop := self.notes.get("stop")):
+                raise InputError(f"No text meets {constraint!r}, since this guide ends a text at any of {stop!r}.")
+            raise InputError(f"No text meets {constraint!r}: it contradicts itself, or this tokenizer cannot spell it.")
+        if least > length:
+            raise InputError(f"{constraint!r} cannot be met in {length} new tokens; it needs at least {least:.0f}.")
+        return automaton
+
+    def _context(self, prompt: list[int]) -> list[int]:
+        """Return what the HMM reads of a prompt: what follows both that of distillation and any end of a text."""
+        known, size = self.notes.get("prompt_tokens", []), len(self.vocabulary)
+        rest = prompt[len(known) :] if prompt[: len(known)] == known else prompt
+        is_text = self.vocabulary.usable & ~self.vocabulary.ends
+        return rest[max((n + 1 for n, token in enumerate(rest) if token >= size or not is_text[token]), default=0) :]
+
+
+def _prompts(inputs: Any) -> tuple[torch.Tensor, list[list[int]]]:
+    """Return the matrix of tokens that `generate` gets, and each of its rows without padding."""
+    tokens = inputs.get("input_ids") if isinstance(inputs, Mapping) else None
+    if not isinstance(tokens, torch.Tensor) or tokens.ndim != 2 or not tokens.numel():
+        raise InputError('`inputs` must be what tokenizer(prompts, return_tensors="pt") returns, with some tokens.')
+    real = inputs.get("attention_mask", torch.ones_like(tokens)).bool()
+    if not real[:, -1].all():
+        raise InputError('A prompt is empty or padded on the right. Give the tokenizer padding_side="left".')
+    return tokens, [row[kept].tolist() for row, kept in zip(tokens, real, strict=True)]
+
+
+def _for_each(constraints: Any, count: int) -> list[Constraint]:
+    listed = list(constraints) if isinstance(constraints, list | tuple) else [constraints] * count
+    if wrong := [own for own in listed if not isinstance(own, Constraint)]:
+        raise InputError(f"A constraint is such as sumprod.logic.Keywords('dog'), or an Automaton, not {wrong[0]!r}.")
+    if len(listed) != count:
+        raise InputError(f"There are {len(listed)} constraints for {count} prompts. Join those of one prompt with &.")
+    return listed
