@@ -25,7 +25,7 @@ from timing import DATA, print_row
 
 import sumprod as sp
 from sumprod.graph.graph import DENSE, INPUT, PRODUCT
-from sumprod.learn.parameters.update import BinPrior
+from sumprod.learn.parameters.m_step import BinPrior
 from sumprod.learn.training import Sample
 from sumprod.nn.devices.em import learner
 from sumprod.structures.regions import RegionGraph, poon_domingos

@@ -10,7 +10,7 @@ import sumprod
 PACKAGE = Path(sumprod.__file__).parent
 LAYERS = """
     wording errors limits arrays files jit parallel tables data leaves graph engine queries storage circuit large
-    algebra information sequences structures knowledge drawing learn bayesnet formats logic
+    algebra information sequences statistics structures knowledge drawing learn bayesnet formats logic
     explain nn estimators cli __init__ __main__
 """.split()  # noqa: SIM905
 

@@ -11,8 +11,8 @@ from scipy.stats import chi2_contingency
 import sumprod as sp
 from sumprod.learn.cutset import describe, growing
 from sumprod.learn.cutset.assembly import assemble
-from sumprod.learn.cutset.states import Ranges
 from sumprod.learn.job import read_training
+from sumprod.learn.ranges import Ranges
 
 METHODS = ["independent", "chow-liu", "cutset", "random-cutset", "cutset-ensemble"]
 

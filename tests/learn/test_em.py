@@ -14,7 +14,7 @@ from scipy import optimize, stats
 import sumprod as sp
 from sumprod.graph.from_nodes import children_first
 from sumprod.learn import em
-from sumprod.learn.parameters.epochs import Schedule
+from sumprod.learn.parameters.loop import Schedule
 from sumprod.learn.training import Sample
 
 X, Y = sp.Binary("x"), sp.Binary("y")

@@ -16,7 +16,7 @@ from nn import two_processes
 from nn.circuit_cases import CASES, exact_logs, some_rows
 
 import sumprod as sp
-from sumprod.learn.parameters.update import BinPrior, Trainer
+from sumprod.learn.parameters.m_step import BinPrior, Trainer
 from sumprod.learn.training import Sample
 from sumprod.nn.devices import em
 from sumprod.nn.devices import queries as device

@@ -13,7 +13,7 @@ from nn.circuit_cases import CASES, deep, exact_logs, some_rows, spliced_mixture
 from triton.runtime import interpreter
 
 import sumprod as sp
-from sumprod.learn.parameters.update import BinPrior
+from sumprod.learn.parameters.m_step import BinPrior
 from sumprod.learn.training import Sample
 from sumprod.nn import CircuitModule
 from sumprod.nn.backends import choice as backends

@@ -10,7 +10,7 @@ from sumprod import leaves
 from sumprod.engine import reference
 from sumprod.graph.graph import INPUT
 from sumprod.structures import RegionGraph, einsum, hclt, rat_spn, regions
-from sumprod.structures.chow_liu import chow_liu_tree
+from sumprod.structures.hidden_trees import chow_liu_tree
 from sumprod.structures.layers import weight_count
 
 LAYERS = ["cp", "cp-transposed", "tucker"]

@@ -1,10 +1,10 @@
 """Learning circuits and their parameters from tables."""
 
 from sumprod.learn.fitting import fit
-from sumprod.learn.parameters.counting import closed_form
+from sumprod.learn.parameters.baum_welch import baum_welch
+from sumprod.learn.parameters.closed_form import closed_form
 from sumprod.learn.parameters.distillation import distill, distill_hmm
 from sumprod.learn.parameters.expectation_maximization import em
-from sumprod.learn.parameters.hidden_markov import baum_welch
 from sumprod.learn.spn.learn_spn import learnspn
 from sumprod.learn.spn.splitters import Slice, g_test, rdc
 

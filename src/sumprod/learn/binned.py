@@ -11,10 +11,10 @@ from sumprod.data.schema import Schema
 from sumprod.data.variables import Count, Discrete, Variable
 from sumprod.errors import InputError
 from sumprod.learn.bins import bin_lengths, cuts_for_target, histogram_of
-from sumprod.learn.spn.tallies import estimate, tally
 from sumprod.learn.training import Sample
 from sumprod.leaves import Categorical, Histogram, Table
 from sumprod.parallel import in_order
+from sumprod.statistics.tallies import estimate, tally
 
 _TURNED_ROWS = 256  # that one thread transposes at a time
 _UNSEEN_ROWS = 0.25  # the weight that a marginal gives to an outcome that never occurs

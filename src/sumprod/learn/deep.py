@@ -16,9 +16,9 @@ from sumprod.engine.counts import expected_counts
 from sumprod.errors import InputError, require_known
 from sumprod.learn.binned import Binned
 from sumprod.learn.job import Job
-from sumprod.learn.parameters.epochs import Schedule, run_epochs
 from sumprod.learn.parameters.expectation_maximization import em_on_samples, mean_log_likelihood
-from sumprod.learn.parameters.update import updated_parameters
+from sumprod.learn.parameters.loop import Schedule, run_epochs
+from sumprod.learn.parameters.m_step import updated_parameters
 from sumprod.learn.training import Sample
 from sumprod.queries.devices import device_support
 from sumprod.structures import HMM, einsum

@@ -16,8 +16,8 @@ from sumprod.engine.counts import Counts
 from sumprod.errors import CellError, InputError, LimitError, SumprodWarning, require_type
 from sumprod.knowledge.influences import stated
 from sumprod.knowledge.refitting import refit
-from sumprod.learn.parameters.tallying import Choice, Tallier, Tally, combined
-from sumprod.learn.parameters.update import updated_parameters
+from sumprod.learn.parameters.m_step import updated_parameters
+from sumprod.learn.parameters.streaming import Choice, Tallier, Tally, combined
 from sumprod.learn.training import Sample, column_weights, log_likelihoods, weighted_sum
 from sumprod.tables.stream import Parts, as_parts, in_parts
 from sumprod.tables.stream.files import Files

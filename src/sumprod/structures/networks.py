@@ -18,7 +18,7 @@ from sumprod.errors import InputError, require_choice
 from sumprod.graph.assembler import Assembler, Block
 from sumprod.leaves import Family
 from sumprod.structures import regions as region_graphs
-from sumprod.structures.chow_liu import chow_liu_tree
+from sumprod.structures.hidden_trees import chow_liu_tree
 from sumprod.structures.layers import Layer, add_layers, weight_count
 from sumprod.structures.regions import RegionGraph, Shape
 from sumprod.structures.starting import default_family, random_leaves, typical_cells

@@ -9,12 +9,12 @@ from sumprod.arrays import Floats
 from sumprod.bayesnet.causal.claim import is_causal
 from sumprod.bayesnet.decompilation.classes import TOLERANCE, without_idle_parents
 from sumprod.bayesnet.decompilation.latent import LATENT_METHODS, LatentMethod, LatentNetwork
+from sumprod.bayesnet.decompilation.range_states import ranges_as_states
 from sumprod.bayesnet.decompilation.tables import find_tables, has_tables
 from sumprod.bayesnet.decompilation.weights import read_weights
 from sumprod.bayesnet.network import BayesianNetwork
 from sumprod.circuit import Circuit
 from sumprod.errors import InputError, require_choice, require_number
-from sumprod.learn.networks.ranges import ranges_as_states
 
 ExactMethod = Literal["auto", "tables", "weights"]
 METHODS = ("auto", "tables", "weights", *LATENT_METHODS)

@@ -11,8 +11,8 @@ from sumprod.circuit import Circuit
 from sumprod.graph.assembler import Assembler, View
 from sumprod.graph.graph import IDENTITY, INPUT, NONE, PRODUCT, SUM
 from sumprod.learn.cutset.growing import Context
-from sumprod.learn.cutset.states import Ranges
 from sumprod.learn.cutset.trees import Tree
+from sumprod.learn.ranges import Ranges
 from sumprod.leaves import Categorical
 
 Tables = Callable[[Tree], Floats]

@@ -10,8 +10,8 @@ import numpy as np
 from sumprod.arrays import Floats, Integers, log
 from sumprod.learn.binned import Binned
 from sumprod.learn.cutset.trees import Pairs, Tree, chow_liu
-from sumprod.learn.spn.tallies import tally
 from sumprod.parallel import in_order
+from sumprod.statistics.tallies import tally
 
 MOST_BRANCHES = 32  # of a split
 _LEAST_VARIABLES = 3  # to split; a tree over two is already their joint table

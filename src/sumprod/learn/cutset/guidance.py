@@ -11,8 +11,8 @@ from sumprod.knowledge.influences import Influence
 from sumprod.knowledge.probes import Probe
 from sumprod.learn.cutset.assembly import TreeAssembler
 from sumprod.learn.cutset.growing import Chooser, Context, by_dependence, log_likelihoods
-from sumprod.learn.cutset.states import Ranges
 from sumprod.learn.cutset.trees import Tree
+from sumprod.learn.ranges import Ranges
 
 _CANDIDATES, _GUIDED_SPLITS, _PSEUDOCOUNT = 5, 12, 3.0
 

@@ -16,10 +16,10 @@ from sumprod.learn.cutset import growing
 from sumprod.learn.cutset.assembly import assemble
 from sumprod.learn.cutset.growing import Context
 from sumprod.learn.cutset.guidance import guided
-from sumprod.learn.cutset.states import Ranges
 from sumprod.learn.cutset.trees import Pairs, Tree
 from sumprod.learn.job import Job
-from sumprod.learn.parameters.update import updated_parameters
+from sumprod.learn.parameters.m_step import updated_parameters
+from sumprod.learn.ranges import Ranges
 from sumprod.parallel import in_order
 
 _PSEUDOCOUNTS = (10.0, 0.1, 0.3, 1.0, 3.0, 30.0, 100.0)  # the first serves unless held-out rows prefer another

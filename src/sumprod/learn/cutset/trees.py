@@ -8,7 +8,7 @@ import numpy as np
 from sumprod.arrays import Floats, Integers, log, starts_of
 from sumprod.learn.binned import Binned
 from sumprod.learn.cutset.kernels import count_tables, score_rows
-from sumprod.learn.spn.arcs import strongest_arcs
+from sumprod.statistics.chow_liu import strongest_arcs
 
 Pairs = Sequence[tuple[int, int]]
 

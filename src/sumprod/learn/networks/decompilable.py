@@ -17,10 +17,10 @@ from sumprod.data.schema import Name, Schema
 from sumprod.engine.counts import Counts, expected_counts
 from sumprod.errors import InputError, suggestion
 from sumprod.graph.assembler import Assembler, View
-from sumprod.learn.cutset.states import Ranges
 from sumprod.learn.job import Job
 from sumprod.learn.networks.search import PRIOR, Families, Family, search_order
-from sumprod.learn.parameters.update import updated_parameters
+from sumprod.learn.parameters.m_step import updated_parameters
+from sumprod.learn.ranges import Ranges
 from sumprod.parallel import in_order
 
 _SEARCHES = {"fast": (1, 1e9), "normal": (4, 5e9), "best": (16, 1e11)}  # starts, and cells counted

@@ -15,9 +15,9 @@ from sumprod.circuit import Circuit
 from sumprod.data.rows import Table
 from sumprod.data.schema import Name
 from sumprod.errors import ImpossibleEvidenceError, InputError
-from sumprod.learn.parameters.epochs import Schedule
+from sumprod.learn.parameters.baum_welch import training_sequences, updated
 from sumprod.learn.parameters.expectation_maximization import em_on_samples
-from sumprod.learn.parameters.hidden_markov import training_sequences, updated
+from sumprod.learn.parameters.loop import Schedule
 from sumprod.learn.training import Sample
 from sumprod.sequences.batches import MISSING
 from sumprod.sequences.hmm import HMM

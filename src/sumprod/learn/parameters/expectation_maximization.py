@@ -18,10 +18,10 @@ from sumprod.data.variables import Unknown
 from sumprod.engine.counts import learnable_channels
 from sumprod.errors import ImpossibleEvidenceError, InputError, require_type
 from sumprod.files import PathLike
-from sumprod.learn.parameters.epochs import Schedule, run_epochs
 from sumprod.learn.parameters.feeds import InMemory, InParts, Shuffled, Steps, require_possible
-from sumprod.learn.parameters.tallying import Choice, Outline, Tallier
-from sumprod.learn.parameters.update import BinPrior, require_free_weights
+from sumprod.learn.parameters.loop import Schedule, run_epochs
+from sumprod.learn.parameters.m_step import BinPrior, require_free_weights
+from sumprod.learn.parameters.streaming import Choice, Outline, Tallier
 from sumprod.learn.training import Sample, log_likelihoods, split_validation, weighted_sum
 from sumprod.queries.devices import device_support
 from sumprod.tables.stream import as_parts, in_parts

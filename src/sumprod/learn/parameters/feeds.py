@@ -9,8 +9,8 @@ import pandas as pd
 from sumprod.arrays import Floats, Integers, starts_of
 from sumprod.circuit import Circuit
 from sumprod.data.schema import Schema
-from sumprod.learn.parameters.tallying import Choice, Outline, Tallier, combined, impossible_rows
-from sumprod.learn.parameters.update import BinPrior, Trainer
+from sumprod.learn.parameters.m_step import BinPrior, Trainer
+from sumprod.learn.parameters.streaming import Choice, Outline, Tallier, combined, impossible_rows
 from sumprod.learn.training import Sample, log_likelihoods, weighted_sum
 from sumprod.tables.stream import lots
 

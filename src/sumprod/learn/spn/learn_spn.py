@@ -17,12 +17,12 @@ from sumprod.errors import InputError, require_number, require_type, suggestion
 from sumprod.graph.assembler import Assembler
 from sumprod.learn.binned import Binned
 from sumprod.learn.cutset.assembly import TreeAssembler
-from sumprod.learn.cutset.states import Ranges
 from sumprod.learn.cutset.trees import Tree, chow_liu
 from sumprod.learn.job import read_training
+from sumprod.learn.ranges import Ranges
 from sumprod.learn.spn.splitters import Slice, Splitter, g_test, mixture_clusters, rdc
-from sumprod.learn.spn.tallies import estimate, tally
 from sumprod.parallel import in_order
+from sumprod.statistics.tallies import estimate, tally
 
 _CELLS_PER_BATCH = 100_000  # less work than this is not worth handing to a thread
 _LEAK = 1e-4  # what is left of an outcome's mass on the other side of a cut

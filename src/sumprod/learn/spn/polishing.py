@@ -5,7 +5,7 @@ import numpy as np
 from sumprod.circuit import Circuit
 from sumprod.engine.counts import expected_counts
 from sumprod.learn.binned import Binned
-from sumprod.learn.parameters.update import updated_parameters
+from sumprod.learn.parameters.m_step import updated_parameters
 from sumprod.learn.spn.learn_spn import Settings
 
 

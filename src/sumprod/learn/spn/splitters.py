@@ -12,8 +12,8 @@ import scipy
 from sumprod.arrays import Floats, Integers
 from sumprod.errors import InputError, require_type
 from sumprod.learn.binned import Binned
-from sumprod.learn.spn.clusters import two_clusters
-from sumprod.learn.spn.g_test import MOST_GROUPS, dependent_groups
+from sumprod.statistics.clusters import two_clusters
+from sumprod.statistics.g_test import MOST_GROUPS, dependent_groups
 
 _RDC_FEATURES, _RDC_ROWS = 6, 2000
 _VARIED_SHARE = 0.6

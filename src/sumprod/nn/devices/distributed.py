@@ -10,7 +10,7 @@ from torch import Tensor, distributed
 from sumprod.arrays import Integers
 from sumprod.engine.counts import expected_counts
 from sumprod.errors import ImpossibleEvidenceError, InputError
-from sumprod.learn.parameters.update import Trainer
+from sumprod.learn.parameters.m_step import Trainer
 from sumprod.learn.training import Sample, weighted_sum
 
 

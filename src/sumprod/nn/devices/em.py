@@ -10,9 +10,9 @@ from torch import Tensor
 
 from sumprod.arrays import Floats, Integers
 from sumprod.circuit import Circuit
-from sumprod.learn.parameters.epochs import Learner
 from sumprod.learn.parameters.feeds import Steps
-from sumprod.learn.parameters.update import BinPrior, require_free_weights
+from sumprod.learn.parameters.loop import Learner
+from sumprod.learn.parameters.m_step import BinPrior, require_free_weights
 from sumprod.learn.training import Sample
 from sumprod.leaves import Learnable
 from sumprod.nn.backends.choice import chunk_rows, fused_plan, require_device

@@ -10,8 +10,8 @@ import torch
 from sumprod.algebra.limits import require_counts, require_room
 from sumprod.arrays import Floats, Integers, Seed, generator, log
 from sumprod.errors import InputError
+from sumprod.learn.parameters.baum_welch import baum_welch
 from sumprod.learn.parameters.distillation import cluster, distill_hmm
-from sumprod.learn.parameters.hidden_markov import baum_welch
 from sumprod.logic.text.guidance import TokenModel
 from sumprod.logic.text.vocabulary import Vocabulary
 from sumprod.nn.generation import language_models

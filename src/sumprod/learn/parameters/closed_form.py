@@ -11,7 +11,7 @@ from sumprod.errors import InputError, StructureError, require_number
 from sumprod.graph.properties import determinism
 from sumprod.learn.parameters.expectation_maximization import default_floors
 from sumprod.learn.parameters.feeds import require_possible
-from sumprod.learn.parameters.update import require_free_weights, updated_parameters
+from sumprod.learn.parameters.m_step import require_free_weights, updated_parameters
 from sumprod.learn.training import Sample
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from sumprod.arrays import Flags, Floats, Integers
 from sumprod.jit import helper, kernel
-from sumprod.learn.spn.g_test import MOST_GROUPS, binary_statistic, packed, statistic_of, weight_in_both
+from sumprod.statistics.g_test import MOST_GROUPS, binary_statistic, packed, statistic_of, weight_in_both
 
 _STATED_BONUS = 6.0  # of G: prior odds of 20 to 1 for the arc between a stated cause and its effect
 

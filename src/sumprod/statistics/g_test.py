@@ -4,7 +4,7 @@ import numpy as np
 
 from sumprod.arrays import Flags, Floats, Integers
 from sumprod.jit import helper, kernel
-from sumprod.learn.spn.tallies import tally
+from sumprod.statistics.tallies import tally
 
 MOST_GROUPS = 16  # the outcomes of a variable are merged into at most this many for the test
 _MOST_ORDERED_GROUPS = 5

@@ -10,7 +10,7 @@ import numpy as np
 from sumprod.arrays import Floats, Integers, Seed, generator
 from sumprod.errors import InputError
 from sumprod.files import PathLike
-from sumprod.learn.parameters.epochs import Schedule, run_epochs
+from sumprod.learn.parameters.loop import Schedule, run_epochs
 from sumprod.learn.training import held_out_rows
 from sumprod.sequences import hmm_passes
 from sumprod.sequences.batches import Sequences

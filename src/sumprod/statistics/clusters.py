@@ -6,7 +6,7 @@ import numpy as np
 
 from sumprod.arrays import Flags, Floats, Integers
 from sumprod.jit import helper, kernel
-from sumprod.learn.spn.tallies import estimate, tally
+from sumprod.statistics.tallies import estimate, tally
 
 _MOST_ROWS = 1000  # EM runs on a sample of the slice
 _FIRST_STEPS, _MOST_STEPS = 2, 22
