@@ -9,8 +9,9 @@ import sumprod
 
 PACKAGE = Path(sumprod.__file__).parent
 LAYERS = """
-    wording errors limits arrays files jit parallel tables data leaves graph engine queries storage circuit large
-    algebra information sequences statistics structures knowledge drawing learn bayesnet formats logic
+    wording errors limits arrays files jit parallel drawing
+    tables data leaves graph engine queries storage circuit large
+    algebra information sequences statistics structures knowledge learn bayesnet formats logic
     explain nn estimators cli __init__ __main__
 """.split()  # noqa: SIM905
 

@@ -28,6 +28,7 @@ from sumprod.graph.from_nodes import graph_of
 from sumprod.graph.graph import Graph
 from sumprod.graph.nodes import Node
 from sumprod.graph.properties import Verdict, structural_properties
+from sumprod.graph.sketch import sketch
 from sumprod.graph.validation import check_graph, check_parameters
 from sumprod.queries import devices, imputation, moments, posteriors, probability, sampling
 from sumprod.queries.map.modes import ModeFinder
@@ -105,7 +106,7 @@ class Circuit:
         return model_text(self.graph, self.parameters, self.notes.get("method")) or repr(self)
 
     def _repr_svg_(self) -> str:
-        return import_module("sumprod.explain.circuits").circuit_svg(self)
+        return sketch(self.graph, self.parameters).svg()
 
     @property
     def graph(self) -> Graph:
@@ -143,7 +144,7 @@ class Circuit:
 
     def draw(self, path: PathLike, max_boxes: int = 24) -> None:
         """Write a picture of the circuit from the root down, as SVG, PNG or PDF."""
-        import_module("sumprod.explain.circuits").draw_circuit(self, path, max_boxes)
+        sketch(self.graph, self.parameters, max_boxes).save(path)
 
     def log_prob(
         self, rows: Table, given: Conditions | Names = None, *, unknown: Unknown = "error", device: str = "cpu"

@@ -64,3 +64,8 @@ def test_notebooks_show_small_networks_and_huge_ones_are_refused(tmp_path):
         with pytest.raises(sp.InputError, match=cause):
             draw(parents, tmp_path / name)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_variable_that_is_named_only_as_a_parent_is_drawn(tmp_path):
+    draw({"wet": ["rain"]}, tmp_path / "a.svg")
+    assert [text.text for text in ElementTree.parse(tmp_path / "a.svg").findall("{*}text")] == ["rain", "wet"]

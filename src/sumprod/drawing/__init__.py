@@ -1,1 +1,1 @@
-"""Layout, SVG and charts, with no knowledge of what they show."""
+"""A drawing kit that knows nothing of models: graphs in layers, small charts, and Graphviz's language."""

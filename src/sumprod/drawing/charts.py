@@ -1,74 +1,90 @@
-"""Small SVG charts of one variable under a model and in the data, for pages that need no plotting library."""
+"""Small SVG charts that set a fitted distribution beside an observed one, for pages that need no plotting library."""
 
 import math
+from collections.abc import Mapping, Sequence
 from html import escape
 
 import numpy as np
 
 from sumprod.arrays import Floats
-from sumprod.circuit import Circuit
-from sumprod.data.variables import Date, Discrete, Variable
-from sumprod.explain.distributions import DATA_COLOUR, MODEL_COLOUR, bin_shares, state_shares
-from sumprod.explain.rules import value_text
+from sumprod.drawing.pictures import LINE_COLOUR
 from sumprod.wording import clipped
 
-_WIDTH, _HEIGHT, _BAR, _LABELS = 240, 84, 20, 92  # in pixels
+MODEL_COLOUR = "#1f6fb2"
+DATA_COLOUR = "#c4c4c4"
+
+# Lengths are in pixels, and were chosen by eye.
+_WIDTH = 240
+_BAR_HEIGHT = 20
+_LABEL_WIDTH = 92  # left of the bars
+_PERCENT_WIDTH = 36  # right of the longest bar
+_PLOT_HEIGHT = 84
+_AXIS_HEIGHT = 18
+_HALF_LETTER_WIDTH = 3.2
+
+_MOST_TICK_STEPS = 5
 
 
-def chart(model: Circuit, variable: Variable, observed: Floats) -> str:
-    """Return a chart with the data in grey and the model in blue."""
-    if isinstance(variable, Discrete):
-        labels, masses, shares = state_shares(model, variable, observed)
-        height, marks = _BAR * len(labels), _bars(labels, masses, shares)
-    else:
-        height, marks = _HEIGHT + 18, _steps(variable, *bin_shares(model, variable, observed))
+def bar_chart(labels: Sequence[str], fitted: Floats, observed: Floats) -> str:
+    """Return a bar for each label: its observed share in grey, and inside that its fitted share in blue."""
+    scale = (_WIDTH - _LABEL_WIDTH - _PERCENT_WIDTH) / max(fitted.max(), observed.max())
+    marks = []
+    for place, (label, mass, share) in enumerate(zip(labels, fitted, observed, strict=True)):
+        top = place * _BAR_HEIGHT
+        marks += [
+            f"<g><title>{escape(label)}: model {mass:.1%}, data {share:.1%}</title>",
+            _text(clipped(label, 13), x=_LABEL_WIDTH - 6, y=top + 14, anchor="end"),
+            _bar(share * scale, top=top + 2, height=16, colour=DATA_COLOUR),
+            _bar(mass * scale, top=top + 7, height=6, colour=MODEL_COLOUR),
+            _text(f"{mass:.0%}", x=_LABEL_WIDTH + max(mass, share) * scale + 4, y=top + 14, anchor="start"),
+            "</g>",
+        ]
+    return _svg(marks, _BAR_HEIGHT * len(labels))
+
+
+def histogram(edges: Floats, fitted: Floats, observed: Floats, ticks: Mapping[float, str]) -> str:
+    """Return the observed shares of some bins in grey, under the outline of their fitted shares in blue."""
+    tallest = max(fitted.max(), observed.max()) or 1.0
+
+    def across(position: float) -> float:
+        return (position - edges[0]) / (edges[-1] - edges[0]) * _WIDTH
+
+    def steps(shares: Floats) -> str:
+        tops = _PLOT_HEIGHT - shares / tallest * (_PLOT_HEIGHT - 2)
+        moves = "".join(f"V{top:.1f}H{across(edge):.1f}" for top, edge in zip(tops, edges[1:], strict=True))
+        return f"M0,{_PLOT_HEIGHT}{moves}V{_PLOT_HEIGHT}"
+
+    marks = [
+        f'<path d="{steps(observed)}" fill="{DATA_COLOUR}"/>',
+        f'<path d="{steps(fitted)}" fill="none" stroke="{MODEL_COLOUR}" stroke-width="1.6"/>',
+    ]
+    for position, label in ticks.items():
+        half_label = _HALF_LETTER_WIDTH * len(label)
+        centre = np.clip(across(position), half_label, _WIDTH - half_label)
+        marks.append(f'<path d="M{across(position):.1f},{_PLOT_HEIGHT}v4" stroke="{LINE_COLOUR}"/>')
+        marks.append(_text(label, x=centre, y=_PLOT_HEIGHT + 15, anchor="middle"))
+    return _svg(marks, _PLOT_HEIGHT + _AXIS_HEIGHT)
+
+
+def round_numbers(low: float, high: float, least_step: float = 0.0) -> list[float]:
+    """Return a few places for ticks between two ends, in steps of 1, 2 or 5 times a power of ten.
+
+    >>> round_numbers(3, 71)
+    [20.0, 40.0, 60.0]
+    """
+    least_step = max((high - low) / _MOST_TICK_STEPS, least_step)
+    power = 10.0 ** math.floor(math.log10(least_step))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least_step)
+    return [multiple * step for multiple in range(math.ceil(low / step), math.floor(high / step) + 1)]
+
+
+def _svg(marks: Sequence[str], height: int) -> str:
     return f'<svg role="img" width="{_WIDTH}" height="{height}" font-size="11">{"".join(marks)}</svg>'
 
 
-def _bars(labels: list[str], masses: Floats, shares: Floats) -> list[str]:
-    scale, marks = (_WIDTH - _LABELS - 36) / max(masses.max(), shares.max()), []
-    for place, (label, mass, share) in enumerate(zip(labels, masses, shares, strict=True)):
-        top = place * _BAR
-        marks += [
-            f"<g><title>{escape(label)}: model {mass:.1%}, data {share:.1%}</title>",
-            _text(_LABELS - 6, top + 14, clipped(label, 13), "end"),
-            f'<rect x="{_LABELS}" y="{top + 2}" width="{share * scale:.1f}" height="16" fill="{DATA_COLOUR}"/>',
-            f'<rect x="{_LABELS}" y="{top + 7}" width="{mass * scale:.1f}" height="6" fill="{MODEL_COLOUR}"/>',
-            _text(_LABELS + max(mass, share) * scale + 4, top + 14, f"{mass:.0%}", "start"),
-            "</g>",
-        ]
-    return marks
+def _bar(length: float, top: int, height: int, colour: str) -> str:
+    return f'<rect x="{_LABEL_WIDTH}" y="{top}" width="{length:.1f}" height="{height}" fill="{colour}"/>'
 
 
-def _steps(variable: Variable, edges: Floats, masses: Floats, shares: Floats) -> list[str]:
-    def across(positions: Floats) -> Floats:
-        return (positions - edges[0]) / (edges[-1] - edges[0]) * _WIDTH
-
-    def outline(values: Floats) -> str:
-        heights = _HEIGHT - values / max(masses.max(), shares.max(), 1e-300) * (_HEIGHT - 2)
-        return "".join(f"V{y:.1f}H{x:.1f}" for y, x in zip(heights, across(edges[1:]), strict=True))
-
-    marks = [
-        f'<path d="M0,{_HEIGHT}{outline(shares)}V{_HEIGHT}" fill="{DATA_COLOUR}"/>',
-        f'<path d="M0,{_HEIGHT}{outline(masses)}V{_HEIGHT}" fill="none" stroke="{MODEL_COLOUR}" stroke-width="1.6"/>',
-    ]
-    ticks = _ticks(variable, edges[0], edges[-1])
-    for tick, x in zip(ticks, across(ticks), strict=True):
-        label = value_text(variable.value_at(tick))
-        marks.append(f'<path d="M{x:.1f},{_HEIGHT}v4" stroke="#5b6b7b"/>')
-        marks.append(_text(np.clip(x, 3.2 * len(label), _WIDTH - 3.2 * len(label)), _HEIGHT + 15, label, "middle"))
-    return marks
-
-
-def _ticks(variable: Variable, low: float, high: float) -> Floats:
-    """Return a few round places between two ends; two for dates, whose labels are long."""
-    if isinstance(variable, Date):
-        return np.unique([math.ceil(low), math.floor(high)]).astype(float)
-    least = max((high - low) / 5, float(variable.whole))
-    power = 10.0 ** math.floor(math.log10(least))
-    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
-    return np.arange(math.ceil(low / step), math.floor(high / step) + 1, dtype=float) * step
-
-
-def _text(x: float, y: float, label: str, anchor: str) -> str:
+def _text(label: str, x: float, y: float, anchor: str) -> str:
     return f'<text x="{x:.1f}" y="{y}" text-anchor="{anchor}">{escape(label)}</text>'

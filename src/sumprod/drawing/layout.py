@@ -1,7 +1,9 @@
 """Laying out a directed acyclic graph in layers, so that all arrows point down (Sugiyama's method).
 
-Layers and horizontal places each come from a linear program that keeps arcs short. In between, sweeps reorder each
-layer to lessen crossings. An arc that spans several layers holds a *stop* of its own in each layer that it crosses.
+1. A linear program assigns the layers, keeping arcs short.
+2. An arc that spans several layers gets a dummy vertex in each layer that it crosses, and so becomes a path of *links*.
+3. Barycentre sweeps and swaps of neighbours reorder each layer to lessen crossings.
+4. A second linear program assigns the horizontal places, keeping links upright.
 """
 
 import bisect
@@ -12,47 +14,66 @@ from typing import NamedTuple
 import numpy as np
 
 from sumprod.arrays import Floats
-from sumprod.bayesnet.arcs import Parents, arcs_of
 from sumprod.errors import LimitError
 
-MAX_STOPS = 10_000
+MAX_VERTICES = 10_000  # with the dummies
 
-_GAP = 14.0  # between neighbours in a layer
+# These were chosen by hand.
+_GAP = 14.0  # in pixels, between neighbours in a layer
 _SWEEPS = 24
+_PULL_TO_ZERO = 1e-4  # on every coordinate, which gathers unconnected parts
 
-Pair = tuple[int, int]
+Parents = Mapping[str, Sequence[str]]
 Routes = dict[tuple[str, str], list[float]]
-Neighbours = Sequence[Sequence[int]]
+_Pair = tuple[int, int]
+_Neighbours = Sequence[Sequence[int]]
+
+
+class Place(NamedTuple):
+    """The horizontal centre of a box, and its layer from the top."""
+
+    x: float
+    layer: int
 
 
 class Layout(NamedTuple):
-    """The centre and the layer of each name, and the centres that each arc passes, from its parent to its child."""
+    """The place of each name, and the x at which each arc passes each layer, from its parent to its child."""
 
-    places: dict[str, tuple[float, int]]
+    places: dict[str, Place]
     routes: Routes
 
 
-def lay_out(parents: Parents, widths: Mapping[str, float], max_stops: int = MAX_STOPS) -> Layout:
+def lay_out(parents: Parents, widths: Mapping[str, float], max_vertices: int = MAX_VERTICES) -> Layout:
     """Return a layout in which no two boxes overlap, and the leftmost starts at 0."""
-    numbers = {name: number for number, name in enumerate(parents)}
-    arcs = {arc: (numbers[arc[0]], numbers[arc[1]]) for arc in arcs_of(parents)}
-    pairs = list(arcs.values())
-    _require_few(len(numbers) + len(pairs), max_stops)
-    depths = np.round(_shortest(len(numbers), pairs, [1] * len(pairs), pairs, [1] * len(pairs))).astype(int).tolist()
-    _require_few(len(numbers) + sum(depths[child] - depths[parent] for parent, child in pairs), max_stops)
+    vertex_of = {name: vertex for vertex, name in enumerate(parents)}
+    arcs = {(parent, child): (vertex_of[parent], vertex_of[child]) for child in parents for parent in parents[child]}
+    _require_few(len(parents) + len(arcs), max_vertices)
+
+    ones = dict.fromkeys(arcs.values(), 1.0)
+    depths = np.round(_shortest_placement(len(parents), link_weights=ones, least_gaps=ones)).astype(int).tolist()
+    _require_few(len(parents) + sum(depths[child] - depths[parent] for parent, child in arcs.values()), max_vertices)
 
     paths = {}
     for arc, (parent, child) in arcs.items():
-        crossed = range(depths[parent] + 1, depths[child])
-        paths[arc] = [parent, *range(len(depths), len(depths) + len(crossed)), child]
-        depths += crossed
+        crossed_layers = range(depths[parent] + 1, depths[child])
+        dummies = range(len(depths), len(depths) + len(crossed_layers))
+        depths += crossed_layers
+        paths[arc] = [parent, *dummies, child]
     links = [link for path in paths.values() for link in itertools.pairwise(path)]
-    sizes = np.array([*map(widths.__getitem__, numbers), *[0.0] * (len(depths) - len(numbers))])
-    beside = [pair for layer in _ordered_layers(depths, links) for pair in itertools.pairwise(layer)]
-    stiffness = [2 ** sum(stop >= len(numbers) for stop in link) for link in links]  # long arcs stay straight
-    centres = _shortest(len(depths), links, stiffness, beside, [(sizes[a] + sizes[b]) / 2 + _GAP for a, b in beside])
-    centres -= (centres - sizes / 2).min()
-    places = {name: (float(centres[number]), depths[number]) for name, number in numbers.items()}
+
+    vertex_widths = np.zeros(len(depths))
+    vertex_widths[: len(parents)] = [widths[name] for name in parents]
+    least_gaps = {
+        (left, right): (vertex_widths[left] + vertex_widths[right]) / 2 + _GAP
+        for layer in _ordered_layers(depths, links)
+        for left, right in itertools.pairwise(layer)
+    }
+    # Each dummy at its ends doubles a link's weight, so that long arcs stay straight.
+    link_weights = {link: 2.0 ** sum(vertex >= len(parents) for vertex in link) for link in links}
+    centres = _shortest_placement(len(depths), link_weights, least_gaps)
+    centres -= (centres - vertex_widths / 2).min()
+
+    places = {name: Place(float(centres[vertex]), depths[vertex]) for name, vertex in vertex_of.items()}
     return Layout(places, {arc: centres[path].tolist() for arc, path in paths.items()})
 
 
@@ -63,83 +84,105 @@ def _require_few(count: int, limit: int) -> None:
         )
 
 
-def _shortest(
-    count: int, links: Sequence[Pair], weights: Sequence[float], apart: Sequence[Pair], gaps: Sequence[float]
-) -> Floats:
-    """Return the x ≥ 0 that minimises Σ weight |x[a] - x[b]| over the links, with x[b] - x[a] ≥ gap for those apart."""
+def _shortest_placement(count: int, link_weights: Mapping[_Pair, float], least_gaps: Mapping[_Pair, float]) -> Floats:
+    """Return the x ≥ 0 that minimises Σ weight(a, b) |x[a] - x[b]|, subject to x[b] - x[a] ≥ gap(a, b)."""
     from scipy import optimize, sparse
 
-    if not apart:
+    if not least_gaps:
         return np.zeros(count)
 
-    def differences(pairs: Sequence[Pair]) -> sparse.coo_array:
-        places = np.repeat(np.arange(len(pairs)), 2), np.array(pairs, int).ravel()
-        return sparse.coo_array((np.tile([1.0, -1.0], len(pairs)), places), shape=(len(pairs), count))
+    def differences(pairs: Mapping[_Pair, float]) -> sparse.coo_array:
+        """Return the matrix that sends x to x[a] - x[b], for each pair."""
+        rows = np.repeat(np.arange(len(pairs)), 2)
+        columns = np.array(list(pairs), int).ravel()
+        signs = np.tile([1.0, -1.0], len(pairs))
+        return sparse.coo_array((signs, (rows, columns)), shape=(len(pairs), count))
 
-    # A link's length is at least its difference, either way round. The slight pull to 0 gathers unconnected parts.
-    lengths, spans = -sparse.eye_array(len(links)), differences(links)
-    bounds = sparse.block_array([[spans, lengths], [-spans, lengths], [differences(apart), None]])
-    limits = np.concatenate([np.zeros(2 * len(links)), np.negative(gaps)])
-    return optimize.linprog([*[1e-4] * count, *weights], bounds, limits).x[:count]
+    # The unknowns are x and then each link's length, which is at least its difference either way round.
+    spans = differences(link_weights)
+    lengths = sparse.eye_array(len(link_weights))
+    constraints = sparse.block_array([[spans, -lengths], [-spans, -lengths], [differences(least_gaps), None]])
+    upper_bounds = [0.0] * (2 * len(link_weights)) + [-gap for gap in least_gaps.values()]
+    costs = [_PULL_TO_ZERO] * count + list(link_weights.values())
+    return optimize.linprog(costs, constraints, upper_bounds).x[:count]
 
 
-def _ordered_layers(depths: Sequence[int], links: Sequence[Pair]) -> list[list[int]]:
+def _ordered_layers(depths: Sequence[int], links: Sequence[_Pair]) -> list[list[int]]:
+    """Return the vertices of each layer from left to right, in the order with the fewest crossings found."""
     above: list[list[int]] = [[] for _ in depths]
     below: list[list[int]] = [[] for _ in depths]
     for upper, lower in links:
         above[lower].append(upper)
         below[upper].append(lower)
-    layers: list[list[int]] = [[] for _ in range(max(depths) + 1)]
-    ranks = [0] * len(depths)
-    for stop in _depth_first(above, below):
-        ranks[stop] = len(layers[depths[stop]])
-        layers[depths[stop]].append(stop)
 
-    best, fewest = layers, len(links) ** 2 + 1
+    layers: list[list[int]] = [[] for _ in range(max(depths) + 1)]
+    ranks = [0] * len(depths)  # of each vertex within its layer
+    for vertex in _depth_first(above, below):
+        layer = layers[depths[vertex]]
+        ranks[vertex] = len(layer)
+        layer.append(vertex)
+
+    best_layers = layers
+    fewest_crossings = np.inf
     for sweep in range(_SWEEPS):
-        for layer in layers[:: -1 if sweep % 2 else 1]:
-            _sort_by_neighbours(layer, ranks, below if sweep % 2 else above)
+        if sweep % 2 == 0:
+            for layer in layers:
+                _sort_by_barycentre(layer, ranks, above)
+        else:
+            for layer in reversed(layers):
+                _sort_by_barycentre(layer, ranks, below)
         for layer in layers * 2:
             _swap_neighbours(layer, ranks, above, below, on_ties=sweep % 4 > 1)
-        if (crossings := sum(_crossings(layer, ranks, below) for layer in layers)) < fewest:
-            best, fewest = [list(layer) for layer in layers], crossings
-    return best
+        crossings = sum(_crossings(layer, ranks, below) for layer in layers)
+        if crossings < fewest_crossings:
+            best_layers = [list(layer) for layer in layers]
+            fewest_crossings = crossings
+    return best_layers
 
 
-def _depth_first(above: Neighbours, below: Neighbours) -> dict[int, None]:
-    """Return the stops with those of one branch together, and so those of one connected part."""
+def _depth_first(above: _Neighbours, below: _Neighbours) -> list[int]:
+    """Return the vertices with those of one branch together, and so those of one connected part."""
     seen: dict[int, None] = {}
     pending = list(reversed(range(len(above))))
     while pending:
-        if (stop := pending.pop()) not in seen:
-            seen[stop] = None
-            pending += reversed([*above[stop], *below[stop]])
-    return seen
+        vertex = pending.pop()
+        if vertex not in seen:
+            seen[vertex] = None
+            pending += reversed([*above[vertex], *below[vertex]])
+    return list(seen)
 
 
-def _sort_by_neighbours(layer: list[int], ranks: list[int], neighbours: Neighbours) -> None:
-    """Order a layer by the mean rank of each stop's neighbours. A stop that has none stays in its place."""
-    means = {s: sum(ranks[other] for other in neighbours[s]) / len(neighbours[s]) for s in layer if neighbours[s]}
-    for rank, stop in zip([ranks[stop] for stop in means], sorted(means, key=means.__getitem__), strict=True):
-        layer[rank], ranks[stop] = stop, rank
+def _sort_by_barycentre(layer: list[int], ranks: list[int], neighbours: _Neighbours) -> None:
+    """Order a layer by the mean rank of each vertex's neighbours. A vertex that has none stays in its place."""
+
+    def barycentre(vertex: int) -> float:
+        return sum(ranks[neighbour] for neighbour in neighbours[vertex]) / len(neighbours[vertex])
+
+    movable = [vertex for vertex in layer if neighbours[vertex]]
+    free_ranks = [ranks[vertex] for vertex in movable]
+    for rank, vertex in zip(free_ranks, sorted(movable, key=barycentre), strict=True):
+        layer[rank] = vertex
+        ranks[vertex] = rank
 
 
-def _swap_neighbours(layer: list[int], ranks: list[int], above: Neighbours, below: Neighbours, on_ties: bool) -> None:
+def _swap_neighbours(layer: list[int], ranks: list[int], above: _Neighbours, below: _Neighbours, on_ties: bool) -> None:
+    """Swap adjacent vertices wherever fewer links then cross. Swapping on ties can escape a local minimum."""
     for rank in range(len(layer) - 1):
         left, right = layer[rank : rank + 2]
-        crossed, swapped = (
-            _crossings(pair, ranks, above) + _crossings(pair, ranks, below) for pair in ((left, right), (right, left))
-        )
-        if crossed > swapped or (on_ties and crossed == swapped > 0):
-            layer[rank : rank + 2], ranks[right], ranks[left] = (right, left), rank, rank + 1
+        before = _crossings((left, right), ranks, above) + _crossings((left, right), ranks, below)
+        after = _crossings((right, left), ranks, above) + _crossings((right, left), ranks, below)
+        if after < before or (on_ties and after == before > 0):
+            layer[rank : rank + 2] = right, left
+            ranks[right] = rank
+            ranks[left] = rank + 1
 
 
-def _crossings(layer: Sequence[int], ranks: Sequence[int], neighbours: Neighbours) -> int:
-    """Count the pairs of links that cross, between some stops of a layer and the next layer."""
-    ends: list[int] = []
+def _crossings(vertices: Sequence[int], ranks: Sequence[int], neighbours: _Neighbours) -> int:
+    """Count the pairs of links that cross, from some vertices of one layer, left to right, to their neighbours."""
+    earlier_ends: list[int] = []
     count = 0
-    for stop in layer:
-        for end in sorted(ranks[other] for other in neighbours[stop]):
-            count += len(ends) - bisect.bisect(ends, end)
-            bisect.insort(ends, end)
+    for vertex in vertices:
+        for end in sorted(ranks[neighbour] for neighbour in neighbours[vertex]):
+            count += len(earlier_ends) - bisect.bisect(earlier_ends, end)
+            bisect.insort(earlier_ends, end)
     return count

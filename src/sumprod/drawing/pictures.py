@@ -1,6 +1,8 @@
 """Boxes and arrows as SVG, which needs no other program, or as PNG and PDF, which need only Matplotlib."""
 
+import math
 import unicodedata
+from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 from typing import NamedTuple
@@ -9,20 +11,61 @@ from sumprod.errors import InputError, MissingExtraError, suggestion
 from sumprod.files import PathLike, as_path, replacing
 
 ENDINGS = (".svg", ".png", ".pdf")
-BOX_HEIGHT, _FONT_SIZE = 26, 12  # in pixels
-_INK, _LINE, _FILL = "#1b2733", "#5b6b7b", "#e6eff8"
+
+# Lengths are in pixels, and were chosen by eye.
+BOX_HEIGHT = 26
+MARGIN = 12
+_FONT_SIZE = 12
+_PADDING = 8  # on each side of a label
+_CORNER_RADIUS = 7
+_BASELINE = 4  # below the centre of a box
+
+_TEXT_COLOUR = "#1b2733"
+LINE_COLOUR = "#5b6b7b"
+_FILL_COLOUR = "#e6eff8"
+
+_POINTS_PER_INCH = 72
+_MAX_PIXELS = 5e7
+_MAX_SIDE = 6e4  # in pixels; Matplotlib refuses 2**16
 
 Point = tuple[float, float]
 
 
 class Box(NamedTuple):
-    """A label, with the centre and the width of its frame."""
+    """A label in a frame whose centre is at (x, y)."""
 
     label: str
     x: float
     y: float
     width: float
-    is_latent: bool
+    is_dashed: bool
+
+    @property
+    def left(self) -> float:
+        """The x of the left edge."""
+        return self.x - self.width / 2
+
+    @property
+    def right(self) -> float:
+        """The x of the right edge."""
+        return self.x + self.width / 2
+
+    @property
+    def top(self) -> float:
+        """The y of the upper edge."""
+        return self.y - BOX_HEIGHT / 2
+
+    @property
+    def bottom(self) -> float:
+        """The y of the lower edge."""
+        return self.y + BOX_HEIGHT / 2
+
+
+class Arrow(NamedTuple):
+    """A Bézier curve and the triangle at its end."""
+
+    curve: list[Point]  # a start, then three points for each cubic piece
+    head: list[Point]
 
 
 class Picture(NamedTuple):
@@ -31,75 +74,102 @@ class Picture(NamedTuple):
     width: float
     height: float
     boxes: list[Box]
-    curves: list[list[Point]]  # a start, then three points for each cubic piece
-    heads: list[list[Point]]
+    arrows: list[Arrow]
+
+    @staticmethod
+    def around(boxes: list[Box], arrows: list[Arrow]) -> "Picture":
+        """Return the picture that holds some boxes and arrows, with a margin on the right and below."""
+        rights = [box.right for box in boxes] + [x for arrow in arrows for x, _ in arrow.curve]
+        bottom = max(box.bottom for box in boxes)
+        return Picture(max(rights) + MARGIN, bottom + MARGIN, boxes, arrows)
+
+    def save(self, path: PathLike) -> None:
+        """Write the picture as SVG, PNG or PDF."""
+        ending = picture_ending(path)
+        with replacing(path) as scratch:
+            if ending == ".svg":
+                scratch.write_text(self.svg(), encoding="utf-8")
+            else:
+                _save_with_matplotlib(self, scratch)
+
+    def svg(self) -> str:
+        """Return the picture as SVG."""
+        size = f'width="{self.width:.0f}" height="{self.height:.0f}" viewBox="0 0 {self.width:.0f} {self.height:.0f}"'
+        font = f'font-family="Helvetica, Arial, sans-serif" font-size="{_FONT_SIZE}"'
+        lines = [f'<svg xmlns="http://www.w3.org/2000/svg" {size} {font}>']
+        lines.append('<rect width="100%" height="100%" fill="white"/>')
+        for curve, _ in self.arrows:
+            lines.append(f'<path d="M{_points(curve[:1])} C{_points(curve[1:])}" fill="none" stroke="{LINE_COLOUR}"/>')
+        for _, head in self.arrows:
+            lines.append(f'<polygon points="{_points(head)}" fill="{LINE_COLOUR}"/>')
+        lines += map(_box_svg, self.boxes)
+        return "\n".join([*lines, "</svg>\n"])
 
 
-def save(picture: Picture, path: PathLike) -> None:
-    """Write a picture as SVG, PNG or PDF."""
+def picture_ending(path: PathLike, endings: Sequence[str] = ENDINGS) -> str:
+    """Return the ending of a path, which must be one of `endings`."""
     ending = as_path(path).suffix.lower()
-    if ending not in ENDINGS:
-        raise InputError(f"The ending of {path} names no kind of picture. {suggestion(None, ENDINGS)}")
-    with replacing(path) as scratch:
-        if ending == ".svg":
-            scratch.write_text(svg_of(picture), encoding="utf-8")
-        else:
-            _plot(picture, scratch)
-
-
-def svg_of(picture: Picture) -> str:
-    """Return any picture as SVG."""
-    width, height, boxes, curves, heads = picture
-
-    def listed(points: list[Point]) -> str:
-        return " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
-
-    lines = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0f}" height="{height:.0f}" '
-        f'viewBox="0 0 {width:.0f} {height:.0f}" font-family="Helvetica, Arial, sans-serif" font-size="{_FONT_SIZE}">',
-        '<rect width="100%" height="100%" fill="white"/>',
-        *(f'<path d="M{listed(curve[:1])} C{listed(curve[1:])}" fill="none" stroke="{_LINE}"/>' for curve in curves),
-        *(f'<polygon points="{listed(head)}" fill="{_LINE}"/>' for head in heads),
-    ]
-    for label, x, y, size, is_latent in boxes:
-        paint = 'fill="white" stroke-dasharray="4 3"' if is_latent else f'fill="{_FILL}"'
-        lines += [
-            f'<rect x="{x - size / 2:.1f}" y="{y - BOX_HEIGHT / 2:.1f}" width="{size:.1f}" height="{BOX_HEIGHT}" '
-            f'rx="7" stroke="{_LINE}" {paint}/>',
-            f'<text x="{x:.1f}" y="{y + 4:.1f}" text-anchor="middle" fill="{_INK}">{escape(label)}</text>',
-        ]
-    return "\n".join([*lines, "</svg>\n"])
+    if ending not in endings:
+        raise InputError(f"The ending of {path} names no kind of picture. {suggestion(None, endings)}")
+    return ending
 
 
 def box_width(label: str) -> float:
     """Return a width that holds the label in any common sans-serif font."""
-    ems = sum(
-        1.05 if letter in "MWmw@%" or unicodedata.east_asian_width(letter) in "WF" else 0.7 if letter.isupper() else 0.6
-        for letter in label
+    return _FONT_SIZE * sum(map(_width_in_ems, label)) + 2 * _PADDING
+
+
+def _width_in_ems(letter: str) -> float:
+    if letter in "MWmw@%" or unicodedata.east_asian_width(letter) in "WF":
+        return 1.05
+    return 0.7 if letter.isupper() else 0.6
+
+
+def _points(points: list[Point]) -> str:
+    return " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
+
+
+def _box_svg(box: Box) -> str:
+    place = f'x="{box.left:.1f}" y="{box.top:.1f}" width="{box.width:.1f}" height="{BOX_HEIGHT}"'
+    paint = 'fill="white" stroke-dasharray="4 3"' if box.is_dashed else f'fill="{_FILL_COLOUR}"'
+    text_place = f'x="{box.x:.1f}" y="{box.y + _BASELINE:.1f}" text-anchor="middle"'
+    return (
+        f'<rect {place} rx="{_CORNER_RADIUS}" stroke="{LINE_COLOUR}" {paint}/>\n'
+        f'<text {text_place} fill="{_TEXT_COLOUR}">{escape(box.label)}</text>'
     )
-    return _FONT_SIZE * ems + 16
 
 
-def _plot(picture: Picture, path: Path) -> None:
+def _save_with_matplotlib(picture: Picture, path: Path) -> None:
     try:
-        from matplotlib import figure, patches
+        from matplotlib import patches
+        from matplotlib.figure import Figure
         from matplotlib.path import Path as Outline
     except ImportError:
         raise MissingExtraError("PNG and PDF need Matplotlib: pip install 'sumprod[plot]'. SVG does not.") from None
 
-    width, height, boxes, curves, heads = picture
-    canvas = figure.Figure((width / 72, height / 72))
-    axes = canvas.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(height, 0))
+    figure = Figure((picture.width / _POINTS_PER_INCH, picture.height / _POINTS_PER_INCH))
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, picture.width), ylim=(picture.height, 0))
     axes.set_axis_off()
-    for curve, head in zip(curves, heads, strict=True):
+    for curve, head in picture.arrows:
         outline = Outline(curve, [Outline.MOVETO] + [Outline.CURVE4] * (len(curve) - 1))
-        axes.add_artist(patches.PathPatch(outline, fill=False, edgecolor=_LINE))
-        axes.add_artist(patches.Polygon(head, facecolor=_LINE))
-    for label, x, y, size, is_latent in boxes:
-        corner, shape = (x - size / 2, y - BOX_HEIGHT / 2), "round,pad=0,rounding_size=7"
-        box = patches.FancyBboxPatch(corner, size, BOX_HEIGHT, boxstyle=shape, edgecolor=_LINE)
-        box.set(facecolor="white" if is_latent else _FILL, linestyle="--" if is_latent else "-")
-        axes.add_artist(box)
-        axes.text(x, y + 4, label, ha="center", size=_FONT_SIZE, color=_INK, parse_math=False, usetex=False)
-    # Twice the screen's resolution, less where that would pass 50 million pixels or the width that PNG allows.
-    canvas.savefig(path, dpi=72 * min(2, (5e7 / (width * height)) ** 0.5, 6e4 / max(width, height)))
+        axes.add_artist(patches.PathPatch(outline, fill=False, edgecolor=LINE_COLOUR))
+        axes.add_artist(patches.Polygon(head, facecolor=LINE_COLOUR))
+    for box in picture.boxes:
+        frame = patches.FancyBboxPatch(
+            (box.left, box.top),
+            box.width,
+            BOX_HEIGHT,
+            boxstyle=f"round,pad=0,rounding_size={_CORNER_RADIUS}",
+            edgecolor=LINE_COLOUR,
+            facecolor="white" if box.is_dashed else _FILL_COLOUR,
+            linestyle="--" if box.is_dashed else "-",
+        )
+        axes.add_artist(frame)
+        baseline = box.y + _BASELINE
+        axes.text(
+            box.x, baseline, box.label, ha="center", size=_FONT_SIZE, color=_TEXT_COLOUR, parse_math=False, usetex=False
+        )
+    # Twice the screen's resolution, or less for a huge picture.
+    zoom_by_area = math.sqrt(_MAX_PIXELS / (picture.width * picture.height))
+    zoom_by_side = _MAX_SIDE / max(picture.width, picture.height)
+    figure.savefig(path, dpi=_POINTS_PER_INCH * min(2, zoom_by_area, zoom_by_side))

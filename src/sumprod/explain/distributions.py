@@ -1,8 +1,8 @@
-"""A picture of each variable's distribution under a model, beside the data."""
+"""Each variable's marginal distribution under a model beside its frequencies in the data, as a figure or as SVG."""
 
 import math
 import warnings
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,11 @@ from sumprod.arrays import Floats
 from sumprod.circuit import Circuit, Names
 from sumprod.data.rows import Rows, Table
 from sumprod.data.variables import Date, Discrete, Unknown, Variable
+from sumprod.drawing import charts
+from sumprod.drawing.charts import DATA_COLOUR, MODEL_COLOUR
+from sumprod.drawing.pictures import ENDINGS
 from sumprod.errors import InputError, LimitError, MissingExtraError, SumprodWarning
+from sumprod.explain.rules import value_text
 from sumprod.files import PathLike, as_path, replacing
 from sumprod.wording import clipped
 
@@ -18,11 +22,29 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_FORMATS = (".png", ".svg", ".pdf")
-_DEFAULT_PANELS, _MAX_PANELS = 36, 400
-_MAX_BARS, _MAX_LABEL = 12, 28
+# These were chosen by eye.
+_DEFAULT_PANELS = 36
+_MAX_PANELS = 400
+_MAX_BARS = 12
+_LABEL_LENGTH = 28
 _BINS = 40
-MODEL_COLOUR, DATA_COLOUR = "#1f6fb2", "#c4c4c4"
+_SHOWN_QUANTILES = [0.005, 0.995]
+
+
+class _StateShares(NamedTuple):
+    """The probability and the relative frequency of each label."""
+
+    labels: list[str]
+    model: Floats
+    data: Floats
+
+
+class _BinShares(NamedTuple):
+    """The probability and the relative frequency of each bin."""
+
+    edges: Floats
+    model: Floats
+    data: Floats
 
 
 def plot_distributions(
@@ -41,20 +63,22 @@ def plot_distributions(
         from matplotlib.figure import Figure
     except ImportError:
         raise MissingExtraError("Plots need Matplotlib: pip install 'sumprod[plot]'.") from None
-    if path is not None and as_path(path).suffix.lower() not in _FORMATS:
+    if path is not None and as_path(path).suffix.lower() not in ENDINGS:
         raise InputError(f"Cannot write {path}: a picture's name ends in .png, .svg or .pdf.")
-    positions = _positions(model, variables)
+    positions = _shown_positions(model, variables)
     cells = np.empty((len(model.variables), 0)) if table is None else Rows(table, model.schema, unknown).cells()
+
     across = math.ceil(math.sqrt(len(positions)))
     down = math.ceil(len(positions) / across)
     figure = Figure(figsize=(4 * across, 2.8 * down + 0.3), layout="constrained")
     for number, position in enumerate(positions, 1):
-        axes, variable = figure.add_subplot(down, across, number), model.variables[position]
+        axes = figure.add_subplot(down, across, number)
+        variable = model.variables[position]
         observed = cells[position][~np.isnan(cells[position])]
         if isinstance(variable, Discrete):
-            _draw_states(axes, model, variable, observed)
+            _plot_states(axes, model, variable, observed)
         else:
-            _draw_numbers(axes, model, variable, observed)
+            _plot_bins(axes, model, variable, observed)
         axes.set_title(clipped(variable.name, 40), loc="left", fontweight="bold", fontsize=11, parse_math=False)
         axes.spines[["top", "right"]].set_visible(False)
     if table is not None:
@@ -65,7 +89,20 @@ def plot_distributions(
     return figure
 
 
-def _positions(model: Circuit, variables: Names | None) -> list[int]:
+def distribution_svg(model: Circuit, variable: Variable, observed: Floats) -> str:
+    """Return a small chart of one variable, with its observed cells in grey and the model in blue."""
+    if isinstance(variable, Discrete):
+        return charts.bar_chart(*_state_shares(model, variable, observed))
+    shares = _bin_shares(model, variable, observed)
+    low, high = shares.edges[[0, -1]]
+    if isinstance(variable, Date):  # whose labels are long
+        places = [float(math.ceil(low)), float(math.floor(high))]
+    else:
+        places = charts.round_numbers(low, high, least_step=1.0 if variable.whole else 0.0)
+    return charts.histogram(*shares, ticks={place: value_text(variable.value_at(place)) for place in places})
+
+
+def _shown_positions(model: Circuit, variables: Names | None) -> list[int]:
     if variables is None:
         if len(model.variables) > _DEFAULT_PANELS:
             message = f"Only the first {_DEFAULT_PANELS} variables are drawn; name others to see them."
@@ -77,57 +114,68 @@ def _positions(model: Circuit, variables: Names | None) -> list[int]:
     return positions
 
 
-def state_shares(model: Circuit, variable: Discrete, observed: Floats) -> tuple[list[str], Floats, Floats]:
-    """Return labels, and the model's and the data's shares, for each of the likeliest states and for all the others."""
+def _state_shares(model: Circuit, variable: Discrete, observed: Floats) -> _StateShares:
+    """Return the shares of each of the likeliest states, and of all the others together."""
     masses = model.marginals(targets=variable)[variable.name].to_numpy()
-    shares = np.bincount(observed.astype(int), minlength=len(masses)) / max(len(observed), 1)
-    labels = [clipped(state, _MAX_LABEL) for state in variable.states]
-    if len(masses) > _MAX_BARS:
-        likeliest = np.argsort(-masses, kind="stable")
-        kept, others = np.sort(likeliest[: _MAX_BARS - 1]), likeliest[_MAX_BARS - 1 :]
-        labels = [*(labels[state] for state in kept), f"({len(others):,} others)"]
-        masses, shares = (np.append(values[kept], values[others].sum()) for values in (masses, shares))
-    return labels, masses, shares
+    frequencies = np.bincount(observed.astype(int), minlength=len(masses)) / max(len(observed), 1)
+    labels = [clipped(state, _LABEL_LENGTH) for state in variable.states]
+    if len(masses) <= _MAX_BARS:
+        return _StateShares(labels, masses, frequencies)
+    likeliest_first = np.argsort(-masses, kind="stable")
+    kept = np.sort(likeliest_first[: _MAX_BARS - 1])
+    others = likeliest_first[_MAX_BARS - 1 :]
+    return _StateShares(
+        labels=[*(labels[state] for state in kept), f"({len(others):,} others)"],
+        model=np.append(masses[kept], masses[others].sum()),
+        data=np.append(frequencies[kept], frequencies[others].sum()),
+    )
 
 
-def _draw_states(axes: "Axes", model: Circuit, variable: Discrete, observed: Floats) -> None:
-    labels, masses, shares = state_shares(model, variable, observed)
-    places = np.arange(len(masses))
+def _bin_shares(model: Circuit, variable: Variable, observed: Floats) -> _BinShares:
+    """Return the shares of equal bins that span the central 99% of the model and of the data."""
+    ends = [variable.position(value) for value in model.quantile(variable, _SHOWN_QUANTILES)]
     if len(observed):
-        axes.barh(places, shares, 0.8, color=DATA_COLOUR, label="data")
-    axes.barh(places, masses, 0.35 if len(observed) else 0.8, color=MODEL_COLOUR, label="model")
-    axes.set_yticks(places, labels, parse_math=False)
+        ends += np.quantile(observed, _SHOWN_QUANTILES, method="nearest").tolist()
+    edges = _bin_edges(min(ends), max(ends), variable.whole)
+    upper_ends = np.floor(edges) if variable.whole else edges
+    masses = np.diff(model.cdf(variable, [variable.value_at(end) for end in upper_ends]))
+    counts, _ = np.histogram(observed, edges)
+    return _BinShares(edges, masses, counts / max(len(observed), 1))
+
+
+def _bin_edges(low: float, high: float, is_whole: bool) -> Floats:
+    if is_whole:  # each bin holds as many whole numbers as the next
+        width = math.ceil((high - low + 1) / _BINS)
+        return np.arange(low, high + width + 1, width) - 0.5
+    if low == high:
+        return np.array([low - 0.5, high + 0.5])
+    return np.linspace(low, high, _BINS + 1)
+
+
+def _plot_states(axes: "Axes", model: Circuit, variable: Discrete, observed: Floats) -> None:
+    shares = _state_shares(model, variable, observed)
+    places = np.arange(len(shares.labels))
+    if len(observed):
+        axes.barh(places, shares.data, height=0.8, color=DATA_COLOUR, label="data")
+    axes.barh(places, shares.model, height=0.35 if len(observed) else 0.8, color=MODEL_COLOUR, label="model")
+    axes.set_yticks(places, shares.labels, parse_math=False)
     axes.invert_yaxis()
     axes.set_xlabel("probability")
 
 
-def bin_shares(model: Circuit, variable: Variable, observed: Floats) -> tuple[Floats, Floats, Floats]:
-    """Return the edges of equal bins that span the central 99% of the model and the data, and their shares."""
-    ends = list(map(variable.position, model.quantile(variable, [0.005, 0.995])))
-    if len(observed):
-        ends += np.quantile(observed, [0.005, 0.995], method="nearest").tolist()
-    low, high = min(ends), max(ends)
-    if variable.whole:  # each bin holds as many whole numbers as the next
-        width = math.ceil((high - low + 1) / _BINS)
-        edges = np.arange(low, high + width + 1, width) - 0.5
-    else:
-        edges = np.linspace(low, high, _BINS + 1) if low < high else np.array([low - 0.5, high + 0.5])
-    masses = np.diff(model.cdf(variable, list(map(variable.value_at, np.floor(edges) if variable.whole else edges))))
-    return edges, masses, np.histogram(observed, edges)[0] / max(len(observed), 1)
-
-
-def _draw_numbers(axes: "Axes", model: Circuit, variable: Variable, observed: Floats) -> None:
-    edges, masses, shares = bin_shares(model, variable, observed)
+def _plot_bins(axes: "Axes", model: Circuit, variable: Variable, observed: Floats) -> None:
+    shares = _bin_shares(model, variable, observed)
     if isinstance(variable, Date):
         from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 
-        axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
+        locator = AutoDateLocator(minticks=3, maxticks=7)
+        axes.xaxis.set_major_locator(locator)
         axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
-        places = date2num([variable.value_at(edge) for edge in edges])
+        places = date2num([variable.value_at(edge) for edge in shares.edges])
     else:
         axes.locator_params("x", nbins=5, integer=variable.whole)
-        places = edges
+        places = shares.edges
     if len(observed):
-        axes.stairs(shares, places, fill=True, color=DATA_COLOUR, label="data")
-    axes.stairs(masses, places, color=MODEL_COLOUR, linewidth=2, label="model")
+        axes.stairs(shares.data, places, fill=True, color=DATA_COLOUR, label="data")
+    axes.stairs(shares.model, places, color=MODEL_COLOUR, linewidth=2, label="model")
     axes.set_ylabel("probability of a bin")

@@ -13,10 +13,10 @@ from sumprod.bayesnet import decompile, drawing
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Rows, Table
 from sumprod.data.variables import Discrete, Unknown
-from sumprod.drawing.charts import chart
+from sumprod.drawing.charts import DATA_COLOUR, MODEL_COLOUR
 from sumprod.errors import InputError, LimitError, StructureError, SumprodWarning
 from sumprod.explain.contexts import context_tree
-from sumprod.explain.distributions import DATA_COLOUR, MODEL_COLOUR
+from sumprod.explain.distributions import distribution_svg
 from sumprod.explain.models import Model, circuit_of
 from sumprod.explain.reasons import surprises_in
 from sumprod.explain.rules import value_text
@@ -101,7 +101,8 @@ def _summary(model: Circuit, logs: Floats) -> str:
 
 def _charts(model: Circuit, cells: Floats) -> str:
     figures = [
-        f"<figure><figcaption>{escape(clipped(v.name, 60))}</figcaption>{chart(model, v, x[~np.isnan(x)])}</figure>"
+        f"<figure><figcaption>{escape(clipped(v.name, 60))}</figcaption>"
+        f"{distribution_svg(model, v, x[~np.isnan(x)])}</figure>"
         for v, x in zip(model.variables[:_MOST_COLUMNS], cells, strict=False)
     ]
     key = f'<p><b style="color: {MODEL_COLOUR}">━</b> model &emsp; <b style="color: {DATA_COLOUR}">█</b> data</p>'

@@ -71,7 +71,7 @@ class Rule:
         return ", or ".join(" and ".join(map(str, clause)) for clause in self.clauses) or "always"
 
 
-def joined(conditions: Iterable[Condition]) -> Clause:
+def conjunction(conditions: Iterable[Condition]) -> Clause:
     """Return the conjunction of some conditions, with one for each variable."""
     by_position: dict[int, Condition] = {}
     for condition in conditions:
@@ -117,7 +117,7 @@ class RuleLearner:
                 return [()]
             # "a, or not a and b" is "a, or b".
             needed = [() if other == [()] else (side,) for side, other in zip(sides_of(node), below[::-1], strict=True)]
-            return [joined((*side, *clause)) for side, own in zip(needed, below, strict=True) for clause in own]
+            return [conjunction((*side, *clause)) for side, own in zip(needed, below, strict=True) for clause in own]
 
         return Rule(tuple(clauses(0)) or ((),))
 
@@ -130,7 +130,7 @@ class RuleLearner:
         while tree.children_left[node] >= 0:
             children = [tree.children_left[node], tree.children_right[node]]
             side = int(members[children].argmax())
-            clause, node = joined((*clause, sides_of(node)[side])), children[side]
+            clause, node = conjunction((*clause, sides_of(node)[side])), children[side]
             yield Rule((clause,))
 
     def _fitted(

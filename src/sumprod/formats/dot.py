@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from sumprod import leaves
-from sumprod.bayesnet.drawing import dot_label
 from sumprod.circuit import Circuit
 from sumprod.data.variables import Discrete
+from sumprod.drawing.graphviz import dot_label
 from sumprod.formats.units import Unit, units_of
 from sumprod.graph.graph import INPUT, NONE, PRODUCT, SUM
 
