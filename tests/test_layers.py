@@ -12,7 +12,7 @@ LAYERS = """
     wording errors limits arrays files jit parallel drawing
     tables data leaves graph engine queries storage circuit large
     algebra information sequences statistics structures knowledge learn bayesnet formats logic
-    explain nn estimators cli __init__ __main__
+    explain nn estimators loading cli __init__ __main__
 """.split()  # noqa: SIM905
 
 

@@ -73,7 +73,7 @@ def test_the_saved_files_hold_every_family_and_kind_of_variable():
     files = [sp.load(Path(__file__).parent / "models" / f"version-1{end}.spc") for end in ("", "-vectors")]
     found = {type(item).__name__ for model in files for item in (*model.graph.families, *model.variables)}
     abstract = {name for name in sp.leaves.__all__ if inspect.isabstract(getattr(sp.leaves, name))}
-    assert found == {*sp.leaves.__all__, *storage._VARIABLES} - abstract
+    assert found == {*sp.leaves.__all__, *(kind.__name__ for kind in storage.records.VARIABLES)} - abstract
 
 
 def test_cut_and_damaged_files_are_refused(tmp_path):
@@ -88,7 +88,7 @@ def test_cut_and_damaged_files_are_refused(tmp_path):
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "VERSION", 99)
+        patch.setattr(storage.container, "VERSION", 99)
         every_leaf().save(tmp_path / "model.spc")
     with pytest.raises(sp.FileFormatError, match="version 99; upgrade"):
         sp.load(tmp_path / "model.spc")

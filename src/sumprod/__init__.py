@@ -4,6 +4,8 @@ import importlib
 import importlib.util
 from typing import TYPE_CHECKING, Any
 
+from sumprod.queries import devices as _devices
+
 if TYPE_CHECKING:
     from sumprod import (
         algebra,
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
         structures,
         tables,
     )
-    from sumprod.circuit import Circuit, load
+    from sumprod.circuit import Circuit
     from sumprod.data.conditions import AllOf, Interval, Not, Soft
     from sumprod.data.variables import Binary, Count, Date, Discrete, Integer, Real, Variable
     from sumprod.errors import (
@@ -56,6 +58,7 @@ if TYPE_CHECKING:
     from sumprod.knowledge import Decreases, Increases, Synergy
     from sumprod.learn import fit
     from sumprod.learn.cutset import TreeNetwork
+    from sumprod.loading import load
     from sumprod.parallel import get_threads, set_threads
     from sumprod.tables import read_table, write_table
 
@@ -78,7 +81,7 @@ _SUBPACKAGES = (
     "tables",
 )
 _NAMES_BY_MODULE = {
-    "circuit": "Circuit load",
+    "circuit": "Circuit",
     "data.conditions": "AllOf Interval Not Soft",
     "data.variables": "Binary Count Date Discrete Integer Real Variable",
     "errors": """CellError FileFormatError ImpossibleEvidenceError ImpossibleEvidenceWarning InputError LimitError
@@ -88,12 +91,22 @@ _NAMES_BY_MODULE = {
     "knowledge": "Decreases Increases Synergy",
     "learn": "fit",
     "learn.cutset": "TreeNetwork",
+    "loading": "load",
     "parallel": "get_threads set_threads",
     "tables": "read_table write_table",
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
 
 __all__ = list(_MODULE_OF)
+
+
+def _pytorch_backend() -> _devices.DeviceBackend:
+    from sumprod.nn.devices import queries
+
+    return queries
+
+
+_devices.provide_backend(_pytorch_backend)
 
 
 def __getattr__(name: str) -> Any:

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from importlib import import_module
 from types import MappingProxyType
 from typing import Any
 
@@ -21,7 +20,7 @@ from sumprod.engine import routing
 from sumprod.engine.evaluator import Evaluator
 from sumprod.engine.layout import Layout
 from sumprod.engine.lowering import WEIGHTS_TAIL
-from sumprod.errors import FileFormatError, InputError, require_type
+from sumprod.errors import InputError, require_type
 from sumprod.files import PathLike
 from sumprod.graph.cutsets import model_text
 from sumprod.graph.from_nodes import graph_of
@@ -30,7 +29,8 @@ from sumprod.graph.nodes import Node
 from sumprod.graph.properties import Verdict, structural_properties
 from sumprod.graph.sketch import sketch
 from sumprod.graph.validation import check_graph, check_parameters
-from sumprod.queries import devices, imputation, moments, posteriors, probability, sampling
+from sumprod.queries import imputation, moments, posteriors, probability, sampling
+from sumprod.queries.in_parts import QuestionsInParts
 from sumprod.queries.map.modes import ModeFinder
 from sumprod.queries.single_row import SingleRow
 from sumprod.tables.stream import in_parts
@@ -140,7 +140,13 @@ class Circuit:
 
     def save(self, path: PathLike) -> None:
         """Write the circuit to an `.spc` file, which `load` reads."""
-        storage.write(path, self.graph, self.parameters, self.notes)
+        storage.write_tensors(path, "model", *storage.pack_circuit(self.graph, self.parameters, self.notes))
+
+    @staticmethod
+    def load(path: PathLike) -> "Circuit":
+        """Return the circuit in an `.spc` file."""
+        with storage.reading(path, "model") as (arrays, description):
+            return Circuit.from_graph(*storage.unpack_circuit(arrays, description))
 
     def draw(self, path: PathLike, max_boxes: int = 24) -> None:
         """Write a picture of the circuit from the root down, as SVG, PNG or PDF."""
@@ -158,12 +164,12 @@ class Circuit:
         if is_plain and rows.ndim == 2 and len(rows) == 1 and (logs := self._single_row.log_prob(rows)) is not None:
             return logs
         if in_parts(rows):
-            return self._over(rows).log_prob(given, unknown=unknown, device=device)
+            return self._over(rows).log_prob(given=given, unknown=unknown, device=device)
         if device != "cpu":
             if isinstance(given, Mapping | pd.Series):
                 raise InputError("On a GPU, `given` names columns. Put the conditions in the rows, or use the CPU.")
             known = self._targets(given) or []
-            return devices.log_likelihoods(self.evaluator, Rows(rows, self.schema, unknown), known, device)
+            return probability.device_log_likelihoods(self.evaluator, Rows(rows, self.schema, unknown), known, device)
         bound = Rows(rows, self.schema, unknown)
         if given is None:
             return probability.log_likelihoods(self.evaluator, bound)
@@ -268,7 +274,7 @@ class Circuit:
             raise InputError("The k best are found for one set of conditions at a time, not for a table.")
         if in_parts(given):
             options = {"time_limit": time_limit, "approximate": approximate, "unknown": unknown}
-            return self._over(given).most_probable(positions, **options)
+            return self._over(given).most_probable([self.schema.names[p] for p in positions], **options)
         return finder.by_row(Rows(given, self.schema, unknown))
 
     def sample(
@@ -295,7 +301,7 @@ class Circuit:
         return SingleRow(self.evaluator)
 
     def _over(self, rows: Table) -> Any:
-        return import_module("sumprod.large").InParts(self, rows)
+        return QuestionsInParts(self, rows)
 
     def _evidence(self, conditions: Conditions, unknown: Unknown) -> Evidence:
         return encode_evidence(self.schema, conditions, unknown)
@@ -311,12 +317,3 @@ class Circuit:
 
 def _shaped_like(argument: Any, results: list[Any]) -> Any:
     return results[0] if np.ndim(argument) == 0 else np.reshape(results, np.shape(argument))
-
-
-def load(path: PathLike) -> Circuit:
-    """Return the circuit in an `.spc` file."""
-    contents = storage.read(path)
-    try:
-        return Circuit.from_graph(*contents)
-    except InputError as error:
-        raise FileFormatError(f"{path} does not hold a valid model. {error}") from None

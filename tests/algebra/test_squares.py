@@ -121,8 +121,8 @@ def test_bad_input_is_named(tmp_path):
         ("2 finite numbers", lambda: square(coin, parameters=[1])),
         ("sum to 1", lambda: square(coin, parameters=[1.5, -0.5])),
         ("negative", lambda: sp.Circuit(SignedSum([sp.Bernoulli(X, 0.5)], [-1]))),
-        ("square.spc .* sumprod.algebra.SquaredCircuit.load reads it", lambda: sp.load(tmp_path / "square.spc")),
-        ("coin.spc .* sumprod.load reads it", lambda: SquaredCircuit.load(tmp_path / "coin.spc")),
+        ("square.spc .* with sumprod.load", lambda: sp.Circuit.load(tmp_path / "square.spc")),
+        ("coin.spc .* with sumprod.load", lambda: SquaredCircuit.load(tmp_path / "coin.spc")),
     ]:
         with pytest.raises(sp.InputError, match=words):
             call()

@@ -207,13 +207,13 @@ def test_the_hmm_learns_what_follows_what(made):
 
 def test_a_saved_guide_writes_the_same(made, tmp_path):
     made.guide.save(tmp_path / "tiny.guide")
-    loaded = Guide.load(tmp_path / "tiny.guide")
+    loaded = sp.load(tmp_path / "tiny.guide")
     guides = made.guide, loaded, pickle.loads(pickle.dumps(made.guide))
     assert len({guide.generate(*made.pair, Keywords("dog", "é"), "a")[0] for guide in guides}) == 1
     with pytest.raises(sp.InputError, match=r"made for another tokenizer .*its token 257"):
         loaded.generate(made.model, byte_level([text[::-1] for text in CORPUS]), Keywords("dog"))
     with pytest.raises(sp.FileFormatError, match="holds a sumprod guide"):
-        sp.load(tmp_path / "tiny.guide")
+        sp.Circuit.load(tmp_path / "tiny.guide")
     padded = byte_level()
     padded.add_special_tokens({"pad_token": "<pad>"})
     assert all(has("dog", text) for text in loaded.generate(made.model, padded, Keywords("dog"), ["a", "a cat"]))

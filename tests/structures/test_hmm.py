@@ -150,7 +150,7 @@ def test_a_large_vocabulary_is_learned_and_saved(tmp_path):
     model.save(tmp_path / "model")
     assert np.array_equal(HMM.load(tmp_path / "model").parameters, model.parameters)
     with pytest.raises(sp.FileFormatError, match="hidden Markov model"):
-        sp.load(tmp_path / "model")
+        sp.Circuit.load(tmp_path / "model")
 
 
 @pytest.mark.parametrize("token", [4, -1, 0.5, np.inf, "cat", 2**70])

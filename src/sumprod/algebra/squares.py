@@ -21,7 +21,7 @@ from sumprod.data.evidence import Conditions, Evidence, encode_evidence
 from sumprod.data.rows import Rows, Table
 from sumprod.data.variables import Unknown
 from sumprod.engine.impossible import require_possible, zero_everywhere
-from sumprod.errors import FileFormatError, InputError, LimitError
+from sumprod.errors import InputError, LimitError
 from sumprod.files import PathLike
 from sumprod.graph.from_nodes import graph_of
 from sumprod.graph.graph import Graph
@@ -93,17 +93,15 @@ class SquaredCircuit:
 
     def save(self, path: PathLike) -> None:
         """Write the model to a file, which `SquaredCircuit.load` reads."""
-        storage.write(path, *self._signed, {}, storage.SQUARE)
+        storage.write_tensors(path, "signed square", *storage.pack_circuit(*self._signed, {}))
 
     @staticmethod
     def load(path: PathLike) -> "SquaredCircuit":
         """Return the model in a file."""
-        graph, parameters, _ = storage.read(path, storage.SQUARE)
-        try:
+        with storage.reading(path, "signed square") as (arrays, description):
+            graph, parameters, _ = storage.unpack_circuit(arrays, description)
             check_graph(graph)
             return SquaredCircuit(graph, numbers_of(parameters, graph.arrays.block_start[-1], "Its parameters"))
-        except InputError as error:
-            raise FileFormatError(f"{path} does not hold a valid model. {error}") from None
 
     def log_prob(self, rows: Table, given: Conditions = None, *, unknown: Unknown = "error") -> Floats:
         """Return the log-probability of each row, a log-density in its real variables. Missing cells are summed out."""

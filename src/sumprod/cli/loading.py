@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 def load_model(path: Path) -> "sp.Circuit":
     """Return the model in a file, another tool's circuit, or that of a network or a formula, for every command."""
     if path.suffix == ".spc":  # the other checks import their readers
-        return sp.load(path)
+        return sp.Circuit.load(path)
     if is_formula_file(path):
         return read_formula(path)
     if sp.bayesnet.formats.is_network_file(path):
         return sp.bayesnet.formats.read_any(path).compile()
-    return sp.formats.read(path) if sp.formats.format_of(path) else sp.load(path)
+    return sp.formats.read(path) if sp.formats.format_of(path) else sp.Circuit.load(path)
 
 
 def read_for(model: "sp.Circuit", path: Path, reading: Reading) -> "TableFile":

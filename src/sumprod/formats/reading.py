@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from sumprod import limits
-from sumprod.circuit import Circuit, load
+from sumprod.circuit import Circuit
 from sumprod.data.variables import Variable
 from sumprod.errors import FileFormatError, InputError
 from sumprod.files import PathLike, beside, ending_of, read_bytes, without_gz
@@ -36,7 +36,7 @@ def read(
     """
     data = _contents(path)
     if data[4:9] == b"\0\0\0\0{" and (format, variables, vtree, lmap) == (None,) * 4:  # our own, under another ending
-        return load(path)
+        return Circuit.load(path)
     format, source = chosen_format(path, format, READABLE), str(path)
     count, names = _count_and_names(variables)
     for option, is_given, own in (

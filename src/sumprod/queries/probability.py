@@ -10,6 +10,7 @@ from sumprod.data.rows import Rows
 from sumprod.engine.evaluator import Evaluator
 from sumprod.engine.impossible import report_impossible, require_possible
 from sumprod.engine.routing import in_batches, log_mass, log_partition
+from sumprod.queries.devices import device_support
 
 
 def log_likelihoods(evaluator: Evaluator, rows: Rows, given: Evidence | None = None) -> Floats:
@@ -40,6 +41,18 @@ def conditional_log_likelihoods(evaluator: Evaluator, rows: Rows, given: list[in
     in_batches(evaluator, rows.count, chunk)
     report_impossible(logs[1], rows, "the answer there is NaN")
     return logs[0] - np.where(logs[1] > -np.inf, logs[1], np.nan)
+
+
+def device_log_likelihoods(evaluator: Evaluator, rows: Rows, given: list[int], device: str) -> Floats:
+    """Return the same from a GPU."""
+    resident = device_support().resident(evaluator, device)
+    logs = resident.log_likelihoods(rows.cells, rows.count)
+    if not given:
+        return logs
+    is_given = np.isin(np.arange(len(rows.schema)), given)[:, None]
+    known = resident.log_likelihoods(lambda *span: np.where(is_given, rows.cells(*span), np.nan), rows.count)
+    report_impossible(known, rows, "the answer there is NaN")
+    return logs - np.where(known > -np.inf, known, np.nan)
 
 
 def log_probability(evaluator: Evaluator, event: Evidence, given: Evidence) -> float:

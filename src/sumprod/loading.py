@@ -1,0 +1,48 @@
+"""Opening a saved file of any kind. Each class is imported when a file needs it, so a circuit opens without PyTorch."""
+
+from typing import TYPE_CHECKING, TypeAlias
+
+from sumprod import storage
+from sumprod.circuit import Circuit
+from sumprod.errors import FileFormatError
+from sumprod.files import PathLike
+
+if TYPE_CHECKING:
+    from sumprod.algebra import SquaredCircuit
+    from sumprod.nn import Guide, KnowledgeGraph
+    from sumprod.sequences.hmm import HMM
+
+Saved: TypeAlias = "Circuit | SquaredCircuit | HMM | KnowledgeGraph | Guide"
+
+
+def load(path: PathLike) -> Saved:
+    """Return the model in a file that its `save` method wrote, whatever its class. Nothing in the file is run.
+
+    Each class also has a `load` of its own, such as `Circuit.load`, which refuses the other kinds.
+    """
+    match storage.kind_of(path):
+        case "model":
+            return Circuit.load(path)
+        case "signed square":
+            from sumprod.algebra import SquaredCircuit
+
+            return SquaredCircuit.load(path)
+        case "hidden Markov model":
+            from sumprod.sequences.hmm import HMM
+
+            return HMM.load(path)
+        case "knowledge graph":
+            from sumprod.nn import KnowledgeGraph
+
+            return KnowledgeGraph.load(path)
+        case "guide":
+            from sumprod.nn import Guide
+
+            return Guide.load(path)
+        case "checkpoint":
+            raise FileFormatError(
+                f"{path} is a checkpoint, which holds the state of a run of EM and no model. To resume the run, repeat "
+                "its call with the same checkpoint=."
+            )
+        case kind:
+            raise FileFormatError(f"{path} holds a {kind!r}, which this version of sumprod does not know.")
