@@ -21,6 +21,12 @@ def generator(seed: Seed) -> np.random.Generator:
         raise InputError(f"A seed is a whole number from 0 up, a NumPy generator or None, not {seed!r}.") from None
 
 
+def random_weights(rng: np.random.Generator, rows: int, columns: int, base: ArrayLike = 1.0) -> Floats:
+    """Return rows of positive weights that sum to 1, scattered around `base`."""
+    weights = np.exp(-4 * rng.random((rows, columns))) * np.asarray(base)
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
 def starts_of(lengths: ArrayLike) -> Integers:
     """Return where each of several consecutive runs starts, followed by where the last one ends.
 

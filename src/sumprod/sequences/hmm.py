@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from sumprod import leaves, storage
 from sumprod.algebra.limits import require_counts, require_few_parts, require_room
-from sumprod.arrays import Floats, Integers, Seed, generator, log
+from sumprod.arrays import Floats, Integers, Seed, generator, log, random_weights
 from sumprod.circuit import Circuit
 from sumprod.data.variables import Discrete
 from sumprod.errors import ImpossibleEvidenceError, InputError, StructureError
@@ -18,7 +18,6 @@ from sumprod.parallel import in_order
 from sumprod.sequences import hmm_passes
 from sumprod.sequences.batches import Sequences
 from sumprod.sequences.hmm_passes import Tables
-from sumprod.structures.starting import random_weights
 
 
 class Paths(NamedTuple):

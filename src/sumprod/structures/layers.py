@@ -6,9 +6,9 @@ from typing import Literal
 import numpy as np
 
 from sumprod.algebra.views import kronecker
+from sumprod.arrays import random_weights
 from sumprod.graph.assembler import Assembler
 from sumprod.structures.regions import RegionGraph
-from sumprod.structures.starting import random_weights
 
 Layer = Literal["cp", "cp-transposed", "tucker"]
 

@@ -1,18 +1,11 @@
 """Random parameters to start from. Units must differ, or EM could never tell them apart."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from sumprod import leaves
-from sumprod.arrays import Floats
+from sumprod.arrays import Floats, random_weights
 from sumprod.data.variables import Count, Discrete, Real, Variable
 from sumprod.errors import InputError
-
-
-def random_weights(rng: np.random.Generator, rows: int, columns: int, base: ArrayLike = 1.0) -> Floats:
-    """Return rows of positive weights that sum to 1, scattered around `base`."""
-    weights = np.exp(-4 * rng.random((rows, columns))) * np.asarray(base)
-    return weights / weights.sum(axis=1, keepdims=True)
 
 
 def typical_cells(variable: Variable, cells: Floats) -> Floats:
