@@ -198,3 +198,27 @@ def test_dates_in_a_local_spelling_are_not_taken_for_categories():
     table = pd.DataFrame({"seen": [f"{day:02}/03/2024" for day in range(1, 21)] * 5, "ill": [0, 1] * 50})
     with pytest.warns(sp.SumprodWarning, match=r"seen \(its dates are text"):
         assert sp.fit(table, effort="fast").schema.names == ["ill"]
+
+
+@pytest.mark.parametrize(
+    ("step", "unit"), [("MS", "M"), ("D", "D"), ("7h", "s"), ("1250ms", "ms"), ("17us", "us"), ("1000000001us", "ms")]
+)
+def test_dates_are_counted_in_the_unit_that_they_need(step, unit):
+    table = pd.DataFrame({"x": pd.date_range("1969-12-01", periods=ROWS, freq=step)})
+    (variable,) = sp.fit(table, method="independent").variables
+    assert variable == sp.Date("x", unit)
+    expected = table["x"].dt.floor("ms") if unit == "ms" else table["x"]
+    assert list(variable.decode(variable.encode(table["x"].array))) == list(expected)
+
+
+def test_a_date_has_its_place_within_a_unit():
+    assert sp.Date("x", "s").position("1970-01-01 00:00:01.25") == 1.25
+    assert sp.Date("x", "M").position("1970-02-15") == 1.5
+    assert sp.Date("x", "M").value_at(1.5) == pd.Timestamp("1970-02-15")
+    np.testing.assert_equal(sp.Date("x").encode(np.array([19700103, np.nan])), [2, np.nan])
+
+
+def test_local_times_whose_offset_changes():
+    winter, summer = (datetime.timezone(datetime.timedelta(hours=n), name) for n, name in [(1, "CET"), (2, "CEST")])
+    column = cycle(datetime.datetime(2024, 1, 1, tzinfo=winter), datetime.datetime(2024, 7, 1, tzinfo=summer))
+    assert sp.fit(column.to_frame("x"), method="independent").variables == (sp.Date("x", "s", "UTC+01:00"),)

@@ -102,12 +102,14 @@ def _distributions(model: "sp.Circuit", names: list[str], evidence: dict[str, An
 def _summary(marginal: "Marginal") -> dict[str, Any]:
     import numpy as np
 
+    from sumprod.data.variables import DATE_UNITS
+
     variable = marginal.variable
 
     def plain(position: float) -> Any:
         value = variable.value_at(position)
         if isinstance(variable, sp.Date):
-            return (value.date() if variable.unit == "D" else value).isoformat()
+            return (value.date() if variable.unit in ("M", "D") else value).isoformat()
         return value
 
     summary = {
@@ -115,7 +117,7 @@ def _summary(marginal: "Marginal") -> dict[str, Any]:
         "standard_deviation": math.sqrt(marginal.variance()),
         "quantiles": dict(zip(map(str, _LEVELS), map(plain, marginal.quantile(np.array(_LEVELS))), strict=True)),
     }
-    return summary | ({"unit": "days" if variable.unit == "D" else "seconds"} if isinstance(variable, sp.Date) else {})
+    return summary | ({"unit": DATE_UNITS[variable.unit]} if isinstance(variable, sp.Date) else {})
 
 
 def _print_distributions(model: "sp.Circuit", answers: dict[str, dict[str, Any]], condition: str) -> None:

@@ -1,5 +1,6 @@
 """Deciding what kind of variable each column of a table is, and which columns to leave out."""
 
+import datetime
 import re
 import warnings
 from collections import Counter
@@ -14,7 +15,7 @@ from sumprod.arrays import Floats
 from sumprod.data.identifiers import why_numbers_identify, why_text_identifies
 from sumprod.data.rows import column_arrays
 from sumprod.data.schema import Schema, refuse_duplicates
-from sumprod.data.variables import Binary, Count, Date, Discrete, Integer, Real, State, Variable, case_matters
+from sumprod.data.variables import Binary, Column, Count, Date, Discrete, Integer, Real, State, Variable, case_matters
 from sumprod.errors import InputError, SumprodWarning, suggestion
 from sumprod.tables.dates import DATE
 
@@ -24,6 +25,8 @@ KINDS = ("discrete", "count", "integer", "real", "date", "ignore")
 _MOST_CODES = 10  # distinct values; a numeric column with more is a measurement
 _STEPS = np.array([float(f"{digits}e{power}") for power in range(6, -9, -1) for digits in (5, 2.5, 2, 1)])
 _STEP_VALUES, _ON_STEP = 300, 0.85
+_LEAST_MONTHS = 4  # that start a month, which chance does once in a million
+_MOST_MICROSECONDS = 3600e6  # times that span more than this hour are counted in milliseconds; chosen by hand
 _PADDED = re.compile(r"0\d")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ].*)?")
 
@@ -206,12 +209,26 @@ def _state(value: Any) -> State:
     return value if isinstance(value, int | float) else str(value).strip()
 
 
-def _date(name: str, values: Any) -> Date:
-    """Return a variable that counts days, unless some value has a time of day or a time zone."""
-    first = values[~pd.isna(values)][:1]
-    Date(name).encode(first)  # refuses what is no date
-    zone = pd.Timestamp(first[0]).tz if len(first) else None
-    # A zone from dateutil has no name to be saved by.
-    variable = Date(name, "s", zone and ("UTC" if type(zone).__module__.startswith("dateutil") else str(zone)))
-    has_times = np.nansum(variable.encode(values) % 86400) > 0
-    return variable if zone or has_times else Date(name)
+def _date(name: str, values: Column) -> Date:
+    """Return a variable in the coarsest unit that holds some dates, and in the time zone of the first."""
+    observed = values[~pd.isna(values)]
+    Date(name).encode(observed[:1])  # refuses what is no date
+    zone = _zone_name(pd.Timestamp(observed[0]).tz) if len(observed) else None
+    microseconds = Date(name, "us", zone).encode(observed)
+    if (microseconds % 1000).any() and np.ptp(microseconds) < _MOST_MICROSECONDS:
+        return Date(name, "us", zone)
+    if (microseconds % 1e6).any():
+        return Date(name, "ms", zone)
+    if zone or (microseconds % 86400e6).any():
+        return Date(name, "s", zone)
+    days = pd.DatetimeIndex(np.unique(microseconds).astype(np.int64).astype("datetime64[us]"))
+    return Date(name, "M" if len(days) >= _LEAST_MONTHS and days.is_month_start.all() else "D")
+
+
+def _zone_name(zone: datetime.tzinfo | None) -> str | None:
+    """Return the name by which a time zone is saved: its own, such as Europe/Paris, or else its offset, or UTC."""
+    if zone is None:
+        return None
+    if isinstance(zone, datetime.timezone):  # it may go by a name such as CEST, which no database has
+        return str(datetime.timezone(zone.utcoffset(None)))
+    return getattr(zone, "key", None) or getattr(zone, "zone", None) or "UTC"  # of zoneinfo, and of pytz

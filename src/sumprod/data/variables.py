@@ -8,6 +8,7 @@ import contextlib
 import math
 import operator
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -24,7 +25,11 @@ from sumprod.limits import MAX_STATES
 State = str | int | float | bool
 Unknown = Literal["error", "missing"]
 Column = Any  # a one-dimensional NumPy or pandas array
+DateUnit = Literal["M", "D", "s", "ms", "us"]
 
+DATE_UNITS = {"M": "months", "D": "days", "s": "seconds", "ms": "milliseconds", "us": "microseconds"}
+
+_MOST_TICKS = {"M": 31 * 86400, "D": 86400, "s": 1, "ms": 1, "us": 1}  # of a decoded date, in one unit
 _FEW_VALUES = 16  # that are looked up faster one by one
 _ALLELES = re.compile(r"(?i)(?:([a-z])\1++)+")
 
@@ -132,15 +137,18 @@ class Count(Integer):
 
 @dataclass(frozen=True)
 class Date(Variable):
-    """A date, counted in days (`unit="D"`) or seconds (`"s"`). Text is read as ISO 8601, such as 2024-03-01."""
+    """A date, counted in months (`unit="M"`), days (`"D"`), seconds (`"s"`), or their fractions `"ms"` and `"us"`.
 
-    unit: Literal["D", "s"] = "D"
+    Text and numbers are read as ISO 8601, such as 2024-03-01 and 20240301.
+    """
+
+    unit: DateUnit = "D"
     zone: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.unit not in ("D", "s"):
-            raise InputError(f"The unit of {self.name} must be 'D' or 's', not {self.unit!r}.")
+        if self.unit not in DATE_UNITS:
+            raise InputError(f"The unit of {self.name} cannot be {self.unit!r}. {suggestion(None, DATE_UNITS)}")
         require_type(f"The zone of {self.name}", self.zone, str | None, "text, such as 'Europe/Paris'")
         try:
             pd.Timestamp(0, tz=self.zone)
@@ -151,10 +159,15 @@ class Date(Variable):
         return np.floor(self._positions(values))
 
     def decode(self, cells: Floats) -> Column:
-        seconds = np.round(cells * self._seconds_per_cell)
-        known = np.abs(seconds) < 2.0**62
-        moments = np.full(len(cells), "NaT", "datetime64[s]")
-        moments[known] = seconds[known].astype(np.int64)
+        resolution = self.unit if self.unit in ("ms", "us") else "s"
+        is_known = np.abs(cells) < 2.0**62 / _MOST_TICKS[self.unit]
+        whole = np.floor(cells[is_known])
+        units = whole.astype(np.int64).astype(f"datetime64[{self.unit}]")
+        starts = units.astype(f"datetime64[{resolution}]")
+        lengths = (units + np.timedelta64(1, self.unit)).astype(starts.dtype) - starts
+        ticks = np.round((cells[is_known] - whole) * lengths.astype(np.int64))
+        moments = np.full(len(cells), "NaT", starts.dtype)
+        moments[is_known] = starts + ticks.astype(np.int64).astype(lengths.dtype)
         dates = pd.DatetimeIndex(moments)
         return (dates if self.zone is None else dates.tz_localize("UTC").tz_convert(self.zone)).array
 
@@ -164,18 +177,27 @@ class Date(Variable):
     def value_at(self, position: float) -> Any:
         return self.decode(np.array([position]))[0]
 
-    @property
-    def _seconds_per_cell(self) -> int:
-        return 86400 if self.unit == "D" else 1
-
     def _positions(self, values: Column) -> Floats:
+        """Return the number of units since 1970, with the fraction of the last one."""
+        moments = self._moments(values)
+        units = moments.astype(f"datetime64[{self.unit}]")
+        starts = units.astype(moments.dtype)
+        ends = (units + np.timedelta64(1, self.unit)).astype(moments.dtype)
+        return units.astype(np.int64) + (moments - starts) / (ends - starts)  # NaT gives NaN
+
+    def _moments(self, values: Column) -> np.ndarray:
+        """Return the values in microseconds, and in UTC if the variable has a zone."""
         need = "needs a date such as 2024-03-01"
+        written = values
         if values.dtype.kind in "biuf":
-            self._refuse(values, ~pd.isna(values), need)
+            numbers = pd.Series(values).astype(float)
+            has_eight_digits = numbers.between(1e7, 1e8 - 1) & (numbers % 1 == 0)
+            self._refuse(values, np.asarray(numbers.notna() & ~has_eight_digits), need)
+            written = numbers.astype("Int64").astype("string").array
         try:
             # Offsets differ between summer and winter, which pandas accepts only on the way to UTC.
-            utc = self.zone is not None and values.dtype.kind != "M" and _have_offsets(values)
-            dates = pd.DatetimeIndex(pd.to_datetime(values, format="ISO8601", errors="coerce", utc=utc))
+            utc = self.zone is not None and values.dtype.kind != "M" and _have_offsets(written)
+            dates = pd.DatetimeIndex(pd.to_datetime(written, format="ISO8601", errors="coerce", utc=utc))
             self._refuse(values, dates.isna() & ~pd.isna(values), need)
             if self.zone is not None:
                 dates = (dates.tz_localize(self.zone) if dates.tz is None else dates).tz_convert("UTC")
@@ -184,8 +206,7 @@ class Date(Variable):
         except ValueError:
             problem = "its time zones are mixed, or a change of the clocks skips or repeats one of its times"
             raise InputError(f"{self.name} holds ambiguous times: {problem}.") from None
-        seconds = dates.tz_localize(None).to_numpy().astype("datetime64[s]").astype(np.int64)
-        return np.where(dates.isna(), np.nan, seconds / self._seconds_per_cell)
+        return dates.tz_localize(None).to_numpy().astype("datetime64[us]")
 
 
 def _have_offsets(values: Column) -> bool:
@@ -196,12 +217,18 @@ def spelling(value: Any) -> Any:
     """Return what all the ways to type one state have in common: 1, "1" and " 1.0" agree, as do "Yes" and "yes"."""
     if isinstance(value, int | float | np.number | np.bool_) or (pd.api.types.is_scalar(value) and pd.isna(value)):
         return value
-    text = str(value).strip().casefold()  # intervals, periods and the like are known by their text
+    text = bare_text(str(value))  # intervals, periods and the like are known by their text
     try:
         number = float(text)
     except ValueError:
         return {"true": True, "false": False}.get(text, text)
     return number if abs(number) < 2.0**53 else text
+
+
+def bare_text(text: str) -> str:
+    """Return a text without its letter case, curly apostrophes, extra spaces and closing full stop."""
+    folded = unicodedata.normalize("NFC", text).casefold().replace("’", "'")
+    return " ".join(folded.split()).removesuffix(".")
 
 
 def case_matters(text: str) -> bool:
