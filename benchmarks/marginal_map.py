@@ -14,7 +14,7 @@ from timing import DATA, print_row
 import sumprod as sp
 from sumprod.data.evidence import encode_evidence
 from sumprod.engine.machine import Machine
-from sumprod.engine.program import ATOM
+from sumprod.engine.program.steps import ATOM
 
 
 def max_product(circuit, query, given):

@@ -10,7 +10,7 @@ from sumprod import leaves
 from sumprod.data.evidence import Evidence
 from sumprod.engine import reference
 from sumprod.engine.counts import expected_counts
-from sumprod.engine.tallies import Pools
+from sumprod.engine.simd.tallies import Pools
 from sumprod.graph.assembler import Assembler, View
 
 PRECISIONS = [("float64", 1e-9), ("float32", 2e-5)]

@@ -1,16 +1,20 @@
 """Array types, random generators, logarithms, and the index arithmetic of ragged arrays."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sumprod.errors import InputError
+from sumprod.errors import InputError, LimitError
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.integer[Any]]
 Flags = NDArray[np.bool_]
 Seed = int | np.random.Generator | None
+
+LOG_RANGE = 700.0  # a float holds exp(±700) to full precision
+_LEAST_PROBABILITY = 1e-305  # a little above where floats begin to lose digits
 
 
 def generator(seed: Seed) -> np.random.Generator:
@@ -46,7 +50,8 @@ def ranges(starts: ArrayLike, lengths: ArrayLike) -> Integers:
     [10, 11, 20, 21, 22]
     """
     bounds = starts_of(lengths)
-    return np.arange(bounds[-1]) + (np.asarray(starts, np.int64) - bounds[:-1]).repeat(bounds[1:] - bounds[:-1])
+    shifts = np.asarray(starts, np.int64) - bounds[:-1]
+    return np.arange(bounds[-1]) + shifts.repeat(bounds[1:] - bounds[:-1])
 
 
 def log(values: ArrayLike) -> Floats:
@@ -58,3 +63,18 @@ def log(values: ArrayLike) -> Floats:
 def log_sum(logs: Floats, axis: int = 0) -> Floats:
     """Return ln Σ exp(logs) along an axis; an empty sum gives -inf."""
     return np.logaddexp.reduce(logs, axis=axis, initial=-np.inf)
+
+
+def as_probabilities(logs: Floats) -> tuple[Floats, Floats]:
+    """Return the rows of exp(logs) divided by their totals, and the log of each total. A row of zeros becomes flat."""
+    largest = logs.max(axis=1)
+    is_zero = largest == -np.inf
+    rows = np.exp(logs - np.where(is_zero, 0.0, largest)[:, None])
+    log_totals = largest + log(rows.sum(axis=1))
+    if rows.min() < _LEAST_PROBABILITY and ((rows < _LEAST_PROBABILITY) & (logs > -np.inf)).any():
+        log_shares = logs - np.where(is_zero, 0.0, log_totals)[:, None]
+        power = log_shares[logs > -np.inf].min() / math.log(10)
+        raise LimitError(f"The result needs a probability of 1e{power:.0f}, which no float can hold.")
+    rows[is_zero] = 1.0
+    rows /= rows.sum(axis=1, keepdims=True)
+    return rows, log_totals

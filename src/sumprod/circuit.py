@@ -19,10 +19,10 @@ from sumprod.data.variables import Date, Unknown, Variable
 from sumprod.engine import routing
 from sumprod.engine.evaluator import Evaluator
 from sumprod.engine.layout import Layout
-from sumprod.engine.lowering import WEIGHTS_TAIL
+from sumprod.engine.program.steps import WEIGHTS_TAIL
 from sumprod.errors import InputError, require_type
 from sumprod.files import PathLike
-from sumprod.graph.cutsets import model_text
+from sumprod.graph.cutset_networks import model_text
 from sumprod.graph.from_nodes import graph_of
 from sumprod.graph.graph import Graph
 from sumprod.graph.nodes import Node

@@ -3,7 +3,11 @@
 import difflib
 import math
 import reprlib
-from collections.abc import Iterable, Sequence
+import sys
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from numbers import Integral, Real
 from typing import Any
 
@@ -21,7 +25,9 @@ class CellError(InputError):
 
     def __init__(self, problem: str, row: int, place: str = "") -> None:
         super().__init__(problem, row, place)
-        self.problem, self.row, self.place = problem, row, place
+        self.problem = problem
+        self.row = row
+        self.place = place
 
     def __str__(self) -> str:
         return f"{self.problem} ({self.place})" if self.place else self.problem
@@ -67,6 +73,44 @@ class ImpossibleEvidenceWarning(SumprodWarning):
         self.rows = list(rows)
 
 
+_collected: ContextVar[list[SumprodWarning] | None] = ContextVar("collected warnings", default=None)
+
+
+def warn(notice: str | SumprodWarning) -> None:
+    """Give a warning at the line of the user's code that led to it, unless `collecting_warnings` takes it."""
+    if isinstance(notice, str):
+        notice = SumprodWarning(notice)
+    collected = _collected.get()
+    if collected is not None:
+        collected.append(notice)
+        return
+    frame = sys._getframe()
+    level = 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "sumprod":
+        frame = frame.f_back
+        level += 1
+    warnings.warn(notice, stacklevel=level)
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[SumprodWarning]]:
+    """Yield a list that takes what `warn` is given in this thread and in the work that it starts on the pool.
+
+    `warnings.catch_warnings` changes the whole process, so threads that use it lose each other's warnings for good.
+
+    >>> with collecting_warnings() as notices:
+    ...     warn("A column was left out.")
+    >>> notices
+    [SumprodWarning('A column was left out.')]
+    """
+    collected: list[SumprodWarning] = []
+    token = _collected.set(collected)
+    try:
+        yield collected
+    finally:
+        _collected.reset(token)
+
+
 def require_type(name: str, value: object, kind: Any, what: str) -> None:
     """Raise unless an argument is of a class, or of one in a union. `what` puts the class into words.
 
@@ -84,6 +128,12 @@ def require_count(name: str, value: Any, least: int = 1) -> None:
     """Raise unless an argument is a whole number from `least` up."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number from {least} up, not {value!r}.")
+
+
+def require_counts(**counts: Any) -> None:
+    """Raise unless each named argument is a whole number from 1 up."""
+    for name, count in counts.items():
+        require_count(name, count)
 
 
 def require_number(name: str, value: Any, least: float = 0) -> None:
@@ -118,7 +168,10 @@ def suggestion(wrong: object, options: Iterable[object]) -> str:
     """
     choices = list(options)
     by_text = {str(choice).casefold(): choice for choice in choices}
-    if isinstance(wrong, str) and (near := difflib.get_close_matches(wrong.casefold(), by_text, n=1)):
+    near = difflib.get_close_matches(wrong.casefold(), by_text, n=1) if isinstance(wrong, str) else []
+    if near:
         return f"Did you mean {by_text[near[0]]!r}?"
     listed = ", ".join(map(repr, choices[:10]))
-    return f"The choices are {listed}{f' and {len(choices) - 10} more' if len(choices) > 10 else ''}."
+    if len(choices) > 10:
+        listed += f" and {len(choices) - 10} more"
+    return f"The choices are {listed}."

@@ -1,5 +1,12 @@
 """The limits on what is read and built, which docs/limits.md lists. Past one, a `LimitError` comes before the work."""
 
+import functools
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from sumprod.errors import LimitError
+
 # Files, after any decompression
 MAX_TABLE_BYTES = 2_000_000_000
 MAX_MODEL_BYTES = 2**28  # of a network, or of another tool's circuit
@@ -16,6 +23,7 @@ MAX_SIZE = 2_000_000_000  # units, edges between units, or parameters: the engin
 MAX_VARIABLES = 100_000  # a scope takes one bit for each
 MAX_STATES = 5_000_000  # of one variable, and of all that a file merely counts
 MAX_ENTRIES = 100_000_000  # of all the probability tables that a file or a fit asks for
+MAX_PARTS = 2_000_000  # of all the partitions of a region graph together
 MAX_AXES = 32  # variables in one table
 MAX_NESTING = 200_000  # brackets that are open at once in SPFlow's text
 
@@ -24,3 +32,42 @@ MAX_DIAGRAM_TERMS = 3_000_000  # of a compiled formula
 MAX_FORMULA_BYTES = 2**25  # of a DIMACS, SDD or vtree file
 MAX_AUTOMATON_STATES = 100_000
 MAX_AUTOMATON_ENTRIES = 200_000_000  # of its table of states by columns
+
+_BYTES_PER_PARAMETER = 32  # learning holds the old and new parameters, their counts and the engine's copy
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")  # cgroups v2 and v1
+
+
+def require_few_parts(parts: int) -> None:
+    """Raise if a region graph would be too large to build."""
+    if parts > MAX_PARTS:
+        raise LimitError(f"The region graph would have about {parts:,} parts, and the limit is {MAX_PARTS:,}.")
+
+
+def require_room(parameters: int) -> None:
+    """Raise if a model with so many parameters could not be trained on this machine."""
+    limit = _most_parameters()
+    if parameters > limit:
+        raise LimitError(
+            f"The model would have {parameters:,} parameters and need about "
+            f"{parameters * _BYTES_PER_PARAMETER / 1e9:,.0f} GB to train; the limit on this machine is {limit:,} "
+            "parameters. Use fewer units."
+        )
+
+
+def require_size(size: int, what: str = "The result") -> None:
+    """Raise if a circuit with so many edges and parameters could not be evaluated on this machine."""
+    limit = _most_parameters()
+    if size > limit:
+        raise LimitError(f"{what} would have a size of {size:,}, and the limit on this machine is {limit:,}.")
+
+
+@functools.cache
+def _most_parameters() -> int:
+    """Return how many parameters the engine can count, and the memory of the machine and of its container can hold."""
+    memory = [MAX_SIZE * _BYTES_PER_PARAMETER]
+    if hasattr(os, "sysconf"):
+        memory.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):  # there is no such file, or it says "max"
+            memory.append(int(Path(path).read_text()))
+    return min(memory) // _BYTES_PER_PARAMETER

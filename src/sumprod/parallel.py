@@ -3,6 +3,8 @@
 Numba's own thread pools are avoided because they abort after a fork or under concurrent calls.
 """
 
+import contextvars
+import functools
 import os
 import threading
 from collections import deque
@@ -16,52 +18,57 @@ from sumprod.errors import InputError, require_type
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-_threads = CORES
-_pool: ThreadPoolExecutor
+_chosen_threads: int | None = None
 _this_thread = threading.local()
 
 
-def _renew_pool() -> None:
-    global _pool
-    _pool = ThreadPoolExecutor(_threads, "sumprod", initializer=lambda: setattr(_this_thread, "is_worker", True))
+@functools.cache
+def core_count() -> int:
+    """Return the number of cores that this process may use, within its affinity and its container's quota."""
+    from joblib import cpu_count  # a single query should not wait for this import
 
-
-_renew_pool()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_pool)
+    return cpu_count()
 
 
 def get_threads() -> int:
     """Return the number of threads that batch work uses."""
-    return _threads
+    return _chosen_threads or core_count()
 
 
 def set_threads(count: int) -> None:
     """Set the number of threads that batch work uses; the default is one per core. Results do not depend on it."""
-    global _threads
+    global _chosen_threads
     require_type("The number of threads", count, Integral, "a whole number")
     if count < 1:
         raise InputError(f"The number of threads must be at least 1, not {count}.")
-    _threads = count
-    _renew_pool()
+    _chosen_threads = count
+
+
+@functools.lru_cache(maxsize=1)
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, "sumprod", initializer=lambda: setattr(_this_thread, "is_worker", True))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child has none of its parent's threads
 
 
 def in_order(function: Callable[[Item], Result], items: Sequence[Item], window: int | None = None) -> Iterator[Result]:
     """Yield `function(item)` for each item in order, computing only a few ahead so that memory stays flat.
 
-    An item starts only when the one `window` places before it has finished.
+    An item starts only when the one `window` places before it has finished. It sees the caller's context variables.
     """
     # A worker that waited for other workers could deadlock the pool, so nested work runs in place.
-    if len(items) < 2 or _threads == 1 or getattr(_this_thread, "is_worker", False):
+    if len(items) < 2 or getattr(_this_thread, "is_worker", False) or get_threads() == 1:
         yield from map(function, items)
         return
-    pool = _pool
+    pool = _pool(get_threads())
+    window = window or 2 * get_threads() + 1
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) >= (window or 2 * _threads + 1):
+            pending.append(pool.submit(contextvars.copy_context().run, function, item))
+            if len(pending) >= window:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -10,8 +10,8 @@ from sumprod.bayesnet import BayesianNetwork
 from sumprod.bayesnet.decompilation.tables import find_tables
 from sumprod.data.rows import Rows
 from sumprod.engine import routing
-from sumprod.engine.elimination import eliminate
-from sumprod.engine.factors import factors_of
+from sumprod.engine.elimination.buckets import eliminate
+from sumprod.engine.elimination.factors import factors_of
 
 
 def eliminated(circuit, cells, budget=np.inf):

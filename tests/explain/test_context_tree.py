@@ -94,7 +94,7 @@ def test_rows_take_the_best_branch_with_gaps_and_histograms():
     table = TABLE[:200].mask(np.random.default_rng(0).random((200, 5)) < 0.2)
     model = sp.fit(table, method="learnspn", min_rows=150, significance=0.5)
     cells, units = sp.data.rows.Rows(table, model.schema).cells(), normalized_units(model)
-    ((number, winners),) = winning_branches(units, cells)[0].items()
+    ((number, winners),) = winning_branches(units, model.schema, cells)[0].items()
     (node,) = np.flatnonzero(model.graph.arrays.kind == sp.graph.graph.SUM)
     logs = log_values(model.graph, model.parameters, cells)
     terms = np.concatenate([logs[child] for child in model.graph.children(node)]).T + np.log(units[number].parameters)

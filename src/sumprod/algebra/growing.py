@@ -6,16 +6,15 @@ from numbers import Real
 
 import numpy as np
 
-from sumprod.algebra.limits import require_room
-from sumprod.algebra.rewiring import trimmed, with_blocks
-from sumprod.algebra.rewriting import Source, Writer, require_circuits
-from sumprod.algebra.views import kronecker
+from sumprod.algebra.operands import require_circuits
 from sumprod.arrays import Floats, Integers, Seed, generator, ranges, starts_of
 from sumprod.circuit import Circuit
 from sumprod.errors import InputError, StructureError
 from sumprod.graph.assembler import Block, View
+from sumprod.graph.editing import Copier, Writer, kronecker, trimmed, with_blocks
 from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT, SUM
 from sumprod.leaves import Family, Indicator, Learnable, Table
+from sumprod.limits import require_room
 
 
 def grow(circuit: Circuit, noise: float = 0.5, seed: Seed = 0) -> Circuit:
@@ -67,7 +66,7 @@ class _Growth:
     def __init__(self, circuit: Circuit, noise: float, rng: np.random.Generator) -> None:
         self.circuit, self.graph, self.noise, self.rng = circuit, circuit.graph, noise, rng
         self.assembler, a = Writer(circuit.schema), circuit.graph.arrays
-        self.source, self.widths = Source(self.graph, circuit.parameters, self.assembler), a.width.tolist()
+        self.source, self.widths = Copier(self.graph, circuit.parameters, self.assembler), a.width.tolist()
         if self.graph.is_unnormalisable.any():
             raise StructureError("The circuit has constants or sums without weights, so it cannot be grown.")
         require_room(4 * len(circuit.parameters))

@@ -2,16 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 
-import numpy as np
-
-from sumprod.algebra.views import copy_node
 from sumprod.arrays import starts_of
 from sumprod.circuit import Circuit
 from sumprod.data.schema import Name, Schema
 from sumprod.data.variables import Discrete
 from sumprod.errors import InputError, StructureError
 from sumprod.graph.assembler import Assembler
-from sumprod.graph.graph import NONE, Graph, scope_of
+from sumprod.graph.editing import Copier
+from sumprod.graph.graph import Graph, scope_of
 
 
 def expose_latents(circuit: Circuit, scopes: Mapping[str, Name | Iterable[Name]]) -> Circuit:
@@ -38,11 +36,11 @@ def expose_latents(circuit: Circuit, scopes: Mapping[str, Name | Iterable[Name]]
         variables.append(Discrete(name, firsts[-1]))
 
     assembler = Assembler(Schema(variables, circuit.schema.left_out))
-    matrices = zip(np.split(circuit.parameters, a.block_start[1:]), a.block_columns, strict=False)
-    blocks = [assembler.block(values.reshape(-1, columns)) for values, columns in matrices]
+    copier = Copier(graph, circuit.parameters, assembler)
+    copier.copy_blocks()
     copies: list[int] = []
     for node in range(len(graph)):
-        copy = copy_node(assembler, graph, node, copies, blocks[a.block[node]] if a.block[node] != NONE else None)
+        copy = copier.copy(node, copies)
         indicators = [assembler.indicators(latent, first, int(a.width[node])) for latent, first in tags.get(node, ())]
         copies.append(assembler.product([copy, *indicators]) if indicators else copy)
     try:

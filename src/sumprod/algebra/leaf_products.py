@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sumprod.algebra.rewriting import Writer, as_probabilities
-from sumprod.arrays import Floats, log, ranges
+from sumprod.arrays import Floats, as_probabilities, log, ranges
 from sumprod.data.conditions import Region
 from sumprod.errors import StructureError
 from sumprod.graph.assembler import View
+from sumprod.graph.editing import Writer
 from sumprod.graph.graph import Graph, LeafGroup
 from sumprod.leaves import (
     Categorical,

@@ -4,17 +4,16 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from sumprod.algebra.limits import require_size
-from sumprod.algebra.rewiring import Edges, edited, rewired, with_blocks
-from sumprod.algebra.rewriting import Writer, as_probabilities, log_masses, require_circuits
-from sumprod.arrays import Floats, log, starts_of
+from sumprod.algebra.operands import require_circuits, same_schema
+from sumprod.arrays import Floats, as_probabilities, log, starts_of
 from sumprod.circuit import Circuit
-from sumprod.data.schema import Schema
 from sumprod.engine.impossible import zero_everywhere
-from sumprod.engine.units import terms_of
 from sumprod.errors import InputError
+from sumprod.graph.editing import Edges, Writer, edited, rewired, with_blocks
 from sumprod.graph.graph import IDENTITY, SUM
 from sumprod.graph.nodes import probabilities_of
+from sumprod.graph.units import log_masses, terms_of
+from sumprod.limits import require_size
 
 
 def mix(circuits: Iterable[Circuit], weights: Sequence[float] | Floats | None = None) -> Circuit:
@@ -39,27 +38,6 @@ def side_by_side(circuits: Iterable[Circuit]) -> tuple[Writer, list[int]]:
     require_size(sum(circuit.graph.size + len(circuit.parameters) for circuit in listed), "The mixture")
     writer = Writer(same_schema(*listed))
     return writer, [writer.scaled(writer.include(c.graph, c.parameters), -c.log_partition) for c in listed]
-
-
-def joint_schema(*schemas: Schema) -> Schema:
-    """Return the variables of several schemas, in the order in which they first appear."""
-    found = {variable.name: variable for schema in reversed(schemas) for variable in schema.variables}
-    for variable in (variable for schema in schemas for variable in schema.variables):
-        first = found[variable.name]
-        if variable != first and getattr(variable, "states", 0) != getattr(first, "states", 1):
-            raise InputError(f"The circuits disagree about a variable: {first!r} and {variable!r}.")
-    names = dict.fromkeys(name for schema in schemas for name in schema.names)
-    left_out = dict.fromkeys(name for schema in schemas for name in schema.left_out if name not in names)
-    return Schema(map(found.__getitem__, names), left_out)
-
-
-def same_schema(*circuits: Circuit) -> Schema:
-    """Return the variables of some circuits, which must all have the same ones, in any order."""
-    schema = joint_schema(*(circuit.schema for circuit in circuits))
-    for circuit in circuits:
-        if absent := [name for name in schema.names if name not in circuit.schema.positions]:
-            raise InputError(f"The circuits must have the same variables, and only some have {absent[0]}.")
-    return schema
 
 
 def normalize(circuit: Circuit) -> Circuit:

@@ -7,19 +7,18 @@ so two dense sums of K units cost 2K³ edges and no new weights. Products match 
 import numpy as np
 
 from sumprod.algebra.leaf_products import Leaves, leaf_product
-from sumprod.algebra.limits import require_size
-from sumprod.algebra.mixtures import joint_schema
-from sumprod.algebra.rewriting import Writer, require_circuits
+from sumprod.algebra.operands import joint_schema, require_circuits
 from sumprod.algebra.sides import ONE, Node, Side
-from sumprod.algebra.views import kronecker
 from sumprod.arrays import Floats
 from sumprod.circuit import Circuit
 from sumprod.errors import InputError, LimitError, StructureError
 from sumprod.graph.assembler import View
 from sumprod.graph.branching import branches_on_a_variable
+from sumprod.graph.editing import Writer, kronecker
 from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT, SUM, Graph
 from sumprod.graph.recursion import Pair, Steps, working_out
 from sumprod.leaves import Constant, Indicator
+from sumprod.limits import require_size
 
 MAX_PAIRS = 1_000_000  # of nodes
 _SMALL_LEAVES = 5000  # parameters of one node

@@ -4,15 +4,15 @@ from numbers import Real
 
 import numpy as np
 
-from sumprod.algebra.rewiring import trimmed
-from sumprod.algebra.rewriting import require_circuits
+from sumprod.algebra.operands import require_circuits
 from sumprod.arrays import Flags, Floats, Integers, ranges, starts_of
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Rows, Table
 from sumprod.engine.counts import Counter
-from sumprod.engine.units import terms_of
 from sumprod.errors import InputError, StructureError
+from sumprod.graph.editing import trimmed
 from sumprod.graph.graph import IDENTITY, INPUT, NONE, SUM, Graph
+from sumprod.graph.units import terms_of
 from sumprod.leaves import Family, Indicator
 
 _CHUNK_CELLS = 1 << 22

@@ -6,9 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from sumprod.algebra.leaf_products import Leaves, within_region
-from sumprod.algebra.limits import require_size
-from sumprod.algebra.rewiring import Edges, edited, rewired
-from sumprod.algebra.rewriting import Writer, require_circuits
+from sumprod.algebra.operands import require_circuits
 from sumprod.arrays import Flags, Floats, Integers, log, log_sum, ranges, starts_of
 from sumprod.circuit import Circuit, Names
 from sumprod.data.conditions import EVERYWHERE
@@ -17,11 +15,13 @@ from sumprod.data.schema import Schema
 from sumprod.data.variables import Unknown
 from sumprod.engine.impossible import require_possible
 from sumprod.engine.routing import log_mass
-from sumprod.engine.units import fill_logs
 from sumprod.errors import InputError
 from sumprod.graph.branching import fixed_states
+from sumprod.graph.editing import Edges, Writer, edited, rewired
 from sumprod.graph.graph import INPUT, NONE, SUM, Graph, scope_of
+from sumprod.graph.units import fill_logs
 from sumprod.leaves import Indicator, Table
+from sumprod.limits import require_size
 
 
 def condition(circuit: Circuit, given: Conditions, *, unknown: Unknown = "error") -> Circuit:

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sumprod.algebra.rewriting import Included, Writer
 from sumprod.arrays import Floats
 from sumprod.graph.assembler import View
+from sumprod.graph.editing import IncludedCopier, Writer
 from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT, Graph
 from sumprod.leaves import Indicator
 
@@ -26,7 +26,7 @@ class Side:
     """The nodes of one factor, followed by products of some children of a product."""
 
     def __init__(self, graph: Graph, parameters: Floats, writer: Writer) -> None:
-        self.graph, self.source, a = graph, Included(graph, parameters, writer), graph.arrays
+        self.graph, self.source, a = graph, IncludedCopier(graph, parameters, writer), graph.arrays
         source, scopes = self.source, graph.scopes
         if source.positions[:-1] != list(range(len(graph.schema))):
             moved = a._replace(variable=np.array(source.positions)[a.variable])
@@ -34,6 +34,7 @@ class Side:
         views = [tuple(source.views(node)) if kind == PRODUCT else () for node, kind in enumerate(a.kind.tolist())]
         self.nodes = dict(enumerate(map(Node, a.kind.tolist(), a.width.tolist(), scopes, views)))
         self.nodes[NONE] = Node(INPUT, 1, 0, ())
+        self._names = writer.schema.names
         self._groups: dict[tuple[View, ...], int] = {}
         self._terms: dict[int, list[View]] = {}
 
@@ -59,7 +60,7 @@ class Side:
 
     def table(self, node: int) -> tuple[range | None, Floats]:
         """Return the states that a dense sum reads, if its child is indicators, and its weights."""
-        a, (child,) = self.graph.arrays, self.source.children(node)
+        a, (child,) = self.graph.arrays, self.graph.children(node)
         family = self.graph.families[a.family[child]] if a.kind[child] == INPUT else None
         states = range(family.first, family.first + a.width[child]) if isinstance(family, Indicator) else None
         return states, self.source.matrix(node)
@@ -90,7 +91,7 @@ class Side:
 
     def describe(self, node: int) -> str:
         """Return how a product splits its variables."""
-        names = self.source.writer.schema.names
+        names = self._names
         scopes = [scope for view in self.factors(node) if (scope := self.nodes[view.node].scope)]
         parts = [[name for place, name in enumerate(names) if scope >> place & 1] for scope in scopes[:4]]
         shown = ["{" + ", ".join(part[:4]) + (", …}" if part[4:] else "}") for part in parts]

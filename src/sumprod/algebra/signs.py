@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sumprod.algebra.rewiring import trimmed
-from sumprod.algebra.rewriting import Source, Writer, log_masses
 from sumprod.arrays import Flags, Floats, log
 from sumprod.circuit import Circuit
 from sumprod.data.evidence import Evidence
 from sumprod.graph.assembler import View
+from sumprod.graph.editing import Copier, Writer, trimmed
 from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT, Graph
 from sumprod.graph.nodes import Node, nodes_of, numbers_of
+from sumprod.graph.units import log_masses
 
 TOLERANCE = 1e-6  # the largest relative error that a difference may have
 
@@ -42,7 +42,7 @@ class Difference(NamedTuple):
     def of(graph: Graph, parameters: Floats) -> "Difference":
         """Return the two parts of a graph."""
         writer = Writer(graph.schema)
-        splitter = _Splitter(Source(graph, parameters, writer))
+        splitter = _Splitter(Copier(graph, parameters, writer), writer)
         for node in range(len(graph)):
             splitter.parts.append(splitter.split(node))
         both, parts = writer.finish(), list[Circuit | None]()
@@ -73,8 +73,8 @@ def _is_zero(graph: Graph, parameters: Floats) -> bool:
 class _Splitter:
     """The positive and the negative part of each node so far, with NONE for zero."""
 
-    def __init__(self, source: Source) -> None:
-        self.source, self.graph, self.writer = source, source.graph, source.writer
+    def __init__(self, source: Copier, writer: Writer) -> None:
+        self.source, self.graph, self.writer = source, source.graph, writer
         self.parts: list[tuple[int, int]] = []
 
     def split(self, node: int) -> tuple[int, int]:

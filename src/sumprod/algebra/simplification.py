@@ -4,12 +4,14 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from sumprod.algebra.rewriting import Included, Writer, log_value, require_circuits
-from sumprod.arrays import Floats, log
+from sumprod.algebra.operands import require_circuits
+from sumprod.arrays import Floats, starts_of
 from sumprod.circuit import Circuit
 from sumprod.engine.impossible import zero_everywhere
 from sumprod.graph.assembler import View
+from sumprod.graph.editing import IncludedCopier, Writer
 from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT
+from sumprod.graph.units import log_masses
 from sumprod.leaves import Indicator
 
 _LEAST_WEIGHT, _GREATEST_WEIGHT = 1e-300, 1e300  # a product of weights outside these might lose digits
@@ -54,10 +56,13 @@ class _Simplifier:
 
     def __init__(self, circuit: Circuit) -> None:
         self.graph, self.parameters, self.writer = circuit.graph, circuit.parameters, Writer(circuit.schema)
-        self.source = Included(self.graph, self.parameters, self.writer)  # first, so its nodes keep their numbers
+        self.source = IncludedCopier(self.graph, self.parameters, self.writer)  # first, so its nodes keep their numbers
         self.copies = _first_equal_leaves(circuit)
         self.pending = np.flatnonzero(self.graph.arrays.variable == NONE).tolist()
         self.logs: dict[int, Floats] = {}  # by old node without variables
+        is_constant = np.array([not scope for scope in self.graph.scopes])
+        self._masses = log_masses(self.graph, self.parameters, is_constant)
+        self._first_unit = starts_of(self.graph.arrays.width * is_constant)
         self.made: dict[Hashable, int] = {}
         self.factors: dict[int, list[View]] = {}  # by old product of one unit and one parent
         self.terms: dict[int, dict[View, float]] = {}  # the same for sums
@@ -86,10 +91,7 @@ class _Simplifier:
 
     def _constants(self, node: int) -> int:
         is_leaf = self.graph.arrays.kind[node] == INPUT
-        if is_leaf:
-            logs = self.logs[node] = log(self.source.matrix(node)[:, 0])
-        else:
-            logs = self.logs[node] = log_value(self.graph, node, self.parameters, self.logs)
+        logs = self.logs[node] = self._masses[self._first_unit[node] : self._first_unit[node + 1]]
         if (logs == -np.inf).all():
             return NONE
         return self._once(

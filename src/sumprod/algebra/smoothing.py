@@ -5,12 +5,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from sumprod.algebra.rewriting import Source, Writer
 from sumprod.arrays import Floats
 from sumprod.circuit import Circuit
 from sumprod.data.variables import Variable
 from sumprod.errors import StructureError
 from sumprod.graph.assembler import View
+from sumprod.graph.editing import Copier, Writer
 from sumprod.graph.from_nodes import graph_of
 from sumprod.graph.graph import SUM, Graph
 from sumprod.graph.nodes import Node
@@ -36,7 +36,7 @@ def smooth(root: Node | Circuit, variables: Iterable[Variable] | None = None, *,
 def smooth_graph(graph: Graph, parameters: Floats, *, uniform: bool = False) -> tuple[Graph, Floats]:
     """Return an unchecked graph made smooth over its whole schema, without the nodes that are not below its root."""
     a, scopes, writer = graph.arrays, graph.scopes, Writer(graph.schema)
-    source = Source(graph, parameters, writer)
+    source = Copier(graph, parameters, writer)
 
     @functools.cache
     def filler(gap: int) -> int:

@@ -9,7 +9,6 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from sumprod import storage
-from sumprod.algebra.limits import require_counts
 from sumprod.algebra.mixtures import side_by_side
 from sumprod.algebra.products import multiply, multiply_graphs
 from sumprod.algebra.rationals import exact_mass, with_indicators
@@ -21,7 +20,7 @@ from sumprod.data.evidence import Conditions, Evidence, encode_evidence
 from sumprod.data.rows import Rows, Table
 from sumprod.data.variables import Unknown
 from sumprod.engine.impossible import require_possible, zero_everywhere
-from sumprod.errors import InputError, LimitError
+from sumprod.errors import InputError, LimitError, require_counts
 from sumprod.files import PathLike
 from sumprod.graph.from_nodes import graph_of
 from sumprod.graph.graph import Graph

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from sumprod.bayesnet.network import BayesianNetwork
 from sumprod.circuit import Circuit
-from sumprod.graph.cutsets import read_contexts
+from sumprod.graph.cutset_networks import read_contexts
 
 
 class ContextNetwork(NamedTuple):

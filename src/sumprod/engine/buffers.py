@@ -1,25 +1,12 @@
-"""Choosing how many rows make a tile, and keeping each thread's working memory between calls."""
+"""Keeping each thread's working memory between calls."""
 
 import threading
 
 import numpy as np
 
-from sumprod.engine.target import SLOT_BYTES
-
 _KEPT_BYTES = 1 << 28  # larger buffers are freed after each call
-_TILE_BYTES = 1 << 31  # what the values of one thread may take, unless a single row needs more
 _CACHE_LINE = 64
 FULL_TILE = 64  # a multiple of every tile
-
-
-def tile_rows(rows: int, slots: int, bytes_per_number: int) -> int:
-    """Return how many rows to compute at once. Few different answers mean few kernels to compile."""
-    if rows < 4:
-        return 1
-    for lanes in (SLOT_BYTES // bytes_per_number, 8):
-        if slots * lanes * bytes_per_number <= _TILE_BYTES:
-            return lanes
-    return 1
 
 
 class _Kept(threading.local):

@@ -9,10 +9,10 @@ from sumprod.arrays import Floats, ranges
 from sumprod.data.evidence import Evidence
 from sumprod.engine.evaluator import Evaluator
 from sumprod.engine.layout import Channel
-from sumprod.engine.lowering import WEIGHTS_TAIL
+from sumprod.engine.program.steps import WEIGHTS_TAIL
 from sumprod.errors import InputError
 from sumprod.leaves import Learnable
-from sumprod.parallel import CORES, in_order
+from sumprod.parallel import core_count, in_order
 
 _FLOAT32_ROWS = 1 << 16  # that float32 sums hold without losing digits that matter
 
@@ -36,7 +36,7 @@ class Counter:
         self.channels = learnable_channels(evaluator)
         self._atoms = ranges([c.atoms.start for c in self.channels], [len(c.atoms) for c in self.channels])
         dtype = evaluator.machine(look_up=True).weights.fast.dtype
-        self.stripes = np.zeros((CORES, len(evaluator.weights)), dtype)  # pages that stay unused cost no memory
+        self.stripes = np.zeros((core_count(), len(evaluator.weights)), dtype)  # pages that stay unused cost no memory
         self.used = 1  # stripes
         self.leaves: list[Floats] = []
         self.carried = np.zeros(0)  # in float64, once there are too many rows for float32 stripes
@@ -47,27 +47,29 @@ class Counter:
         machine, logs = evaluator.machine(look_up=True), np.empty(cells.shape[1])
         if machine.bits == 32 and not 1e-12 < (heaviest := row_weights.max(initial=0.0) or 1.0) < 1e12:
             raise InputError(f"Row weights near {heaviest:.0e} do not suit a float32 circuit; scale them toward 1.")
-        starts = evaluator.chunks(len(logs), machine, 3 * len(self._atoms), aim=CORES, passes=4)
+        starts = evaluator.chunks(len(logs), machine, 3 * len(self._atoms), aim=core_count(), passes=4)
 
         def chunk(start: int) -> list[Floats]:
             rows = slice(start, start + starts.step)
             own = np.ascontiguousarray(cells[:, rows], float)
             inputs, log_scale = evaluator.prepare(Evidence(own, {}))
-            flows = machine.flows(inputs, self._atoms, row_weights[rows], self.stripes[start // starts.step % CORES])
+            flows = machine.flows(
+                inputs, self._atoms, row_weights[rows], self.stripes[start // starts.step % core_count()]
+            )
             logs[rows] = flows.logs + log_scale - evaluator.log_partition
             parts = np.split(flows.atoms, np.cumsum([len(channel.atoms) for channel in self.channels]))
             return [
                 _leaf_totals(evaluator, c, part, own[c.variable]) for c, part in zip(self.channels, parts, strict=False)
             ]
 
-        self.used = max(self.used, min(len(starts), CORES))
-        per_group = -(-_FLOAT32_ROWS // (starts.step * CORES)) * CORES
+        self.used = max(self.used, min(len(starts), core_count()))
+        per_group = -(-_FLOAT32_ROWS // (starts.step * core_count())) * core_count()
         for first in range(0, max(len(starts), 1), per_group):
             if self._rows >= _FLOAT32_ROWS and self.stripes.dtype == np.float32:
                 self.carried, self._rows = self.counts().weights, 0
                 self.stripes[: self.used] = 0
             group = starts[first : first + per_group]
-            for totals in in_order(chunk, group or [0], window=CORES):
+            for totals in in_order(chunk, group or [0], window=core_count()):
                 self.leaves = [a + b for a, b in zip(self.leaves, totals, strict=True)] if self.leaves else totals
             self._rows += len(group) * starts.step
         return logs

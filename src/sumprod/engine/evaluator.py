@@ -13,9 +13,9 @@ from sumprod.engine.features import Features
 from sumprod.engine.impossible import zero_everywhere
 from sumprod.engine.inputs import FORM, STATES, Inputs
 from sumprod.engine.layout import Layout, Mode, with_entry
-from sumprod.engine.lowering import WEIGHTS_TAIL
 from sumprod.engine.machine import Machine, bind
-from sumprod.engine.plan import Plan
+from sumprod.engine.program.plan import Plan
+from sumprod.engine.program.steps import WEIGHTS_TAIL
 from sumprod.jit import kernel
 from sumprod.parallel import in_order
 

@@ -1,14 +1,12 @@
 """What happens when evidence has probability zero."""
 
-import warnings
-
 import numpy as np
 
 from sumprod.arrays import Floats
 from sumprod.data.evidence import Evidence
 from sumprod.data.rows import Rows
 from sumprod.data.schema import Schema
-from sumprod.errors import ImpossibleEvidenceError, ImpossibleEvidenceWarning, InputError
+from sumprod.errors import ImpossibleEvidenceError, ImpossibleEvidenceWarning, InputError, warn
 from sumprod.wording import listed
 
 
@@ -27,7 +25,7 @@ def report_impossible(log_masses: Floats, rows: Rows, outcome: str) -> None:
         labels = listed(rows.index[impossible].tolist(), 8, ", ")
         subject = f"Row {labels} has" if len(impossible) == 1 else f"Rows {labels} have"
         message = f"{subject} evidence of probability zero under the model, so {outcome}."
-        warnings.warn(ImpossibleEvidenceWarning(message, impossible.tolist()), stacklevel=4)
+        warn(ImpossibleEvidenceWarning(message, impossible.tolist()))
 
 
 def zero_everywhere() -> InputError:

@@ -6,8 +6,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from sumprod.arrays import Floats, Integers, ranges, starts_of
-from sumprod.engine.lowering import Wiring
-from sumprod.engine.plan import Plan
+from sumprod.engine.program.lowering import Wiring
+from sumprod.engine.program.plan import Plan
 from sumprod.graph.graph import INPUT, NONE, Graph
 from sumprod.leaves import Categorical, Distribution, Family, Histogram, Indicator, Table
 from sumprod.leaves.tables import Locator

@@ -12,15 +12,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sumprod.arrays import Floats, Integers
-from sumprod.engine import kernels
-from sumprod.engine.buffers import buffer, tile_rows
+from sumprod.engine.buffers import buffer
 from sumprod.engine.inputs import Inputs
-from sumprod.engine.lanes import slot_dtype
-from sumprod.engine.plan import Plan, Routine
-from sumprod.engine.tallies import Pools, Tallies, destinations
-from sumprod.engine.terms import Weights
+from sumprod.engine.program.plan import Plan, Routine
+from sumprod.engine.simd import passes
+from sumprod.engine.simd.lanes import slot_dtype
+from sumprod.engine.simd.tallies import Pools, Tallies, destinations
+from sumprod.engine.simd.target import SLOT_BYTES
+from sumprod.engine.simd.terms import Weights
 
 _LOG_SAFE_ROOT = math.log(1e-280)
+_TILE_BYTES = 1 << 31
 _MANY_DRAWS = 8  # for each row, from which it pays to keep the running totals of sums
 _MATRIX_FLOORS = {32: 2.0**-80, 64: 2.0**-900}
 
@@ -37,7 +39,7 @@ _Pass = Callable[[tuple, slice | Integers, int], list[np.ndarray]]
 
 
 def bind(exact: Floats, fast: np.ndarray, largest: float, log_gain: float) -> Weights:
-    """Return the weights for kernels. `log_gain` bounds the log of the derivative of the root by any value."""
+    """Return the weights for passes. `log_gain` bounds the log of the derivative of the root by any value."""
     # A matrix with huge entries could overflow, or magnify what alignment dropped; then every output is redone.
     matrix_floor = _MATRIX_FLOORS[fast.itemsize * 8] if largest <= 2.0**64 else math.inf
     return Weights(exact, fast, _LOG_SAFE_ROOT + log_gain, np.zeros(0, bool), matrix_floor)
@@ -74,7 +76,7 @@ class Machine:
             flows = buffer("flows", slot_dtype(self.bits, lanes, False), len(program.kind) + 1)
             weights = _padded(all_weights[rows], lanes, 0.0).copy()
             totals = np.zeros((size, len(weights)))
-            kernels.flows_down(*shared, flows, weights, Tallies(counts, *wanted, totals))
+            passes.flows_down(*shared, flows, weights, Tallies(counts, *wanted, totals))
             return [totals]
 
         return Flows(*self._run(run, self.plan.two_way, inputs))
@@ -92,7 +94,7 @@ class Machine:
             own_seeds = _padded(seeds[:, rows], lanes, 0)
             chosen = np.full((variables, *own_seeds.shape), -1, np.int32)
             stack, running = np.empty(variables + 1, np.int64), np.empty(terms if len(seeds) >= _MANY_DRAWS else 0)
-            kernels.select_down(*shared, own_seeds, is_greedy, channel_variable, stack, running, chosen)
+            passes.select_down(*shared, own_seeds, is_greedy, channel_variable, stack, running, chosen)
             return [chosen]
 
         logs, chosen = self._run(run, self.plan.two_way, inputs)
@@ -104,8 +106,8 @@ class Machine:
         No flow exceeds 1, so the derivative of the root by a value is at most their ratio; evidence only lowers it.
         """
         program, _, _, values, _, logs = shared = self.arguments(self.plan.two_way, no_evidence, 1, wide=True)
-        kernels.up(*shared)
-        return float(logs[0]), float(logs[0]) - kernels.least_log_product(program, values)
+        passes.up(*shared)
+        return float(logs[0]), float(logs[0]) - passes.least_log_product(program, values)
 
     def arguments(self, routine: Routine, inputs: Inputs, lanes: int, wide: bool) -> tuple[Any, ...]:
         """Return the arguments that all kernels share, with buffers of this thread, for whole tiles of rows."""
@@ -130,8 +132,18 @@ class Machine:
         return results
 
 
+def tile_rows(rows: int, slots: int, bytes_per_number: int) -> int:
+    """Return how many rows to compute at once. Few different answers mean few kernels to compile."""
+    if rows < 4:
+        return 1
+    for lanes in (SLOT_BYTES // bytes_per_number, 8):
+        if slots * lanes * bytes_per_number <= _TILE_BYTES:
+            return lanes
+    return 1
+
+
 def _up(shared: tuple, rows: slice | Integers, lanes: int) -> list[np.ndarray]:
-    kernels.up(*shared)
+    passes.up(*shared)
     return []
 
 

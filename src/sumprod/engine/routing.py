@@ -13,12 +13,12 @@ from sumprod.arrays import Floats, Integers, starts_of
 from sumprod.data.evidence import Evidence, encode_evidence
 from sumprod.engine.buffers import FULL_TILE
 from sumprod.engine.counts import expected_counts
-from sumprod.engine.elimination import BEST, DRAWS, POSTERIORS, eliminate
+from sumprod.engine.elimination.buckets import BEST, DRAWS, POSTERIORS, eliminate
+from sumprod.engine.elimination.factors import Factors, factors_of
 from sumprod.engine.evaluator import Evaluator
-from sumprod.engine.factors import Factors, factors_of
 from sumprod.engine.inputs import Inputs
 from sumprod.engine.machine import Flows
-from sumprod.engine.tallies import Pools
+from sumprod.engine.simd.tallies import Pools
 from sumprod.errors import StructureError
 from sumprod.graph.graph import Graph
 from sumprod.parallel import in_order
@@ -39,9 +39,9 @@ _densities: WeakKeyDictionary[Evaluator, float] = WeakKeyDictionary()
 _log_partitions: WeakKeyDictionary[Evaluator, float] = WeakKeyDictionary()
 
 
-def is_routed(graph: Graph) -> bool:
+def is_routed(evaluator: Evaluator) -> bool:
     """Return whether a graph is a large compiled network, whose plan may never be needed."""
-    return _factors_of(graph) is not None
+    return _factors_of(evaluator.graph) is not None
 
 
 def log_mass(evaluator: Evaluator, evidence: Evidence) -> Floats:
@@ -59,7 +59,7 @@ def log_mass(evaluator: Evaluator, evidence: Evidence) -> Floats:
 
 def log_partition(evaluator: Evaluator) -> float:
     """Return the log of the total mass."""
-    if not is_routed(evaluator.graph):
+    if not is_routed(evaluator):
         return evaluator.log_partition
     if evaluator not in _log_partitions:
         total = float(log_mass(evaluator, encode_evidence(evaluator.schema, None))[0])
@@ -134,7 +134,7 @@ def in_batches(
 
     `expanded` are the positions of the variables that will have regions or tilts.
     """
-    if not is_routed(evaluator.graph):
+    if not is_routed(evaluator):
         numbers_per_row += sum(len(own.atoms) for p in expanded for own in evaluator.layout.channels_of[p])
         for _ in evaluator.in_chunks(count, function, evaluator.machine_of_rows(count, expanded), numbers_per_row):
             pass

@@ -1,6 +1,5 @@
 """What the estimators share: their settings, scikit-learn's rules for input, and values that training never saw."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +16,7 @@ from sumprod.circuit import Circuit
 from sumprod.data.column_kinds import Kinds
 from sumprod.data.rows import Rows, Table, as_pandas, row_weights
 from sumprod.data.variables import Discrete
-from sumprod.errors import SumprodWarning, require_type
+from sumprod.errors import require_type, warn
 from sumprod.learn import fit
 
 _MOST_CODES = 10
@@ -113,7 +112,7 @@ class CircuitEstimator(BaseEstimator):
         if len(places):
             examples = (f"{frame[names[place]].iloc[flags[place].argmax()]} in {names[place]}" for place in places[:5])
             message = f"Some values {outcome}: {', '.join(examples)} ({flags.sum():,} in all)."
-            warnings.warn(message, SumprodWarning, stacklevel=4)
+            warn(message)
 
 
 def numeric_kind(column: pd.Series) -> str:

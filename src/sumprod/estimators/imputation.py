@@ -1,6 +1,5 @@
 """Filling gaps, as a step of a pipeline."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,7 +8,7 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
 from sumprod.data.filling import filled
 from sumprod.data.rows import Rows, Table, as_pandas
-from sumprod.errors import SumprodWarning
+from sumprod.errors import warn
 from sumprod.estimators.base import CircuitEstimator
 
 
@@ -41,7 +40,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, CircuitEstimator):
         result = filled(Rows(frame, model.schema, "missing"), Rows(guesses, model.schema).cells())
         if unfilled := [name for name in model.schema.left_out if name in result and result[name].hasnans]:
             message = f"The model leaves out {', '.join(unfilled)}, so the gaps there stay. To fill them, give a kind."
-            warnings.warn(message, SumprodWarning, stacklevel=3)
+            warn(message)
         if (given := as_pandas(X)) is None or not self._takes_frames:
             return result.to_numpy()
         return result.set_axis(given.columns[self._is_kept], axis=1)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from sumprod.algebra.rewiring import trimmed
 from sumprod.arrays import log, log_sum
 from sumprod.bayesnet import decompile
 from sumprod.bayesnet.contexts import ContextNetwork
 from sumprod.circuit import Circuit
 from sumprod.errors import StructureError
+from sumprod.graph.editing import trimmed
 from sumprod.graph.graph import SUM
 
 

@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sumprod.algebra.rewiring import trimmed
 from sumprod.arrays import Integers
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Rows, Table
@@ -24,6 +23,7 @@ from sumprod.explain.routes import winning_branches
 from sumprod.explain.rules import Rule, RuleLearner
 from sumprod.explain.statements import ContextTree, Statement
 from sumprod.formats.units import normalized_units
+from sumprod.graph.editing import trimmed
 from sumprod.graph.graph import INPUT, PRODUCT, SUM, positions_in
 from sumprod.learn.binned import Binned
 from sumprod.learn.spn.splitters import Slice, g_test
@@ -124,7 +124,7 @@ class _Explainer:
         if rows.count > most:
             cells = cells[:, np.sort(np.random.default_rng(0).choice(rows.count, most, replace=False))]
         self.cells = np.ascontiguousarray(cells)
-        self.winners, is_possible = winning_branches(self.units, self.cells)
+        self.winners, is_possible = winning_branches(self.units, self.schema, self.cells)
         self.rows = np.flatnonzero(is_possible)
         if not len(self.rows):
             raise InputError("The table has no rows that the model finds possible, so there is nothing to explain.")

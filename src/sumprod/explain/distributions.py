@@ -1,7 +1,6 @@
 """Each variable's marginal distribution under a model beside its frequencies in the data, as a figure or as SVG."""
 
 import math
-import warnings
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from sumprod.data.variables import Date, Discrete, Unknown, Variable
 from sumprod.drawing import charts
 from sumprod.drawing.charts import DATA_COLOUR, MODEL_COLOUR
 from sumprod.drawing.pictures import ENDINGS
-from sumprod.errors import InputError, LimitError, MissingExtraError, SumprodWarning
+from sumprod.errors import InputError, LimitError, MissingExtraError, warn
 from sumprod.explain.rules import value_text
 from sumprod.files import PathLike, as_path, replacing
 from sumprod.wording import clipped
@@ -106,7 +105,7 @@ def _shown_positions(model: Circuit, variables: Names | None) -> list[int]:
     if variables is None:
         if len(model.variables) > _DEFAULT_PANELS:
             message = f"Only the first {_DEFAULT_PANELS} variables are drawn; name others to see them."
-            warnings.warn(message, SumprodWarning, stacklevel=3)
+            warn(message)
         variables = model.variables[:_DEFAULT_PANELS]
     positions = model.schema.find_all(variables)
     if not 1 <= len(positions) <= _MAX_PANELS:

@@ -1,6 +1,5 @@
 """One self-contained HTML page about a model and a table. It has no script, and loads nothing."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 from html import escape
 
@@ -14,14 +13,14 @@ from sumprod.circuit import Circuit
 from sumprod.data.rows import Rows, Table
 from sumprod.data.variables import Discrete, Unknown
 from sumprod.drawing.charts import DATA_COLOUR, MODEL_COLOUR
-from sumprod.errors import InputError, LimitError, StructureError, SumprodWarning
+from sumprod.errors import InputError, LimitError, StructureError, collecting_warnings
 from sumprod.explain.contexts import context_tree
 from sumprod.explain.distributions import distribution_svg
 from sumprod.explain.models import Model, circuit_of
 from sumprod.explain.reasons import surprises_in
 from sumprod.explain.rules import value_text
 from sumprod.files import PathLike, as_path, replacing
-from sumprod.graph.cutsets import model_text
+from sumprod.graph.cutset_networks import model_text
 from sumprod.learn import fit
 from sumprod.wording import clipped, listed
 
@@ -133,7 +132,7 @@ def _dependencies(model: Circuit, rows: int) -> str:
         if len(model.variables) > _MOST_COLUMNS:
             return _note(f"Dependencies are summarised for up to {_MOST_COLUMNS} columns.") + printed
         count = int(np.clip(rows, *_SUMMARY_ROWS))
-        with warnings.catch_warnings(action="ignore", category=SumprodWarning):  # they would be about the drawn rows
+        with collecting_warnings():  # they would be about the drawn rows
             kinds = {variable.name: variable for variable in model.variables}
             network = decompile(fit(model.sample(count, seed=0), method="decompilable", effort="fast", kinds=kinds))
         words = f"A summary of the strongest direct dependencies, learned from {count:,} rows drawn from the model."

@@ -1,45 +1,45 @@
 """Sending each row of a table down a circuit, along the branches that max-product chooses."""
 
-from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
 from sumprod.arrays import Flags, Floats, Integers, log
-from sumprod.formats.units import Unit
-from sumprod.graph.graph import INPUT, SUM
+from sumprod.data.schema import Schema
+from sumprod.formats.units import Unit, graph_of_units
+from sumprod.graph.semiring import root_value
 from sumprod.leaves import Distribution, Histogram, Indicator
 
 
-def winning_branches(units: list[Unit], cells: Floats) -> tuple[dict[int, Integers], Flags]:
+def winning_branches(units: list[Unit], schema: Schema, cells: Floats) -> tuple[dict[int, Integers], Flags]:
     """Return by sum the place of its best child in each row, and whether each row is possible."""
-    leaves, winners = _Leaves(cells), {}
-    values: dict[int, Floats] = {}  # of the inner units that a parent has yet to read
-    readers = Counter(child for unit in units for child in unit.children)
-
-    def read(child: int) -> Floats:
-        if units[child].kind == INPUT:
-            return leaves.logs(units[child])
-        readers[child] -= 1
-        return values[child] if readers[child] else values.pop(child)
-
-    for number, unit in enumerate(units):
-        if unit.kind == SUM:
-            terms = np.array(list(map(read, unit.children))) + np.log(unit.parameters)[:, None]
-            winners[number] = terms.argmax(axis=0).astype(np.min_scalar_type(len(terms)))
-            values[number] = terms.max(axis=0)
-        elif unit.kind != INPUT:
-            values[number] = sum(map(read, unit.children), np.zeros(1))
-    return winners, read(len(units) - 1) > -np.inf
+    graph, parameters = graph_of_units(units, schema, list(range(len(schema))))
+    semiring = _MaxProduct(units, cells)
+    (root_logs,) = root_value(graph, parameters, semiring)
+    return semiring.winners, root_logs > -np.inf
 
 
-class _Leaves:
-    """The log-values of leaves. Each column is looked up once for all the tables that read it."""
+class _MaxProduct:
+    """The max-product semiring in logs, by row. Each column is looked up once for all the tables that read it."""
 
-    def __init__(self, cells: Floats) -> None:
+    def __init__(self, units: list[Unit], cells: Floats) -> None:
+        self.winners: dict[int, Integers] = {}
+        self._units = units
         self._cells = cells
         self._outcomes: dict[tuple[int, int], tuple[Integers, Floats]] = {}
 
-    def logs(self, leaf: Unit) -> Floats:
+    def leaf(self, node: int) -> Floats:
+        return self._logs(self._units[node])[None]
+
+    def product(self, factors: Sequence[Floats]) -> Floats:
+        return sum(factors[1:], factors[0])
+
+    def weighted_sum(self, node: int, weights: Floats, terms: Floats) -> Floats:
+        weighted = terms + np.log(weights)[:, :, None]
+        self.winners[node] = weighted[:, 0].argmax(axis=0).astype(np.min_scalar_type(len(terms)))
+        return weighted.max(axis=0)
+
+    def _logs(self, leaf: Unit) -> Floats:
         x, family = self._cells[leaf.variable], leaf.family
         if isinstance(family, Indicator):
             return np.where(np.isnan(x) | (x == family.first), 0.0, -np.inf)

@@ -2,7 +2,6 @@
 
 import math
 import re
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, Literal, NoReturn
@@ -12,7 +11,7 @@ from sumprod.algebra.smoothing import smooth_graph
 from sumprod.circuit import Circuit
 from sumprod.data.schema import Schema
 from sumprod.data.variables import Binary, Count, Discrete, Integer, Real, Variable
-from sumprod.errors import FileFormatError, InputError, LimitError, StructureError, SumprodWarning
+from sumprod.errors import FileFormatError, InputError, LimitError, StructureError, warn
 from sumprod.formats.units import Unit, below, graph_of_units
 from sumprod.graph.graph import INPUT, NONE, PRODUCT, SUM, Graph
 from sumprod.limits import MAX_ENTRIES, MAX_STATES, MAX_VARIABLES
@@ -152,7 +151,7 @@ class Draft:
             self._require_decomposable(graph, nodes)
             circuit = Circuit.from_graph(*smooth_graph(graph, parameters, uniform=self.gaps == "uniform"))
         if self._notice:
-            warnings.warn(self._notice, SumprodWarning, stacklevel=3)
+            warn(self._notice)
         return circuit
 
     def _add(self, node: Unit) -> int:

@@ -170,6 +170,9 @@ class Assembler:
         )
         return Graph(self.schema, tuple(self._families), arrays), np.concatenate(self._parameters)
 
+    def _family_number(self, family: Family) -> int:
+        return self._families.setdefault(family, len(self._families))
+
     def _map(self, axes: Axes) -> int:
         """Return the number of a map, with its axes merged wherever one continues the next."""
         return (self._known_axes.get(axes) or self._learn_axes(axes))[0]

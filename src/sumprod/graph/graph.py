@@ -120,6 +120,16 @@ class Graph:
         return int((a.width[self.edge_parent].astype(float) * fan_in).sum())
 
     @property
+    def term_counts(self) -> Integers:
+        """By node, how many units each of its own reads: one along each edge, or all of a dense sum's child."""
+        return np.where(self.arrays.kind == DENSE, self.row_lengths, np.diff(self.arrays.edge_start))
+
+    @property
+    def row_lengths(self) -> Integers:
+        """By node, the number of parameters of each unit."""
+        return np.append(self.arrays.block_columns, 0)[self.arrays.block]
+
+    @property
     def is_constant(self) -> Flags:
         """Whether each node is an input over no variable."""
         return (self.arrays.kind == INPUT) & (self.arrays.variable == NONE)
@@ -173,8 +183,10 @@ class Graph:
         return parameters[a.block_start[block] : a.block_start[block + 1]].reshape(-1, a.block_columns[block])
 
     def sum_weights(self, node: int, parameters: Floats) -> Floats:
-        """Return the weights of a SUM node, as units by edges."""
+        """Return the weights of a sum of either kind, as units by terms."""
         a = self.arrays
+        if a.kind[node] == DENSE:
+            return self.block_of(node, parameters)
         if a.block[node] == NONE:
             return np.ones((a.width[node], len(self.edges(node))))
         return self.block_of(node, parameters)[self.mapped(a.row_map[node], a.width[node])]

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from sumprod.algebra.mixtures import joint_schema
+from sumprod.algebra.operands import joint_schema, require_circuits
 from sumprod.algebra.products import product_or_none
 from sumprod.algebra.restriction import marginalize
-from sumprod.algebra.rewriting import require_circuits
 from sumprod.arrays import Seed, log_sum
 from sumprod.circuit import Circuit
 from sumprod.errors import InputError, LimitError, StructureError

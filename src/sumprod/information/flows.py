@@ -13,11 +13,11 @@ from sumprod.algebra.rationals import exact_mass, with_indicators
 from sumprod.arrays import Floats, log
 from sumprod.circuit import Circuit
 from sumprod.data.evidence import encode_evidence
-from sumprod.engine.factors import read_tables
+from sumprod.engine.elimination.factors import read_tables
 from sumprod.errors import StructureError
 from sumprod.graph.properties import Verdict, determinism
-from sumprod.information.atoms import cross_entropies
 from sumprod.information.enumeration import MAX_STEPS, Grid, mean_surprise
+from sumprod.information.leaves import cross_entropies
 from sumprod.leaves import Distribution, Histogram, Ramp
 
 

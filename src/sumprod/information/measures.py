@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from sumprod.algebra.mixtures import same_schema
+from sumprod.algebra.operands import require_circuits, same_schema
 from sumprod.algebra.restriction import marginalize
-from sumprod.algebra.rewriting import require_circuits
 from sumprod.arrays import Floats, Seed
 from sumprod.circuit import Circuit, Names
 from sumprod.errors import InputError, LimitError, StructureError

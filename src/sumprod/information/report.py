@@ -1,6 +1,6 @@
 """Which questions a circuit answers exactly at a cost that its size alone bounds."""
 
-from sumprod.algebra.rewriting import require_circuits
+from sumprod.algebra.operands import require_circuits
 from sumprod.circuit import Circuit
 from sumprod.graph.properties import Verdict
 from sumprod.leaves import Spline

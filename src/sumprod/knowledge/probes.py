@@ -11,7 +11,7 @@ from sumprod.data.evidence import Evidence
 from sumprod.engine.atoms import NumberAtoms
 from sumprod.engine.evaluator import Evaluator
 from sumprod.engine.inputs import Inputs
-from sumprod.engine.lowering import WEIGHTS_TAIL
+from sumprod.engine.program.steps import WEIGHTS_TAIL
 from sumprod.errors import InputError
 from sumprod.knowledge import shapes
 from sumprod.knowledge.influences import Influence

@@ -1,6 +1,5 @@
 """Moving a model's probabilities as little as it takes for stated influences to hold."""
 
-import warnings
 from collections.abc import Iterable
 from typing import Any, Protocol
 
@@ -11,7 +10,7 @@ from sumprod.arrays import Floats, Integers, log, ranges, starts_of
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Rows, Table, row_weights
 from sumprod.engine.counts import expected_counts
-from sumprod.errors import StructureError, SumprodWarning, require_number
+from sumprod.errors import StructureError, require_number, warn
 from sumprod.knowledge.checking import check
 from sumprod.knowledge.influences import Knowledge, checked, orders_of, stated
 from sumprod.knowledge.probes import Probe, own_flows
@@ -83,7 +82,7 @@ def refit(
 def warn_of_failures(findings: Iterable[Finding]) -> None:
     """Warn of each statement that does not hold."""
     if failed := [str(finding) for finding in findings if not finding.holds]:
-        warnings.warn(f"The model could not be made to agree. {'. '.join(failed)}.", SumprodWarning, stacklevel=3)
+        warn(f"The model could not be made to agree. {'. '.join(failed)}.")
 
 
 def constrained(

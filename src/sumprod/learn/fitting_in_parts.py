@@ -1,6 +1,5 @@
 """`fit` for a table that does not fit in memory: the structure from a sample, and the parameters from all rows."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,7 +12,7 @@ from sumprod.circuit import Circuit
 from sumprod.data.column_kinds import Kinds
 from sumprod.data.variables import Discrete
 from sumprod.engine.counts import Counts
-from sumprod.errors import CellError, InputError, LimitError, SumprodWarning, require_type
+from sumprod.errors import CellError, InputError, LimitError, require_type, warn
 from sumprod.knowledge.influences import stated
 from sumprod.knowledge.refitting import refit
 from sumprod.learn.parameters.m_step import updated_parameters
@@ -123,9 +122,7 @@ def _row_counters(rows: pd.DataFrame, count: int) -> list[str]:
     names = [str(name) for name, own in rows.items() if own.dtype.kind in "iu" and not own.hasnans and counts_rows(own)]
     if names:
         listed = ", ".join(f"{name} ({_COUNTS_ROWS})" for name in names)
-        warnings.warn(
-            f"Left out of the model: {listed}. To keep a column, give its kind.", SumprodWarning, stacklevel=4
-        )
+        warn(f"Left out of the model: {listed}. To keep a column, give its kind.")
     return names
 
 

@@ -4,12 +4,12 @@ from functools import cached_property
 
 import numpy as np
 
-from sumprod.algebra.rewriting import Writer
 from sumprod.arrays import Flags
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Table
 from sumprod.data.schema import Schema
 from sumprod.errors import InputError
+from sumprod.graph.editing import Writer
 from sumprod.logic.diagrams import FALSE, TRUE, Diagram
 from sumprod.logic.formulas import Formula
 

@@ -10,9 +10,8 @@ from collections.abc import Iterator
 from itertools import compress, product
 from typing import Any, Literal
 
-from sumprod.algebra.limits import require_counts
 from sumprod.data.variables import Binary
-from sumprod.errors import InputError, LimitError
+from sumprod.errors import InputError, LimitError, require_counts
 from sumprod.limits import MAX_DIAGRAM_TERMS
 from sumprod.logic.constraint import Constraint
 from sumprod.logic.diagrams import Diagram

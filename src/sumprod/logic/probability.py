@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from sumprod.algebra.operands import require_circuits
 from sumprod.algebra.restriction import marginalize
-from sumprod.algebra.rewriting import require_circuits, weights_of
 from sumprod.arrays import Floats, log, log_sum
 from sumprod.circuit import Circuit
 from sumprod.data.conditions import is_value
@@ -120,7 +120,7 @@ class _Remainders:
             if kind == INPUT:
                 masses[node] = self._leaf(node)
             elif kind == DENSE:
-                child, weights = masses[children[0]], log(weights_of(graph, node, self.parameters))
+                child, weights = masses[children[0]], log(graph.sum_weights(node, self.parameters))
                 self._spend(len(child.logs) * weights.size)
                 masses[node] = child._replace(logs=log_sum(child.logs[:, None] + weights, 2))
             else:
@@ -152,7 +152,7 @@ class _Remainders:
         return _gathered(1 << position, remainders, log(table))
 
     def _sum(self, node: int, children: list[_Masses]) -> _Masses:
-        weights = log(weights_of(self.graph, node, self.parameters)).T
+        weights = log(self.graph.sum_weights(node, self.parameters)).T
         logs = np.concatenate([child.logs + own for child, own in zip(children, weights, strict=True)])
         return _gathered(children[0].scope, [gate for child in children for gate in child.remainders], logs)
 

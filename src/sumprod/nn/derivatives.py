@@ -1,14 +1,13 @@
 """What PyTorch needs beside a pass: ratios of masses, no second derivatives, and no tracing."""
 
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
 
-from sumprod.errors import ImpossibleEvidenceWarning, InputError
+from sumprod.errors import ImpossibleEvidenceWarning, InputError, warn
 
 Function = TypeVar("Function", bound=Callable)
 
@@ -39,4 +38,4 @@ def warn_of_impossible(logs: Tensor, outcome: str) -> None:
     """Warn if the evidence of some rows has probability zero."""
     if rows := (logs == -torch.inf).nonzero()[:, 0].tolist():
         message = f"The evidence has probability zero in {len(rows)} of the rows, first row {rows[0]}, so {outcome}."
-        warnings.warn(ImpossibleEvidenceWarning(message, rows), stacklevel=4)
+        warn(ImpossibleEvidenceWarning(message, rows))

@@ -9,9 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sumprod.algebra.limits import require_counts
 from sumprod.data.rows import Table
-from sumprod.errors import ImpossibleEvidenceError, InputError, require_count
+from sumprod.errors import ImpossibleEvidenceError, InputError, require_count, require_counts
 from sumprod.nn.conditional.circuit import InterventionalCircuit
 
 

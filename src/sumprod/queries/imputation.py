@@ -14,7 +14,7 @@ from sumprod.engine.buffers import FULL_TILE
 from sumprod.engine.evaluator import Evaluator
 from sumprod.engine.impossible import report_impossible
 from sumprod.engine.routing import atom_flows, in_batches, is_routed
-from sumprod.engine.tallies import Pools
+from sumprod.engine.simd.tallies import Pools
 from sumprod.errors import require_count
 from sumprod.queries.moments import mean_pool
 from sumprod.queries.sampling import Seeds, complete
@@ -38,7 +38,7 @@ def impute(evaluator: Evaluator, rows: Rows) -> Any:
         is_wanted = gaps[positions] & (logs[places] > -np.inf)
         guesses[np.ix_(positions, places)] = np.where(is_wanted, reading.guesses(totals), np.nan)
 
-    numbers = int(layout.atom_start[-1] if is_routed(layout.graph) else schema.state_counts.sum())
+    numbers = int(layout.atom_start[-1] if is_routed(evaluator) else schema.state_counts.sum())
     in_batches(evaluator, rows.count, chunk, numbers_per_row=numbers + len(schema))
     report_impossible(logs, rows, _OUTCOME)
     for position in np.flatnonzero(~np.isnan(guesses).all(axis=1)).tolist():

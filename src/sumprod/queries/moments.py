@@ -17,7 +17,7 @@ from sumprod.engine.atoms import NumberAtoms, StateAtoms
 from sumprod.engine.evaluator import Evaluator
 from sumprod.engine.impossible import report_impossible
 from sumprod.engine.routing import atom_flows, in_batches
-from sumprod.engine.tallies import Pools
+from sumprod.engine.simd.tallies import Pools
 from sumprod.leaves import Ramp
 from sumprod.leaves.family import first_where
 from sumprod.queries.posteriors import atom_posteriors

@@ -8,9 +8,9 @@ import numpy as np
 
 from sumprod.arrays import Floats
 from sumprod.data.rows import NATIVE_DTYPES, transpose
-from sumprod.engine import kernels
 from sumprod.engine.evaluator import Evaluator
 from sumprod.engine.routing import is_routed
+from sumprod.engine.simd import passes
 
 _Answer = Callable[[np.ndarray], Floats | None]  # the log-probability of the row, or None if it takes the general path
 
@@ -19,7 +19,7 @@ class SingleRow(threading.local):
     """Everything that the upward kernel needs for one row, set up once in each thread."""
 
     def __init__(self, evaluator: Evaluator) -> None:
-        applies = evaluator.schema.range_sizes.all() and not is_routed(evaluator.graph)  # the row is its own features
+        applies = evaluator.schema.range_sizes.all() and not is_routed(evaluator)  # the row is its own features
         self.log_prob: _Answer = _bound(evaluator) if applies else lambda _: None
 
 
@@ -29,7 +29,7 @@ def _bound(evaluator: Evaluator) -> _Answer:
     shape = 1, len(evaluator.schema)
     cells, machine = np.empty(shape[::-1]), evaluator.machine(look_up=True)
     arguments = machine.arguments(machine.plan.upward, evaluator.features.of_states(cells), 1, wide=machine.bits == 32)
-    up, logs = kernels.up.compile(tuple(map(kernels.up.typeof_pyval, arguments))), arguments[-1]  # skips dispatch
+    up, logs = passes.up.compile(tuple(map(passes.up.typeof_pyval, arguments))), arguments[-1]  # skips dispatch
     root = memoryview(logs)
 
     def log_prob(matrix: np.ndarray) -> Floats | None:

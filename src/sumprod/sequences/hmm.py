@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sumprod import leaves, storage
-from sumprod.algebra.limits import require_counts, require_few_parts, require_room
 from sumprod.arrays import Floats, Integers, Seed, generator, log, random_weights
 from sumprod.circuit import Circuit
 from sumprod.data.variables import Discrete
-from sumprod.errors import ImpossibleEvidenceError, InputError, StructureError
+from sumprod.errors import ImpossibleEvidenceError, InputError, StructureError, require_counts
 from sumprod.files import PathLike
 from sumprod.graph.assembler import Assembler
 from sumprod.graph.nodes import TOLERANCE
+from sumprod.limits import require_few_parts, require_room
 from sumprod.parallel import in_order
 from sumprod.sequences import hmm_passes
 from sumprod.sequences.batches import Sequences

@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from sumprod.algebra.views import kronecker
 from sumprod.arrays import random_weights
 from sumprod.graph.assembler import Assembler
+from sumprod.graph.editing import kronecker
 from sumprod.structures.regions import RegionGraph
 
 Layer = Literal["cp", "cp-transposed", "tucker"]

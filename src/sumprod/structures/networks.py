@@ -8,15 +8,15 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sumprod.algebra.limits import require_counts, require_few_parts, require_room
 from sumprod.arrays import Floats, Seed, generator
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Rows, Table
 from sumprod.data.schema import Name, Schema
 from sumprod.data.variables import Variable
-from sumprod.errors import InputError, require_choice
+from sumprod.errors import InputError, require_choice, require_counts
 from sumprod.graph.assembler import Assembler, Block
 from sumprod.leaves import Family
+from sumprod.limits import require_few_parts, require_room
 from sumprod.structures import regions as region_graphs
 from sumprod.structures.hidden_trees import chow_liu_tree
 from sumprod.structures.layers import Layer, add_layers, weight_count

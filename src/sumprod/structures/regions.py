@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sumprod.algebra.limits import require_counts, require_few_parts
 from sumprod.arrays import Integers, Seed, generator
-from sumprod.errors import InputError
+from sumprod.errors import InputError, require_counts
+from sumprod.limits import require_few_parts
 from sumprod.structures.trees import parents_first
 
 Partition = tuple[int, ...]  # the numbers of regions that share no variable

@@ -6,7 +6,7 @@ from sumprod.arrays import ranges, starts_of
 from sumprod.circuit import Circuit
 from sumprod.data.schema import Schema
 from sumprod.data.variables import Discrete
-from sumprod.graph.cutsets import range_labels
+from sumprod.graph.cutset_networks import range_labels
 from sumprod.graph.graph import NONE, Graph
 from sumprod.leaves import Histogram, Indicator
 

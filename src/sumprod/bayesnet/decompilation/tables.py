@@ -16,7 +16,7 @@ from sumprod.arrays import Integers
 from sumprod.bayesnet.causal.claim import assume_causal, is_causal
 from sumprod.bayesnet.decompilation.units import ROUNDING
 from sumprod.circuit import Circuit
-from sumprod.engine.factors import read_tables
+from sumprod.engine.elimination.factors import read_tables
 from sumprod.errors import StructureError
 from sumprod.graph.graph import Graph
 

@@ -1,7 +1,7 @@
 """Tree networks and cutset networks: decision trees with a tree network at each leaf."""
 
 from sumprod.circuit import Circuit
-from sumprod.graph.cutsets import MOST_LINES, cutset_text
+from sumprod.graph.cutset_networks import MOST_LINES, cutset_text
 from sumprod.learn.cutset.by_hand import TreeNetwork
 
 __all__ = ["TreeNetwork", "describe"]

@@ -9,12 +9,11 @@ import scipy
 from numpy.typing import ArrayLike
 
 from sumprod.algebra import expose_latents
-from sumprod.algebra.limits import require_counts
 from sumprod.arrays import Integers, Seed, generator
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Table
 from sumprod.data.schema import Name
-from sumprod.errors import ImpossibleEvidenceError, InputError
+from sumprod.errors import ImpossibleEvidenceError, InputError, require_counts
 from sumprod.learn.parameters.baum_welch import training_sequences, updated
 from sumprod.learn.parameters.expectation_maximization import em_on_samples
 from sumprod.learn.parameters.loop import Schedule

@@ -12,7 +12,7 @@ from sumprod.errors import StructureError
 from sumprod.graph.graph import Graph
 from sumprod.jit import kernel
 from sumprod.leaves import Histogram, Learnable
-from sumprod.parallel import CORES, in_order
+from sumprod.parallel import core_count, in_order
 
 _LEAST_FLOW = 1e-200
 _ENTRIES_PER_TASK = 1 << 17
@@ -115,7 +115,7 @@ def _update(
     A unit that got no flow keeps its parameters.
     """
     starts, lengths = old.layout.probability_rows
-    bounds = np.linspace(0, len(starts), 2 + min(len(weights) // _ENTRIES_PER_TASK, 4 * CORES - 1)).astype(int)
+    bounds = np.linspace(0, len(starts), 2 + min(len(weights) // _ENTRIES_PER_TASK, 4 * core_count() - 1)).astype(int)
 
     def update_rows(rows: slice) -> bool:
         return _update_rows(weights, narrowed, stripes, starts[rows], lengths[rows], float(pseudocount), float(step))

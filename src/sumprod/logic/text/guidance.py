@@ -17,9 +17,9 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from sumprod.algebra.limits import require_counts, require_size
 from sumprod.arrays import Flags, Floats, Integers, log, ranges, starts_of
-from sumprod.errors import ImpossibleEvidenceError, InputError
+from sumprod.errors import ImpossibleEvidenceError, InputError, require_counts
+from sumprod.limits import require_size
 from sumprod.logic.text.automata import Automaton, distinct_rows
 from sumprod.parallel import get_threads, in_order
 from sumprod.sequences import hmm_guidance

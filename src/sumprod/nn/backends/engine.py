@@ -17,7 +17,7 @@ from sumprod.jit import kernel
 from sumprod.nn.derivatives import require_first_order
 from sumprod.nn.folded.folding import Folding
 from sumprod.nn.folded.parameters import IS_ZERO_BELOW
-from sumprod.parallel import CORES, in_order
+from sumprod.parallel import core_count, in_order
 
 _ENTRIES_PER_TASK = 1 << 18
 
@@ -56,8 +56,8 @@ class Engine:
             shares = self._buffer("shares", logits.numpy().dtype, len(logits))
             evaluator = self._bind(logits, shares, leaves)
             machine, atoms = evaluator.machine(look_up=True), self._atoms
-            stripes = self._buffer("stripes", machine.weights.fast.dtype, CORES, len(evaluator.weights))
-            starts = evaluator.chunks(cells.shape[1], machine, len(atoms), aim=CORES)
+            stripes = self._buffer("stripes", machine.weights.fast.dtype, core_count(), len(evaluator.weights))
+            starts = evaluator.chunks(cells.shape[1], machine, len(atoms), aim=core_count())
             logs, flows = np.empty(cells.shape[1]), np.empty((len(atoms) * (row_weights is not None), cells.shape[1]))
 
             def chunk(start: int) -> None:
@@ -66,14 +66,16 @@ class Engine:
                 if row_weights is None:
                     logs[rows] = machine.up(inputs) + log_scale
                 else:
-                    found = machine.flows(inputs, atoms, row_weights[rows], stripes[start // starts.step % CORES])
+                    found = machine.flows(
+                        inputs, atoms, row_weights[rows], stripes[start // starts.step % core_count()]
+                    )
                     logs[rows], flows[:, rows] = found.logs + log_scale, found.atoms
 
             gradient = logits.new_empty(0 if row_weights is None else len(logits))
             try:
-                list(in_order(chunk, starts, window=CORES))
+                list(in_order(chunk, starts, window=core_count()))
                 if row_weights is not None:
-                    self._by_blocks(_gradient, stripes[: min(len(starts), CORES)], shares, gradient.numpy())
+                    self._by_blocks(_gradient, stripes[: min(len(starts), core_count())], shares, gradient.numpy())
             except BaseException:  # an interrupted pass must leave no counts behind
                 self._buffers.clear()
                 raise
@@ -104,7 +106,7 @@ class Engine:
 
     def _by_blocks(self, function: Callable, *arrays: Any) -> list:
         blocks = self.folding.blocks
-        tasks = 1 + min(self.folding.weight_count // _ENTRIES_PER_TASK, 4 * CORES - 1)
+        tasks = 1 + min(self.folding.weight_count // _ENTRIES_PER_TASK, 4 * core_count() - 1)
         bounds = np.searchsorted(blocks[:, 1], np.linspace(0, self.folding.weight_count, tasks + 1))
         return list(in_order(lambda own: function(blocks[own], *arrays), list(map(slice, bounds, bounds[1:]))))
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from sumprod.arrays import Integers, ranges, starts_of
 from sumprod.engine.buffers import buffer
-from sumprod.engine.lanes import (
+from sumprod.engine.simd.lanes import (
     Lanes,
     Memory,
     flow_per_value,
@@ -31,7 +31,7 @@ from sumprod.engine.lanes import (
     times,
     total,
 )
-from sumprod.engine.vectors import Vector, Wide
+from sumprod.engine.simd.vectors import Vector, Wide
 from sumprod.jit import helper, kernel
 from sumprod.nn.backends.passes import Inputs, leaf_values
 from sumprod.nn.folded.folding import Folding

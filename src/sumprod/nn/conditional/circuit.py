@@ -9,10 +9,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from sumprod.algebra.limits import require_counts, require_room
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Table, as_pandas
-from sumprod.errors import InputError
+from sumprod.errors import InputError, require_counts
+from sumprod.limits import require_room
 from sumprod.nn.conditional.distribution import ConditionalDistribution
 from sumprod.nn.derivatives import untraced
 from sumprod.nn.module import CircuitModule

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Hashable, Sequence
 
-from sumprod.algebra.views import copy_node
 from sumprod.arrays import Floats
 from sumprod.circuit import Circuit, Names
 from sumprod.errors import InputError
 from sumprod.graph.assembler import Assembler, Block
+from sumprod.graph.editing import Copier
 from sumprod.graph.graph import INPUT, NONE
 from sumprod.leaves import Family, Normal, Spline
 
@@ -42,7 +42,7 @@ def with_leaves(
     """Return a circuit with a changed family and matrix for each input node. Tied nodes of one `kind` stay tied."""
     graph, a, assembler = circuit.graph, circuit.graph.arrays, Assembler(circuit.schema)
     leaves: dict[Hashable, tuple[Family, Block]] = {}
-    weights: dict[int, Block] = {}
+    copier = Copier(graph, circuit.parameters, assembler)
     for node, block in enumerate(a.block.tolist()):
         if a.kind[node] == INPUT and block != NONE:
             if (key := (block, kind(node))) not in leaves:
@@ -50,7 +50,5 @@ def with_leaves(
                 leaves[key] = family, assembler.block(matrix)
             assembler.input(int(a.variable[node]), *leaves[key])
         else:
-            if block != NONE and block not in weights:
-                weights[block] = assembler.block(graph.block_of(node, circuit.parameters))
-            copy_node(assembler, graph, node, range(len(graph)), weights.get(block))
+            copier.copy(node, range(len(graph)))
     return Circuit.from_graph(*assembler.finish(), circuit.notes)

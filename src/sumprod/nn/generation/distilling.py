@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from sumprod.algebra.limits import require_counts, require_room
 from sumprod.arrays import Floats, Integers, Seed, generator, log
-from sumprod.errors import InputError
+from sumprod.errors import InputError, require_counts
 from sumprod.learn.parameters.baum_welch import baum_welch
 from sumprod.learn.parameters.distillation import cluster, distill_hmm
+from sumprod.limits import require_room
 from sumprod.logic.text.guidance import TokenModel
 from sumprod.logic.text.vocabulary import Vocabulary
 from sumprod.nn.generation import language_models

@@ -10,8 +10,7 @@ import numpy as np
 import torch
 
 from sumprod import storage
-from sumprod.algebra.limits import require_counts
-from sumprod.errors import InputError
+from sumprod.errors import InputError, require_counts
 from sumprod.files import PathLike
 from sumprod.logic.text.automata import Automaton
 from sumprod.logic.text.constraints import TextConstraint

@@ -3,12 +3,12 @@
 import numpy as np
 import torch
 
-from sumprod.algebra.limits import require_size
 from sumprod.algebra.squares import SquaredCircuit, square
 from sumprod.arrays import Floats
 from sumprod.circuit import Circuit
 from sumprod.data.schema import Schema
 from sumprod.graph.assembler import Assembler
+from sumprod.limits import require_size
 from sumprod.nn.knowledge_graphs.rings import positive_tables
 from sumprod.nn.knowledge_graphs.scores import Scores
 from sumprod.nn.knowledge_graphs.triples import RELATION

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sumprod.algebra.limits import require_counts, require_room
-from sumprod.errors import require_choice
+from sumprod.errors import require_choice, require_counts
+from sumprod.limits import require_room
 from sumprod.nn.knowledge_graphs import rings
 from sumprod.nn.knowledge_graphs.domains import Domains
 from sumprod.nn.knowledge_graphs.scores import NonNegative, Scores, Squared

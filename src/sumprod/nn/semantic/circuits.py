@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sumprod.algebra.limits import require_size
-from sumprod.algebra.rewriting import Writer
 from sumprod.arrays import Floats
 from sumprod.circuit import Circuit
 from sumprod.graph.assembler import Block, View
+from sumprod.graph.editing import Writer
+from sumprod.limits import require_size
 from sumprod.logic.constraint import Constraint
 from sumprod.logic.diagrams import TRUE
 

@@ -9,12 +9,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from sumprod.algebra.limits import require_counts, require_room
 from sumprod.algebra.products import multiply
 from sumprod.arrays import Floats
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Table
-from sumprod.errors import ImpossibleEvidenceError, InputError, require_choice, require_type
+from sumprod.errors import ImpossibleEvidenceError, InputError, require_choice, require_counts, require_type
+from sumprod.limits import require_room
 from sumprod.logic.constraint import Constraint
 from sumprod.logic.formulas import Formula
 from sumprod.nn.conditional.circuit import as_inputs

@@ -18,16 +18,16 @@ from sumprod.data.rows import Rows
 from sumprod.data.schema import Schema
 from sumprod.data.variables import Discrete, Variable
 from sumprod.engine import routing
-from sumprod.engine.bounds import deciding_steps
 from sumprod.engine.evaluator import Evaluator
 from sumprod.engine.impossible import report_impossible, require_possible
 from sumprod.engine.inputs import Inputs
 from sumprod.engine.machine import Machine
-from sumprod.engine.plan import Plan
-from sumprod.engine.program import CONSTANT
+from sumprod.engine.program.plan import Plan
+from sumprod.engine.program.steps import CONSTANT
 from sumprod.errors import InputError, NotProvedError, require_count
 from sumprod.graph.properties import determinism
 from sumprod.jit import clock
+from sumprod.queries.map.deciding import deciding_steps
 from sumprod.queries.map.options import peaks_within
 from sumprod.queries.map.search import TIE, Found, Search
 
@@ -160,7 +160,7 @@ class ModeFinder:
             guesses[position] = own[np.maximum(places[position], 0)]
         cells = evidence.cells.copy()
         cells[positions] = np.where(missing & (bounds > -np.inf), guesses, cells)[positions]
-        is_routed = routing.is_routed(evaluator.graph)
+        is_routed = routing.is_routed(evaluator)
         is_tight = is_complete and not tilts and (is_routed or _decides_all(self._bounding(evidence)))
         logs = bounds.copy() if is_tight else routing.log_mass(evaluator, Evidence(cells, evidence.regions))
         return _Candidates(cells[positions], logs, bounds, routing.log_mass(evaluator, evidence))

@@ -14,8 +14,8 @@ from sumprod.data.evidence import Evidence
 from sumprod.engine.evaluator import Evaluator
 from sumprod.engine.inputs import GIVEN, Inputs
 from sumprod.engine.machine import Machine, bind
-from sumprod.engine.plan import Plan, Routine
-from sumprod.engine.program import ADD, ATOM, MATRIX, Program, drop_unused
+from sumprod.engine.program.plan import Plan, Routine
+from sumprod.engine.program.steps import ADD, ATOM, MATRIX, Program, drop_unused
 from sumprod.jit import kernel
 from sumprod.queries.map.options import Bounder, Options, with_atoms_given
 

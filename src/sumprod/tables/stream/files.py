@@ -1,7 +1,6 @@
 """A table on disk, of any length."""
 
 import copy
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial, reduce
@@ -11,7 +10,7 @@ from typing import Any, Self
 import pandas as pd
 
 from sumprod.data.variables import Variable
-from sumprod.errors import CellError, ImpossibleEvidenceWarning, InputError, SumprodWarning
+from sumprod.errors import CellError, ImpossibleEvidenceWarning, InputError, collecting_warnings, warn
 from sumprod.files import PathLike, as_path, opened
 from sumprod.tables import workbooks
 from sumprod.tables.blocks import line_ends
@@ -144,7 +143,7 @@ class Files(Parts):
             start += len(result[0].frame)
         if count:
             message = f"The model gives probability zero to {counted(count, 'row')}, so {outcome}"
-            warnings.warn(ImpossibleEvidenceWarning(f"{message} (the first: {first})", rows), stacklevel=2)
+            warn(ImpossibleEvidenceWarning(f"{message} (the first: {first})", rows))
 
     def read_by(self, variables: Iterable[Variable]) -> Self:
         other = copy.copy(self)
@@ -192,12 +191,11 @@ class Files(Parts):
 def _held_back(given: set[str]) -> Iterator[list[ImpossibleEvidenceWarning]]:
     """Yield a list that takes the warnings about impossible rows. Others pass, unless they were `given` before."""
     kept: list[ImpossibleEvidenceWarning] = []
-    with warnings.catch_warnings(record=True) as notices:
-        warnings.simplefilter("always", SumprodWarning)
+    with collecting_warnings() as notices:
         yield kept
     for notice in notices:
-        if isinstance(notice.message, ImpossibleEvidenceWarning):
-            kept.append(notice.message)
-        elif str(notice.message) not in given:
-            given.add(str(notice.message))
-            warnings.warn(notice.message, stacklevel=2)
+        if isinstance(notice, ImpossibleEvidenceWarning):
+            kept.append(notice)
+        elif str(notice) not in given:
+            given.add(str(notice))
+            warn(notice)

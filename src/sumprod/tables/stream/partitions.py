@@ -1,6 +1,5 @@
 """The partitions of a Dask data frame, on whichever scheduler the user has set up."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, reduce
@@ -88,6 +87,7 @@ def _run_numbered(
 
 @contextmanager
 def _sending_a_model() -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")  # its advice is to load data in tasks, as is done
+    import dask
+
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):  # tasks do load the data
         yield

@@ -11,11 +11,10 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from sumprod.engine.lanes import Lanes, Memory, Number, like_buffer, primitive
-from sumprod.engine.target import ACCUMULATOR_BYTES
-from sumprod.engine.vectors import INT32, INT64, Vector, Wide
-
-SPARE = 8  # slots past the end of a vector that the blocked loops may touch
+from sumprod.engine.program.steps import SPARE
+from sumprod.engine.simd.lanes import Lanes, Memory, Number, like_buffer, primitive
+from sumprod.engine.simd.target import ACCUMULATOR_BYTES
+from sumprod.engine.simd.vectors import INT32, INT64, Vector, Wide
 
 
 @primitive(lambda top, _: top)

@@ -8,9 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from sumprod.engine.lanes import flow_per_value, greater, is_wide, load, plus, share, spread, store, tidy, times, total
-from sumprod.engine.matrices import (
-    SPARE,
+from sumprod.engine.program.steps import ROW, SPARE, Program
+from sumprod.engine.simd.lanes import (
+    flow_per_value,
+    greater,
+    is_wide,
+    load,
+    plus,
+    share,
+    spread,
+    store,
+    tidy,
+    times,
+    total,
+)
+from sumprod.engine.simd.matrices import (
     aligned,
     count_products,
     flow_ratio,
@@ -19,19 +31,13 @@ from sumprod.engine.matrices import (
     restored,
     top_exponent,
 )
-from sumprod.engine.program import ROW, Program
-from sumprod.engine.tallies import Tallies
-from sumprod.engine.terms import Buffer, Weights, send_flow, term_value
+from sumprod.engine.simd.tallies import Tallies
+from sumprod.engine.simd.terms import Buffer, Weights, send_flow, term_value
 from sumprod.jit import helper
 
 # In one float32 sum, the small terms after a large one all round the same way. Over hundreds of layers that shows in
 # the flows, though not in a log-likelihood, so only the flow pass pays for adding in short runs.
 SHORT_RUN, ONE_RUN = np.int64(16), np.int64(1 << 32)
-
-
-def scratch_slots(rows: int, columns: int) -> int:
-    """Return the size of `scratch` for matrices up to some shape."""
-    return 2 * columns + rows + 3 * SPARE
 
 
 @helper

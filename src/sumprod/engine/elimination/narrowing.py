@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sumprod.arrays import Floats, Integers
-from sumprod.engine.factors import Factors
+from sumprod.engine.elimination.factors import Factors
 from sumprod.engine.inputs import FEATURE, FORM, STATES, Inputs
 from sumprod.graph.graph import NONE
 from sumprod.jit import helper

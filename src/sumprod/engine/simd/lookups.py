@@ -11,14 +11,13 @@ from numba import types
 from numba.core import cgutils
 
 from sumprod.arrays import Floats
-from sumprod.engine.lanes import Lanes, Memory, Number, lane_count, load, primitive, store, total
-from sumprod.engine.matrices import prefetch
-from sumprod.engine.target import HAS_AVX512
-from sumprod.engine.vectors import INT32, INT64, Vector, Wide, vector_type
+from sumprod.engine.simd.lanes import Lanes, Memory, Number, lane_count, load, primitive, store, total
+from sumprod.engine.simd.matrices import prefetch
+from sumprod.engine.simd.target import HAS_AVX512
+from sumprod.engine.simd.vectors import INT32, INT64, Vector, Wide, vector_type
 from sumprod.jit import helper
 
 OUTSIDE, MISSING, FIRST_STATE = range(3)
-OVERREAD = 32  # entries past the end of the last table that must be readable
 _MOST_BLOCKS = 10 if HAS_AVX512 else 4  # a longer table is read one lane at a time
 _AHEAD = 2048  # entries; the tables of the next units follow, and would otherwise wait for memory at each new page
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from sumprod.arrays import Flags, Integers
-from sumprod.engine.program import ADD, ATOM, Program
+from sumprod.engine.program.steps import ADD, ATOM, Program
 from sumprod.jit import kernel
 
 

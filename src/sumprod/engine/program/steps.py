@@ -9,6 +9,11 @@ from sumprod.jit import kernel
 
 ADD, CONSTANT, ATOM, CODES, MATRIX, ROW = range(6)  # the kinds of step
 
+OVERREAD = 32  # entries past the end of the last table that blocked loops may read
+SPARE = 8  # slots past the end of a vector that they may touch
+# Weights are the parameters followed by these: zeros to read past the end, and the weight of unweighted terms.
+WEIGHTS_TAIL = np.append(np.zeros(OVERREAD), 1.0)
+
 
 class Program(NamedTuple):
     """Steps in the order they run; each fills one slot, and the last is the root.

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sumprod.arrays import Flags, Floats
-from sumprod.engine.lanes import load, plus, spread, store, tidy, times, total
-from sumprod.engine.lookups import count_entries, table_value
-from sumprod.engine.program import Program
-from sumprod.engine.tallies import UNWANTED, Tallies, tally_table
+from sumprod.engine.program.steps import Program
+from sumprod.engine.simd.lanes import load, plus, spread, store, tidy, times, total
+from sumprod.engine.simd.lookups import count_entries, table_value
+from sumprod.engine.simd.tallies import UNWANTED, Tallies, tally_table
 from sumprod.jit import helper
 
 Buffer = np.ndarray

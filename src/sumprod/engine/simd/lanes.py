@@ -15,7 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from sumprod.engine.vectors import Vector, Wide, vector_type
+from sumprod.engine.simd.vectors import Vector, Wide, vector_type
 
 Number = Any  # a Vector or a Wide while a kernel is compiled
 

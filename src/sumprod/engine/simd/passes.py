@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from sumprod.arrays import Floats, Integers
-from sumprod.engine.dense import ONE_RUN, SHORT_RUN, matrix_down, matrix_up
-from sumprod.engine.inputs import FEATURE, Inputs, atom_value
-from sumprod.engine.lanes import (
+from sumprod.engine.inputs import FEATURE, Inputs
+from sumprod.engine.program.steps import ATOM, CODES, CONSTANT, MATRIX, ROW, Program
+from sumprod.engine.simd.atom_values import atom_value
+from sumprod.engine.simd.dense import ONE_RUN, SHORT_RUN, matrix_down, matrix_up
+from sumprod.engine.simd.lanes import (
     flow_per_value,
     greater,
     is_wide,
@@ -28,10 +30,9 @@ from sumprod.engine.lanes import (
     times,
     total,
 )
-from sumprod.engine.lookups import FIRST_STATE, code_at, store_codes
-from sumprod.engine.program import ATOM, CODES, CONSTANT, MATRIX, ROW, Program
-from sumprod.engine.tallies import UNWANTED, Tallies, tally_atom, tally_codes
-from sumprod.engine.terms import Buffer, Weights, send_flow, term_value
+from sumprod.engine.simd.lookups import FIRST_STATE, code_at, store_codes
+from sumprod.engine.simd.tallies import UNWANTED, Tallies, tally_atom, tally_codes
+from sumprod.engine.simd.terms import Buffer, Weights, send_flow, term_value
 from sumprod.jit import helper, kernel
 
 

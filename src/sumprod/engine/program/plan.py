@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sumprod.arrays import Floats
-from sumprod.engine.dense import scratch_slots
-from sumprod.engine.lowering import WEIGHTS_TAIL, Wiring, lower
-from sumprod.engine.program import MATRIX, ROW, Program, with_reused_slots
+from sumprod.engine.program.lowering import Wiring, lower
+from sumprod.engine.program.steps import MATRIX, ROW, SPARE, WEIGHTS_TAIL, Program, with_reused_slots
 from sumprod.graph.graph import Graph
 
 
@@ -18,6 +17,11 @@ class Routine(NamedTuple):
     program: Program
     slots: int
     scratch_slots: int
+
+
+def scratch_slots(rows: int, columns: int) -> int:
+    """Return the size of `scratch` for matrices up to some shape."""
+    return 2 * columns + rows + 3 * SPARE
 
 
 class Plan:

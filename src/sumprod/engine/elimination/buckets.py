@@ -13,9 +13,19 @@ import numpy as np
 
 from sumprod.arrays import Floats, Integers
 from sumprod.engine.buffers import buffer
-from sumprod.engine.factors import Factors
+from sumprod.engine.elimination.factors import Factors
+from sumprod.engine.elimination.narrowing import (
+    BLOCK,
+    SAFE,
+    Work,
+    drop_states,
+    gather,
+    new_work,
+    read_evidence,
+    repeat,
+    scatter,
+)
 from sumprod.engine.inputs import Inputs
-from sumprod.engine.narrowing import BLOCK, SAFE, Work, drop_states, gather, new_work, read_evidence, repeat, scatter
 from sumprod.graph.graph import NONE
 from sumprod.jit import helper, kernel
 

@@ -9,14 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sumprod.arrays import Floats, Integers, starts_of
-from sumprod.engine.lookups import OVERREAD
-from sumprod.engine.program import ADD, ATOM, CODES, CONSTANT, MATRIX, ROW, Program, drop_unused
+from sumprod.engine.program.steps import ADD, ATOM, CODES, CONSTANT, MATRIX, ROW, Program, drop_unused
 from sumprod.errors import InputError, LimitError
-from sumprod.graph.graph import DENSE, IDENTITY, INPUT, NONE, PRODUCT, SUM, Arrays, Graph
+from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT, SUM, Arrays, Graph
+from sumprod.graph.units import child_unit, mapped
 from sumprod.jit import helper, kernel
-
-# Weights are the parameters followed by these: zeros that blocked loops may read, and the weight of unweighted terms.
-WEIGHTS_TAIL = np.append(np.zeros(OVERREAD), 1.0)
 
 _MATRIX_FROM = 3  # outputs; a narrower dense sum is faster as separate sums
 _ZERO = -1  # in place of the step of a unit that is zero for all evidence
@@ -186,25 +183,6 @@ def _add_factors(a: Arrays, node: int, unit: int, term: int, weight: Any, work: 
         else:
             _add_operand(step, 0, 0, work, p)
     return weight
-
-
-@helper
-def mapped(a: Arrays, index_map: int, unit: int) -> int:
-    """Return where a map sends a unit."""
-    if index_map == IDENTITY:
-        return unit
-    index, rest = 0, np.uint32(unit)
-    for axis in range(a.map_start[index_map + 1] - 1, a.map_start[index_map] - 1, -1):
-        size = np.uint32(a.axis_size[axis])
-        index += np.int64(rest % size) * a.axis_stride[axis]
-        rest = np.uint32(rest // size)
-    return index
-
-
-@helper
-def child_unit(a: Arrays, edge: int, unit: int) -> int:
-    """Return the unit of the child that a unit of a product or sum reads along an edge."""
-    return a.edge_offset[edge] + mapped(a, a.edge_map[edge], unit)
 
 
 @helper

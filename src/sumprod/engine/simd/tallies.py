@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sumprod.arrays import Floats, Integers
-from sumprod.engine.lanes import add_to, lane_count, load, plus, spread, store, total
-from sumprod.engine.lookups import FIRST_STATE, OVERREAD, code_at, dot, where_missing
-from sumprod.engine.program import Program
+from sumprod.engine.program.steps import OVERREAD, Program
+from sumprod.engine.simd.lanes import add_to, lane_count, load, plus, spread, store, total
+from sumprod.engine.simd.lookups import FIRST_STATE, code_at, dot, where_missing
 from sumprod.jit import helper
 
 UNWANTED, APART, POOLED = range(3)  # the atoms of a channel go to no row, to any rows, or all to one

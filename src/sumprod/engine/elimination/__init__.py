@@ -1,0 +1,1 @@
+"""Variable elimination under one row's evidence, for large circuits that were compiled from networks."""
