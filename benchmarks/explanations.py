@@ -15,7 +15,7 @@ import pandas as pd
 from timing import DATA, print_row
 
 import sumprod as sp
-from sumprod.bayesnet.arcs import topological_order
+from sumprod.bayesnet.core.dag import topological_order
 
 SEEDS = range(3)
 PUBLISHED = {"earthquake": 0.83, "cancer": 0.83, "asia": 0.88}

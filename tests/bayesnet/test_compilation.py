@@ -9,8 +9,8 @@ from oracles import shared
 
 import sumprod as sp
 from sumprod.bayesnet import BayesianNetwork, MarkovNetwork
+from sumprod.bayesnet.compilation.sites import find_tables, with_tables
 from sumprod.bayesnet.cutset import condition_on_cutset
-from sumprod.bayesnet.decompilation.tables import find_tables, with_tables
 
 
 def grid(side, seed=0):

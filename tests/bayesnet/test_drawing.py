@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import sumprod as sp
-from sumprod.bayesnet import draw, drawing
+from sumprod.bayesnet import draw
+from sumprod.bayesnet.core import drawing
 from sumprod.drawing import layout
 
 

@@ -7,7 +7,7 @@ from oracles import shared
 
 import sumprod as sp
 from sumprod.bayesnet import BayesianNetwork
-from sumprod.bayesnet.decompilation.tables import find_tables
+from sumprod.bayesnet.compilation.sites import find_tables
 from sumprod.data.rows import Rows
 from sumprod.engine import routing
 from sumprod.engine.elimination.buckets import eliminate

@@ -13,7 +13,7 @@ from oracles import shared
 
 import sumprod as sp
 from sumprod import limits
-from sumprod.bayesnet import BayesianNetwork, MarkovNetwork, formats, read, read_evidence, read_markov
+from sumprod.bayesnet import BayesianNetwork, MarkovNetwork, is_network_file, read, read_any, read_evidence, read_markov
 
 # In every file, P(c0 | AB = 00, 01, 10, 11) = 0.1, 0.2, 0.3, 0.4. Swapped parents would still give legal rows.
 EXPECTED = [[[0.1, 0.9], [0.2, 0.8]], [[0.3, 0.7], [0.4, 0.6]]]
@@ -367,8 +367,8 @@ def test_every_published_network_loads_or_is_refused_by_name():
         try:
             if path.suffix == ".evid":
                 read_evidence(path)
-            elif path.is_file() and formats.is_network_file(path):
-                formats.read_any(path)
+            elif path.is_file() and is_network_file(path):
+                read_any(path)
         except sp.FileFormatError as error:
             refused[path.name] = str(error)
     causes = {"Pinball.xdsl": "<decision", "carpo.bifxml": "sum to 0", "pedigree1.uai": "read_markov"}

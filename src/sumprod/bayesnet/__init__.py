@@ -1,17 +1,16 @@
 """Bayesian and Markov networks: their files, their circuits, and the way back."""
 
-from sumprod.bayesnet.causal.claim import assume_causal, is_causal
 from sumprod.bayesnet.causal.interventions import causal_effect, do_calculus, intervene
 from sumprod.bayesnet.causal.sensitivity import sensitivity
-from sumprod.bayesnet.contexts import ContextNetwork, context_networks
-from sumprod.bayesnet.conversions import from_networkx, from_pgmpy, from_pyagrum
+from sumprod.bayesnet.compilation.causal_claim import assume_causal, is_causal
+from sumprod.bayesnet.constructors import fit, from_networkx, from_pgmpy, from_pyagrum, read, read_any, read_markov
+from sumprod.bayesnet.core.drawing import draw
 from sumprod.bayesnet.cutset import CutsetConditioning, condition_on_cutset
 from sumprod.bayesnet.decompilation import decompile
+from sumprod.bayesnet.decompilation.contexts import ContextNetwork, context_networks
 from sumprod.bayesnet.decompilation.latent import LatentNetwork
 from sumprod.bayesnet.decompilation.witnesses import Witness, witnesses
-from sumprod.bayesnet.drawing import draw
-from sumprod.bayesnet.fitting import fit
-from sumprod.bayesnet.formats import read, read_evidence, read_markov, write
+from sumprod.bayesnet.formats.dispatch import is_network_file, read_evidence, write
 from sumprod.bayesnet.influences import check_influences, refit
 from sumprod.bayesnet.markov import MarkovNetwork
 from sumprod.bayesnet.network import BayesianNetwork
@@ -37,7 +36,9 @@ __all__ = [
     "from_pyagrum",
     "intervene",
     "is_causal",
+    "is_network_file",
     "read",
+    "read_any",
     "read_evidence",
     "read_markov",
     "refit",

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from sumprod.arrays import Floats, Integers
-from sumprod.bayesnet.compilation import Elimination, Factor, choose_order
+from sumprod.bayesnet.compilation.elimination import Elimination, Factor, choose_order
 from sumprod.bayesnet.markov import MarkovNetwork
 from sumprod.bayesnet.network import BayesianNetwork
 from sumprod.circuit import Names

@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 
 from sumprod.arrays import Floats, Seed
-from sumprod.bayesnet.arcs import Parents
-from sumprod.bayesnet.decompilation.tables import find_tables, with_tables
-from sumprod.bayesnet.network import BayesianNetwork
-from sumprod.bayesnet.tables import checked_parents, discrete_schema, entry_numbers, require_room
+from sumprod.bayesnet.compilation.elimination import compile_network
+from sumprod.bayesnet.compilation.sites import find_tables, with_tables
+from sumprod.bayesnet.core.checks import checked_parents, discrete_schema
+from sumprod.bayesnet.core.dag import Parents
+from sumprod.bayesnet.core.networks import PlainBayesianNetwork
+from sumprod.bayesnet.core.tables import entry_numbers, require_room
 from sumprod.data.column_kinds import infer_schema
 from sumprod.data.rows import Table, as_pandas
 from sumprod.data.variables import Discrete, Unknown
@@ -25,7 +27,7 @@ Tables = dict[str, Floats]
 
 def fit(
     rows: Table,
-    structure: Parents | BayesianNetwork,
+    structure: Parents | PlainBayesianNetwork,
     variables: Iterable[Discrete] | None = None,
     *,
     pseudocount: float = 0.1,
@@ -35,23 +37,13 @@ def fit(
     seed: Seed = 0,
     unknown: Unknown = "error",
     on_epoch: Callable[[int, float], None] | None = None,
-) -> BayesianNetwork:
-    """Return the network with P(x | u) ∝ count(x, u) + pseudocount. `structure` is a network, or each one's parents.
-
-    Without `variables`, they are the columns that `structure` names, with the values found there as states. Full rows
-    are counted. If cells are missing, EM takes expected counts from the compiled circuit, starting from the network's
-    tables or else from random ones, until `epochs` have passed or the mean log-likelihood of a row changes by less
-    than `tolerance`. `on_epoch` receives the number of each epoch and that mean at its start.
-
-    >>> rows = {"rain": [1, 1, 0, 0], "grass": ["wet", "wet", "wet", "dry"]}
-    >>> fit(rows, {"grass": ["rain"]}, pseudocount=0).table("grass").tolist()
-    [[0.5, 0.5], [0.0, 1.0]]
-    """
+) -> PlainBayesianNetwork:
+    """Return a network with fitted CPTs. `sumprod.bayesnet.fit` describes the arguments."""
     for name, number in (("pseudocount", pseudocount), ("epochs", epochs), ("tolerance", tolerance)):
         require_type(name, number, Real, "a number")
     if not (0 <= pseudocount < np.inf and epochs >= 1 and tolerance >= 0):
         raise InputError("Fitting needs a pseudocount and a tolerance from 0 up, and epochs from 1 up.")
-    if isinstance(structure, BayesianNetwork):
+    if isinstance(structure, PlainBayesianNetwork):
         if variables is not None:
             raise InputError("A network has its own variables; pass its parents to fit it over others.")
         network = structure
@@ -64,7 +56,7 @@ def fit(
 
     # A little of the uniform distribution makes every row possible, whatever zeros the tables have.
     tables = {name: 0.999 * table + 0.001 / table.shape[-1] for name, table in network.tables.items()}
-    circuit = _with(network, tables).compile()
+    circuit = compile_network(_with(network, tables))
     places = {name: table.index for name, table in find_tables(circuit).items()}
     full, partial = (sample.take(np.flatnonzero(own & (sample.weights > 0))) for own in (is_full, ~is_full))
     known, last_score = _counts(network, full), -np.inf
@@ -81,8 +73,8 @@ def fit(
     return _with(network, tables)
 
 
-def _with(network: BayesianNetwork, tables: Tables) -> BayesianNetwork:
-    return BayesianNetwork(network.variables, network.parents, tables, network.causal)
+def _with(network: PlainBayesianNetwork, tables: Tables) -> PlainBayesianNetwork:
+    return PlainBayesianNetwork(network.variables, network.parents, tables, network.causal)
 
 
 def _columns(rows: Table, parents: Parents) -> Iterable[Any]:
@@ -108,17 +100,19 @@ def _columns(rows: Table, parents: Parents) -> Iterable[Any]:
     return infer_schema(used, dict.fromkeys(named, "discrete"), np.ones(len(used)))[0].variables
 
 
-def _random_network(variables: Iterable[Discrete], parents: Parents, seed: Seed) -> BayesianNetwork:
+def _random_network(variables: Iterable[Discrete], parents: Parents, seed: Seed) -> PlainBayesianNetwork:
     """Return a start for EM, whose rows differ so that the states of a hidden variable can part."""
     variables = list(variables)
     schema, rng = discrete_schema(variables), Seeds(seed).for_chunk(0)
     families = {name: [*own, name] for name, own in checked_parents(schema, parents).items()}
     shapes = {name: schema.state_counts[schema.find_all(family)].tolist() for name, family in families.items()}
     require_room(shapes.values())
-    return BayesianNetwork(variables, parents, _estimates({n: rng.random(shape) for n, shape in shapes.items()}, 0.2))
+    return PlainBayesianNetwork(
+        variables, parents, _estimates({n: rng.random(shape) for n, shape in shapes.items()}, 0.2)
+    )
 
 
-def _counts(network: BayesianNetwork, full: Sample) -> Tables:
+def _counts(network: PlainBayesianNetwork, full: Sample) -> Tables:
     counts: Tables = {}
     for names, table in network.factors:
         entries = entry_numbers(full.cells, network.schema.find_all(names), table.shape)

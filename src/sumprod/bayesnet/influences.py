@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sumprod.arrays import Floats, starts_of
-from sumprod.bayesnet.decompilation.tables import find_tables
+from sumprod.bayesnet.compilation.sites import find_tables
 from sumprod.bayesnet.network import BayesianNetwork
 from sumprod.data.rows import Table
 from sumprod.errors import InputError

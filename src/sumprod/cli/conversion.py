@@ -47,8 +47,8 @@ def convert(
     check_output(output, source, vtree, lmap)
     given = {"format": source_format, "variables": _variables(variables), "vtree": vtree, "lmap": lmap}
     reading: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    is_network = source_format is None and sp.bayesnet.formats.is_network_file(source)
-    wants_network = output_format is None and (is_picture(output) or sp.bayesnet.formats.is_network_file(output))
+    is_network = source_format is None and sp.bayesnet.is_network_file(source)
+    wants_network = output_format is None and (is_picture(output) or sp.bayesnet.is_network_file(output))
     wants_circuit = bool(output_format or sp.formats.format_of(output)) and not (is_network and wants_network)
     is_formula = source_format is None and is_formula_file(source)
     if reading and not (source_format or is_formula or sp.formats.format_of(source)):
@@ -56,7 +56,7 @@ def convert(
     if numbered and not wants_circuit:
         raise InputError("--numbered applies only when SPFlow's text is written.")
     if is_network and wants_network:
-        write_network(sp.bayesnet.formats.read_any(source), output)
+        write_network(sp.bayesnet.read_any(source), output)
     elif wants_circuit or output.suffix.lower() == ".spc":
         model = (read_formula if is_formula else sp.formats.read if reading else load_model)(source, **reading)
         if wants_circuit:

@@ -18,8 +18,8 @@ def load_model(path: Path) -> "sp.Circuit":
         return sp.Circuit.load(path)
     if is_formula_file(path):
         return read_formula(path)
-    if sp.bayesnet.formats.is_network_file(path):
-        return sp.bayesnet.formats.read_any(path).compile()
+    if sp.bayesnet.is_network_file(path):
+        return sp.bayesnet.read_any(path).compile()
     return sp.formats.read(path) if sp.formats.format_of(path) else sp.Circuit.load(path)
 
 

@@ -31,10 +31,10 @@ def compile(
 ) -> None:
     """Turn a Bayesian or Markov network into a model."""
     check_output(output, network_path)
-    if sp.bayesnet.formats.is_network_file(output):
+    if sp.bayesnet.is_network_file(output):
         raise InputError(f"{output} is the name of a network file; a model's name ends in .spc.")
     names = listed(order)
-    model = sp.bayesnet.formats.read_any(network_path).compile(names if len(names) > 1 else order)
+    model = sp.bayesnet.read_any(network_path).compile(names if len(names) > 1 else order)
     model.save(output)
     variables, edges = len(model.variables), model.graph.size
     if as_json:
@@ -80,12 +80,12 @@ def decompile(
 
 def is_picture(path: Path) -> bool:
     """Return whether the ending of a file names a kind of picture."""
-    return path.suffix.lower() in sp.bayesnet.drawing.ENDINGS
+    return path.suffix.lower() in sp.bayesnet.core.drawing.ENDINGS
 
 
 def _check_network_output(output: Path | None, source: Path) -> None:
     check_output(output, source)
-    if output is not None and not (is_picture(output) or sp.bayesnet.formats.is_network_file(output)):
+    if output is not None and not (is_picture(output) or sp.bayesnet.is_network_file(output)):
         raise InputError(f"The ending of {output} must name {_OUTPUTS}.")
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from sumprod.arrays import log, log_sum
 from sumprod.bayesnet import decompile
-from sumprod.bayesnet.contexts import ContextNetwork
+from sumprod.bayesnet.decompilation.contexts import ContextNetwork
 from sumprod.circuit import Circuit
 from sumprod.errors import StructureError
 from sumprod.graph.editing import trimmed

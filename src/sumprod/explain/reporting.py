@@ -8,7 +8,8 @@ import pandas as pd
 
 from sumprod import knowledge
 from sumprod.arrays import Floats
-from sumprod.bayesnet import decompile, drawing
+from sumprod.bayesnet import decompile
+from sumprod.bayesnet.core import drawing
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Rows, Table
 from sumprod.data.variables import Discrete, Unknown

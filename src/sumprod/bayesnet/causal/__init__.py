@@ -1,1 +1,1 @@
-"""What a circuit says about causes: the claim that its arrows are causal, interventions and sensitivities."""
+"""Interventions, do-calculus and sensitivity analysis on a compiled Bayesian network."""

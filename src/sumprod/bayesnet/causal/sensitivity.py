@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from sumprod.arrays import Floats
-from sumprod.bayesnet.causal.claim import require_circuit
-from sumprod.bayesnet.decompilation.tables import find_tables
-from sumprod.bayesnet.tables import labelled
+from sumprod.bayesnet.compilation.causal_claim import require_circuit
+from sumprod.bayesnet.compilation.sites import find_tables
+from sumprod.bayesnet.core.tables import labelled
 from sumprod.circuit import Circuit
 from sumprod.data.evidence import Conditions, Evidence, encode_evidence
 from sumprod.engine.evaluator import Evaluator

@@ -16,7 +16,7 @@ from typing import Literal
 import numpy as np
 
 from sumprod.arrays import Floats
-from sumprod.bayesnet import drawing
+from sumprod.bayesnet.core import drawing
 from sumprod.bayesnet.decompilation.choices import Choices
 from sumprod.bayesnet.decompilation.classes import check_table_size
 from sumprod.bayesnet.network import BayesianNetwork

@@ -6,11 +6,11 @@ from typing import Literal, overload
 import numpy as np
 
 from sumprod.arrays import Floats
-from sumprod.bayesnet.causal.claim import is_causal
+from sumprod.bayesnet.compilation.causal_claim import is_causal
+from sumprod.bayesnet.compilation.sites import find_tables, has_tables
 from sumprod.bayesnet.decompilation.classes import TOLERANCE, without_idle_parents
 from sumprod.bayesnet.decompilation.latent import LATENT_METHODS, LatentMethod, LatentNetwork
 from sumprod.bayesnet.decompilation.range_states import ranges_as_states
-from sumprod.bayesnet.decompilation.tables import find_tables, has_tables
 from sumprod.bayesnet.decompilation.weights import read_weights
 from sumprod.bayesnet.network import BayesianNetwork
 from sumprod.circuit import Circuit

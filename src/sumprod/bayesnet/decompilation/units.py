@@ -3,11 +3,10 @@
 import numpy as np
 
 from sumprod.arrays import Floats, Integers, log, log_sum
+from sumprod.bayesnet.compilation.sites import ROUNDING
 from sumprod.circuit import Circuit
 from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT, SUM
 from sumprod.leaves import Indicator
-
-ROUNDING = 1e-12  # rows that miss a total of 1 by less are taken as they are
 
 
 class Units:

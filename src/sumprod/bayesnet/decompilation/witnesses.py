@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from sumprod.bayesnet.decompilation import network_of
+from sumprod.bayesnet.decompilation.methods import network_of
 from sumprod.bayesnet.network import BayesianNetwork
 from sumprod.circuit import Circuit
 from sumprod.data.variables import State

@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 
 from sumprod.arrays import Floats
+from sumprod.bayesnet.core.networks import PlainBayesianNetwork
+from sumprod.bayesnet.core.tables import describe_row
 from sumprod.bayesnet.formats.draft import Draft, rows_as_text, shape_of
 from sumprod.bayesnet.formats.scanner import Scanner, without_comments
-from sumprod.bayesnet.network import BayesianNetwork
-from sumprod.bayesnet.tables import describe_row
 from sumprod.data.variables import Discrete
 from sumprod.errors import suggestion
 from sumprod.tables.decoding import plain_text
@@ -133,7 +133,7 @@ def _row_numbers(draft: Draft, entries: Sequence[re.Match[str]], parents: Sequen
     return [usual[entry[1]] if entry[1] in usual else entry[2] or parsed(entry) for entry in entries]
 
 
-def lines(network: BayesianNetwork) -> Iterator[str]:
+def lines(network: PlainBayesianNetwork) -> Iterator[str]:
     """Yield the lines of a network's file."""
     yield "network unknown {\n}"
     states = {variable.name: [_quoted(str(state)) for state in variable.states] for variable in network.variables}

@@ -5,9 +5,8 @@ from types import ModuleType
 from typing import Any
 
 from sumprod import limits
+from sumprod.bayesnet.core.networks import PlainBayesianNetwork, PlainMarkovNetwork
 from sumprod.bayesnet.formats import bif, hugin, notes, uai, xdsl, xmlbif
-from sumprod.bayesnet.markov import MarkovNetwork
-from sumprod.bayesnet.network import BayesianNetwork
 from sumprod.errors import InputError, suggestion
 from sumprod.files import PathLike, ending_of, read_bytes, write_text
 
@@ -29,7 +28,7 @@ def is_network_file(path: PathLike) -> bool:
     return ending_of(path)[1:] in FORMATS
 
 
-def read(path: PathLike, format: str | None = None) -> BayesianNetwork:
+def read_bayesian(path: PathLike, format: str | None = None) -> PlainBayesianNetwork:
     """Return the network in a BIF, XMLBIF, Hugin, XDSL or UAI file, gzipped or not. The ending tells the format."""
     module, data = _module(path, format), _contents(path)
     if module is bif and data.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"<"):  # Weka gives XMLBIF this ending
@@ -37,15 +36,14 @@ def read(path: PathLike, format: str | None = None) -> BayesianNetwork:
     return notes.restored(module.parse(data, str(path)).network(), data, str(path))
 
 
-def read_markov(path: PathLike) -> MarkovNetwork:
+def read_markov(path: PathLike) -> PlainMarkovNetwork:
     """Return the product of the tables in a UAI file, MARKOV or BAYES. Variables are "0", "1", ...; states 0, 1, ..."""
     return uai.parse_markov(_contents(path), str(path))
 
 
-def read_any(path: PathLike) -> BayesianNetwork | MarkovNetwork:
-    """Return the network of either kind that a file holds."""
-    is_markov = ending_of(path) == ".uai" and uai.is_markov(_contents(path), str(path))
-    return read_markov(path) if is_markov else read(path)
+def holds_markov_network(path: PathLike) -> bool:
+    """Return whether a file says that it holds a Markov network."""
+    return ending_of(path) == ".uai" and uai.is_markov(_contents(path), str(path))
 
 
 def read_evidence(path: PathLike) -> dict[str, int]:
@@ -53,13 +51,13 @@ def read_evidence(path: PathLike) -> dict[str, int]:
     return uai.parse_evidence(_contents(path), str(path))
 
 
-def write(network: BayesianNetwork | MarkovNetwork, path: PathLike, format: str | None = None) -> None:
+def write(network: PlainBayesianNetwork | PlainMarkovNetwork, path: PathLike, format: str | None = None) -> None:
     """Write a network with all its digits, gzipped if the path ends in ".gz". Only UAI holds Markov networks."""
     module = _module(path, format)
-    if not isinstance(network, BayesianNetwork | MarkovNetwork):
+    if not isinstance(network, PlainBayesianNetwork | PlainMarkovNetwork):
         raise InputError(f"Expected a network and then a path, not {type(network).__name__}.")
     note: dict[str, Any] = {}
-    if isinstance(network, BayesianNetwork):
+    if isinstance(network, PlainBayesianNetwork):
         if module is not uai:
             network, note = notes.with_legal_names(network, module.LEGAL_NAME, module.LEGAL_STATE)
         note |= {} if network.causal else {"causal": False}

@@ -11,9 +11,9 @@ import pyarrow as pa
 from pyarrow import compute
 
 from sumprod.arrays import Floats
-from sumprod.bayesnet.arcs import FamilyError
-from sumprod.bayesnet.network import BayesianNetwork
-from sumprod.bayesnet.tables import require_room
+from sumprod.bayesnet.core.dag import FamilyError
+from sumprod.bayesnet.core.networks import PlainBayesianNetwork
+from sumprod.bayesnet.core.tables import require_room
 from sumprod.data.variables import Discrete, State
 from sumprod.errors import FileFormatError, InputError, LimitError, suggestion
 
@@ -84,12 +84,12 @@ class Draft:
         self.parents[name], self.tables[name], self._places[name] = parents, table.reshape(shape_of(scope)), place
         self._row_places[name] = row_place
 
-    def network(self) -> BayesianNetwork:
+    def network(self) -> PlainBayesianNetwork:
         """Return the finished network."""
         if not self.variables:
             self.fail("The file declares no variable.", 0)
         try:
-            return BayesianNetwork(self.variables.values(), self.parents, self.tables)
+            return PlainBayesianNetwork(self.variables.values(), self.parents, self.tables)
         except FamilyError as error:
             if error.row is None:
                 self.fail(str(error), self._places[error.name])

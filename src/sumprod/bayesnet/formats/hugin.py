@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from sumprod.bayesnet.core.networks import PlainBayesianNetwork
 from sumprod.bayesnet.formats.draft import Draft, rows_as_text, shape_of, word_start
 from sumprod.bayesnet.formats.scanner import Scanner, without_comments
-from sumprod.bayesnet.network import BayesianNetwork
 from sumprod.tables.decoding import plain_text
 
 COMMENT = "% {}"
@@ -93,7 +93,7 @@ def _define(draft: Draft, header: re.Match[str], attributes: Attributes) -> None
     draft.define(scope, rows, header.start(), lambda row: start + word_start(text, row * width))
 
 
-def lines(network: BayesianNetwork) -> Iterator[str]:
+def lines(network: PlainBayesianNetwork) -> Iterator[str]:
     """Yield the lines of a network's file."""
     yield "net\n{\n}"
     for variable in network.variables:

@@ -9,8 +9,8 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sumprod.bayesnet.network import BayesianNetwork
-from sumprod.bayesnet.tables import state_names
+from sumprod.bayesnet.core.networks import PlainBayesianNetwork
+from sumprod.bayesnet.core.tables import state_names
 from sumprod.data.variables import Discrete
 from sumprod.errors import FileFormatError
 
@@ -20,8 +20,8 @@ _MARK = "sumprod note: "
 
 
 def with_legal_names(
-    network: BayesianNetwork, legal_name: re.Pattern[str], legal_state: re.Pattern[str]
-) -> tuple[BayesianNetwork, dict[str, Any]]:
+    network: PlainBayesianNetwork, legal_name: re.Pattern[str], legal_state: re.Pattern[str]
+) -> tuple[PlainBayesianNetwork, dict[str, Any]]:
     """Return a network whose names match the patterns, and the note that undoes this."""
     names = _stand_ins(network.schema.names, legal_name)
     states = {v.name: own for v in network.variables if (own := _stand_ins(state_names(v), legal_state))}
@@ -34,7 +34,7 @@ def as_text(note: Mapping[str, Any]) -> str:
     return _MARK + json.dumps(note).replace("-", r"\u002d")
 
 
-def restored(network: BayesianNetwork, data: bytes, source: str) -> BayesianNetwork:
+def restored(network: PlainBayesianNetwork, data: bytes, source: str) -> PlainBayesianNetwork:
     """Return a network that was read from some bytes as it was before they were written."""
     data = data.replace(b"\0", b"")  # so that the note is ASCII in UTF-16 too
     start = data.rfind(f"{_MARK}{{".encode())
@@ -67,10 +67,10 @@ def _inverse(renaming: Renaming) -> Renaming:
 
 
 def _renamed(
-    network: BayesianNetwork, names: Renaming, states: Mapping[str, Renaming], causal: bool
-) -> BayesianNetwork:
+    network: PlainBayesianNetwork, names: Renaming, states: Mapping[str, Renaming], causal: bool
+) -> PlainBayesianNetwork:
     new = {name: names.get(name, name) for name in network.schema.names}
-    return BayesianNetwork(
+    return PlainBayesianNetwork(
         [Discrete(new[v.name], [states.get(v.name, {}).get(str(s), s) for s in v.states]) for v in network.variables],
         {new[name]: [new[parent] for parent in parents] for name, parents in network.parents.items()},
         {new[name]: table for name, table in network.tables.items()},

@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sumprod.arrays import Floats
-from sumprod.bayesnet.arcs import FamilyError
+from sumprod.bayesnet.core.dag import FamilyError
+from sumprod.bayesnet.core.networks import PlainBayesianNetwork, PlainMarkovNetwork
 from sumprod.bayesnet.formats.draft import Draft, rows_as_text, shape_of, word_start
-from sumprod.bayesnet.markov import MarkovNetwork
-from sumprod.bayesnet.network import BayesianNetwork
 from sumprod.data.variables import Discrete
 from sumprod.errors import LimitError
 from sumprod.limits import MAX_STATES
@@ -117,14 +116,14 @@ def parse(data: bytes, source: str) -> Draft:
     return words.draft
 
 
-def parse_markov(data: bytes, source: str) -> MarkovNetwork:
+def parse_markov(data: bytes, source: str) -> PlainMarkovNetwork:
     """Return the product of the tables in a file of either kind."""
     words = _Words(data, source)
     _kind(words)
     factors = _factors(words)
     try:
         named = [([variable.name for variable in factor.scope], factor.values) for factor in factors]
-        return MarkovNetwork(words.draft.variables.values(), named)
+        return PlainMarkovNetwork(words.draft.variables.values(), named)
     except FamilyError as error:
         words.draft.fail(str(error), _row_place(factors[int(error.name)], error.row or 0))
 
@@ -143,10 +142,10 @@ def parse_evidence(data: bytes, source: str) -> dict[str, int]:
     return evidence
 
 
-def lines(network: BayesianNetwork | MarkovNetwork) -> Iterator[str]:
+def lines(network: PlainBayesianNetwork | PlainMarkovNetwork) -> Iterator[str]:
     """Yield the lines of a network's file."""
     factors = network.factors
-    yield "BAYES" if isinstance(network, BayesianNetwork) else "MARKOV"
+    yield "BAYES" if isinstance(network, PlainBayesianNetwork) else "MARKOV"
     yield f"{len(network.variables)}\n{' '.join(map(str, shape_of(network.variables)))}\n{len(factors)}"
     for scope, _ in factors:
         yield " ".join(map(str, [len(scope), *map(network.schema.find, scope)]))

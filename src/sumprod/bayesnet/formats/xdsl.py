@@ -7,9 +7,9 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from sumprod.bayesnet.core.networks import PlainBayesianNetwork
 from sumprod.bayesnet.formats.draft import Draft, rows_as_text, shape_of
 from sumprod.bayesnet.formats.markup import Document
-from sumprod.bayesnet.network import BayesianNetwork
 from sumprod.data.variables import Discrete
 from sumprod.errors import suggestion
 
@@ -68,7 +68,7 @@ def _define_function(document: Document, scope: Sequence[Discrete], element: Ele
     document.draft.define(scope, table, element, lambda _: element)
 
 
-def lines(network: BayesianNetwork) -> Iterator[str]:
+def lines(network: PlainBayesianNetwork) -> Iterator[str]:
     """Yield the lines of a network's file. SMILE needs parents before their children."""
     yield '<?xml version="1.0" encoding="UTF-8"?>\n<smile version="1.0" id="unknown" numsamples="10000">\n  <nodes>'
     for name in network.order:

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from html import escape
 
+from sumprod.bayesnet.core.networks import PlainBayesianNetwork
 from sumprod.bayesnet.formats.draft import Draft, rows_as_text
 from sumprod.bayesnet.formats.markup import Document
-from sumprod.bayesnet.network import BayesianNetwork
 
 COMMENT = "<!-- {} -->"
 LEGAL_NAME = LEGAL_STATE = re.compile(r"(?!\s).+(?<!\s)")
@@ -32,7 +32,7 @@ def parse(data: bytes, source: str) -> Draft:
     return document.draft
 
 
-def lines(network: BayesianNetwork) -> Iterator[str]:
+def lines(network: PlainBayesianNetwork) -> Iterator[str]:
     """Yield the lines of a network's file."""
     yield '<?xml version="1.0" encoding="UTF-8"?>\n<BIF VERSION="0.3">\n<NETWORK>\n<NAME>unknown</NAME>'
     for variable in network.variables:

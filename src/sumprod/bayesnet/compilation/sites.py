@@ -13,12 +13,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sumprod.arrays import Integers
-from sumprod.bayesnet.causal.claim import assume_causal, is_causal
-from sumprod.bayesnet.decompilation.units import ROUNDING
+from sumprod.bayesnet.compilation.causal_claim import assume_causal, is_causal
 from sumprod.circuit import Circuit
 from sumprod.engine.elimination.factors import read_tables
 from sumprod.errors import StructureError
 from sumprod.graph.graph import Graph
+
+ROUNDING = 1e-12  # rows that miss a total of 1 by less are taken as they are
 
 
 class Site(NamedTuple):

@@ -5,7 +5,7 @@ factor on the way is one vector node that reads the earlier ones through strides
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import NamedTuple
 
@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sumprod.arrays import Floats
-from sumprod.bayesnet.causal.claim import assume_causal
-from sumprod.bayesnet.ordering import Scope, search_order
+from sumprod.bayesnet.compilation.causal_claim import assume_causal
+from sumprod.bayesnet.compilation.ordering import Scope, search_order
+from sumprod.bayesnet.core.networks import PlainBayesianNetwork, PlainMarkovNetwork
 from sumprod.circuit import Circuit
 from sumprod.data.schema import Name, Schema
 from sumprod.errors import InputError, LimitError, require_type, suggestion
@@ -40,20 +41,13 @@ class Factor(NamedTuple):
         return Factor(scope, np.asarray(values, float).reshape(schema.state_counts[list(scope)]))
 
 
-def compile_network(
-    schema: Schema,
-    parents: Mapping[str, Sequence[str]],
-    tables: Mapping[str, ArrayLike],
-    order: Order = "smallest",
-    causal: bool = True,
-    *,
-    max_size: float = MAX_SIZE,
-) -> Circuit:
+def compile_network(network: PlainBayesianNetwork, order: Order = "smallest", max_size: float = MAX_SIZE) -> Circuit:
     """Return the circuit of a Bayesian network. `order` is "smallest", "topological" or the order of elimination.
 
     If every variable is eliminated before its parents, each sum unit holds a row of a table as its weights. In any
     other order each table entry is a constant.
     """
+    schema, parents, tables, causal = network.schema, network.parents, network.tables, network.causal
     names = [name for name, count in zip(schema.names, schema.state_counts, strict=True) if count > 1]
     factors = [Factor.of(schema, [*parents[name], name], tables[name]) for name in names]
     positions = choose_order(schema, factors, order, ("smallest", "topological"))
@@ -63,14 +57,9 @@ def compile_network(
     return assume_causal(circuit) if causal else circuit
 
 
-def compile_factors(
-    schema: Schema,
-    factors: Iterable[tuple[Sequence[Name], ArrayLike]],
-    order: Order = "smallest",
-    *,
-    max_size: float = MAX_SIZE,
-) -> Circuit:
+def compile_factors(network: PlainMarkovNetwork, order: Order = "smallest", max_size: float = MAX_SIZE) -> Circuit:
     """Return the circuit of a product of tables, each given after the names of its axes."""
+    schema, factors = network.schema, network.factors
     listed = [Factor.of(schema, names, values) for names, values in factors]
     return Elimination(schema, listed, choose_order(schema, listed, order)).circuit(max_size)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-from sumprod.bayesnet.arcs import Parents, topological_order
+from sumprod.bayesnet.core.dag import Parents, topological_order
 from sumprod.drawing import graphviz, pictures
 from sumprod.drawing.diagrams import diagram
 from sumprod.errors import InputError, LimitError, require_type
