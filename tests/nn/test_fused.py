@@ -37,7 +37,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:divide by zero encountered in lo
 @pytest.fixture(autouse=True)
 def interpreted(monkeypatch):
     if DEVICE == "cpu":
-        monkeypatch.setattr(backends, "_has_kernels", lambda device: True)
+        monkeypatch.setattr(backends, "_runs_triton", lambda device: True)
         monkeypatch.setattr(CircuitModule, "_suits_engine", lambda *_: False)
         monkeypatch.setattr(em, "_dtype_on", lambda device: torch.float32)
         monkeypatch.setattr(launch, "UNIT_TILE", 128)  # the interpreter takes as long for a tile of any size

@@ -315,7 +315,6 @@ def test_no_rows_give_empty_answers():
         (lambda module: module(torch.zeros(3, 2), raw=torch.zeros(4)), "Expected 10 raw numbers"),
         (lambda module: module.half()(torch.zeros(3, 2)), "float32 or float64"),
         (lambda module: CircuitModule(M, dtype="float64"), "float32 or float64"),
-        (lambda module: module.type(torch.float64)([[0, 1]]), "convert it with"),
         (lambda module: module([[0, 1]], given={"x": 1}), "names columns"),
         (lambda module: module([[0, 1]], raw=np.zeros(10)), "must be a tensor"),
         (lambda module: module.sample(1, seed="a"), "A seed is"),

@@ -1,5 +1,6 @@
 """A compiled formula."""
 
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +11,7 @@ from sumprod.data.rows import Table
 from sumprod.data.schema import Schema
 from sumprod.errors import InputError
 from sumprod.graph.editing import Writer
-from sumprod.logic.diagrams import FALSE, TRUE, Diagram
+from sumprod.logic.diagrams import FALSE, TRUE, Diagram, Term
 from sumprod.logic.formulas import Formula
 
 
@@ -52,15 +53,24 @@ class Constraint(Formula):
                 del counts[child]  # with thousands of variables, the counts would take more room than the circuit
         return counts[len(self.units) - 1]
 
+    @property
+    def root(self) -> int:
+        """The number of the last unit, which stands for the whole formula."""
+        return len(self.units) - 1
+
+    def sums(self) -> Iterator[tuple[int, tuple[Term, ...]]]:
+        """Yield the number and the terms of each unit that is not a literal, children first."""
+        first = len(self.literals)
+        return enumerate(self.units[first:], first)
+
     @cached_property
     def circuit(self) -> Circuit:
         """The uniform distribution on its models, which answers every question that a `Circuit` does."""
         writer = Writer(self.schema)
         nodes = [writer.indicators(position, state, 1) for position, state in self.literals]
-        for terms in self.units[len(nodes) :]:
-            own = [nodes[a] if b == TRUE else writer.product([nodes[a], nodes[b]]) for a, b in terms]
-            nodes.append(own[0] if len(own) == 1 else writer.sum(own, None))
-        return Circuit.from_graph(*writer.below(nodes[-1]))
+        for _, terms in self.sums():
+            nodes.append(write_sum(writer, nodes, terms))
+        return Circuit.from_graph(*writer.below(nodes[self.root]))
 
     def holds(self, rows: Table) -> Flags:
         """Return whether each row satisfies it or, if the row has missing cells, can be completed so that it does."""
@@ -75,3 +85,9 @@ class Constraint(Formula):
             elif unit != TRUE:
                 order.append(self.literals[unit][0])
         return order
+
+
+def write_sum(writer: Writer, nodes: Sequence[int], terms: Sequence[Term]) -> int:
+    """Return the node of an unweighted sum of terms, given the node of each earlier unit."""
+    products = [nodes[left] if right == TRUE else writer.product([nodes[left], nodes[right]]) for left, right in terms]
+    return products[0] if len(products) == 1 else writer.sum(products, None)

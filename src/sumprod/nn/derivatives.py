@@ -1,4 +1,4 @@
-"""What PyTorch needs beside a pass: ratios of masses, no second derivatives, and no tracing."""
+"""What autograd needs beside a circuit's passes: ratios of masses, no second derivatives, and no tracing."""
 
 import functools
 from collections.abc import Callable
@@ -17,7 +17,9 @@ def untraced(function: Function) -> Function:
 
     @functools.wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
-        return (torch.compiler.disable(function) if torch.compiler.is_compiling() else function)(*arguments, **options)
+        if torch.compiler.is_compiling():
+            return torch.compiler.disable(function)(*arguments, **options)
+        return function(*arguments, **options)
 
     return cast(Function, call)
 
@@ -29,13 +31,14 @@ def require_first_order() -> None:
 
 
 def log_ratio(joint: Tensor, evidence: Tensor) -> Tensor:
-    """Return the difference of two log-masses, with no gradient in a row that is impossible."""
+    """Return ln p(x | e) = ln p(x, e) - ln p(e) from those two logs, with no gradient in a row that is impossible."""
     warn_of_impossible(evidence, "the answer there is NaN")
     return joint - torch.where(joint == -torch.inf, evidence.detach(), evidence)
 
 
 def warn_of_impossible(logs: Tensor, outcome: str) -> None:
     """Warn if the evidence of some rows has probability zero."""
-    if rows := (logs == -torch.inf).nonzero()[:, 0].tolist():
+    rows = (logs == -torch.inf).nonzero()[:, 0].tolist()
+    if rows:
         message = f"The evidence has probability zero in {len(rows)} of the rows, first row {rows[0]}, so {outcome}."
         warn(ImpossibleEvidenceWarning(message, rows))

@@ -16,16 +16,20 @@ from sumprod.errors import InputError
 from sumprod.learn import em
 from sumprod.nn.backends import queries
 from sumprod.nn.backends.choice import chunk_rows, run_for
-from sumprod.nn.backends.engine import Engine, Unfit
+from sumprod.nn.backends.engine import Engine, UnfitParameters
 from sumprod.nn.backends.passes import Inputs, LayerPass, Run, log_mass
+from sumprod.nn.constants import ModuleWithConstants
 from sumprod.nn.derivatives import log_ratio, untraced, warn_of_impossible
 from sumprod.nn.folded.folding import Folding
 from sumprod.nn.folded.layers import Drop
 from sumprod.nn.folded.parameters import Parameters, constrain, split_raw, unconstrain
 from sumprod.nn.tensors import Codec, seeded
 
+# From cells and parameters to the log-value of the root in each row, and an answer whose last axis is over the rows.
+_Query = Callable[[Tensor, Parameters], tuple[Tensor, ...]]
 
-class CircuitModule(torch.nn.Module):
+
+class CircuitModule(ModuleWithConstants):
     """Any circuit as a module, whose output is the log-probability of each row. NaN cells are summed out.
 
     Rows are a tensor with a column for each variable, or any table that a `Circuit` takes. The one parameter, `raw`,
@@ -46,8 +50,8 @@ class CircuitModule(torch.nn.Module):
     0.75
     """
 
-    anchors: Tensor
-    zeros: Tensor
+    anchors: Tensor  # the leaves' parameters where their raw numbers are 0, in float64
+    zeros: Tensor  # 1 for each weight that is exactly zero and 0 for the others, or empty if none is
 
     def __init__(
         self,
@@ -63,13 +67,17 @@ class CircuitModule(torch.nn.Module):
         if not (0 <= input_dropout < 1 and 0 <= sum_dropout < 1):
             raise InputError(f"A dropout rate is from 0 up to below 1, not {input_dropout!r} and {sum_dropout!r}.")
         _require_precision(dtype)
-        self.input_dropout, self.sum_dropout = input_dropout, sum_dropout
-        self.schema, self.variables, self.codec = circuit.schema, circuit.variables, Codec(circuit.schema)
-        self._circuit, self._folding = circuit, Folding(circuit.evaluator)
+        self.input_dropout = input_dropout
+        self.sum_dropout = sum_dropout
+        self.schema = circuit.schema
+        self.variables = circuit.variables
+        self.codec = Codec(circuit.schema)
+        self._circuit = circuit
+        self._folding = Folding(circuit.evaluator)
         self._engine = Engine(circuit, self._folding)
         raw, anchors, zeros = unconstrain(Parameters.of(self._folding, circuit.parameters, dtype, torch.device("cpu")))
         self.raw = torch.nn.Parameter(raw)
-        self.register_buffer("anchors", anchors.view(torch.int64))  # as bits, which `.float()` leaves alone
+        self.register_buffer("anchors", anchors)
         self.register_buffer("zeros", zeros)
 
     def extra_repr(self) -> str:
@@ -83,55 +91,52 @@ class CircuitModule(torch.nn.Module):
     @untraced
     def forward(self, rows: Table, given: Names | None = None, *, raw: Tensor | None = None) -> Tensor:
         """Return the log-probability of each row, or that of the rest of each row given the columns that are named."""
-        (logits, leaves), cells = self._split(raw), self.codec.cells(rows, self.raw.device)
-        known = self.codec.is_given(given, cells.device)
+        logits, leaves = self._split(raw)
+        cells = self.codec.cells(rows, self.raw.device)
+        is_given = self.codec.is_given(given, cells.device)
         if self.training and self.input_dropout:
             is_dropped = torch.rand_like(cells) < self.input_dropout
-            cells = cells.masked_fill(is_dropped if given is None else is_dropped & known, torch.nan)
-        seed = int(seeded(None).integers(2**62)) if self.training and self.sum_dropout else None
+            cells = cells.masked_fill(is_dropped if given is None else is_dropped & is_given, torch.nan)
 
-        if seed is None and self._suits_engine(cells, logits):
-            with suppress(Unfit):
+        drops_children = self.training and self.sum_dropout > 0
+        if not drops_children and self._suits_engine(cells, logits):
+            with suppress(UnfitParameters):
                 log_mass_of = partial(self._engine.log_mass, logits=logits.contiguous(), leaves=leaves)
-                logs = log_mass_of(cells)
-                return logs if given is None else log_ratio(logs, log_mass_of(cells.masked_fill(~known, torch.nan)))
+                joint = log_mass_of(cells)
+                if given is None:
+                    return joint
+                return log_ratio(joint, log_mass_of(cells.masked_fill(~is_given, torch.nan)))
+
         parameters = constrain(self._folding, logits, leaves)
-        cells = _matched(cells, parameters)
-        rates = None if seed is None else parameters.weights.new_full(cells.shape[1:], self.sum_dropout)
-
-        def by_layers(part: Tensor) -> Tensor:  # both terms of the ratio lose the same children
-            return self._log_mass(part, parameters, None if rates is None else _dropout(rates, seed or 0))
-
-        logs = by_layers(cells)
-        if rates is not None and not logs.isfinite().all():
-            rates *= logs.isfinite()  # a row that dropout made impossible would give an infinite loss
-            logs = by_layers(cells)
-        if given is None and self._folding.is_normalized:
-            return logs
-        if given is None and rates is None:
-            return log_ratio(logs, by_layers(cells.new_full((len(cells), parameters.sets), torch.nan)))
-        return log_ratio(logs, by_layers(cells.masked_fill(~known, torch.nan)))
+        cells = _row_for_each_set(cells, parameters)
+        if drops_children:
+            return self._forward_with_sum_dropout(cells, None if given is None else is_given, parameters)
+        joint = self._log_mass(cells, parameters)
+        if given is not None:
+            return log_ratio(joint, self._log_mass(cells.masked_fill(~is_given, torch.nan), parameters))
+        if self._folding.is_normalized:
+            return joint
+        return log_ratio(joint, self._log_partition(parameters))
 
     @untraced
     def log_mass(self, rows: Table = None, *, raw: Tensor | None = None) -> Tensor:
-        """Return the log of the circuit's value in each row, not normalised; with no rows, of its total mass."""
-        if rows is not None:
-            return self._log_mass(*self._bind(rows, raw), None)
-        parameters = self.constrained(raw)
-        return self._log_mass(self.codec.cells_to_fill(parameters.sets, self.raw.device), parameters, None)
+        """Return the log of the circuit's value in each row, not normalised; with no rows, ln Z."""
+        if rows is None:
+            return self._log_partition(self.constrained(raw))
+        return self._log_mass(*self._cells_and_parameters(rows, raw))
 
     @torch.no_grad()
     def posteriors(self, rows: Table, targets: Names | None = None, *, raw: Tensor | None = None) -> dict[str, Tensor]:
         """Return the distribution of each discrete variable, or of each target, as rows by states, with no gradient."""
-        counts = self.schema.state_counts
-        positions = np.flatnonzero(counts) if targets is None else np.array(self.schema.find_all(targets), int)
-        if not counts[positions].all():
-            raise InputError(f"{self.schema.names[positions[np.argmin(counts[positions])]]} is not discrete.")
-        cells, parameters = self._bind(rows, raw)
-        query = partial(queries.posteriors, self.folding, self._run(parameters), targets=positions)
-        table = self._answer(query, cells, parameters, "the posteriors there are NaN")
-        parts = table.split(counts[positions].tolist()) if len(positions) else []
-        return {self.schema.names[position]: part.T for position, part in zip(positions, parts, strict=True)}
+        state_counts = self.schema.state_counts
+        positions = np.flatnonzero(state_counts) if targets is None else np.array(self.schema.find_all(targets), int)
+        for position in positions[state_counts[positions] == 0]:
+            raise InputError(f"{self.schema.names[position]} is not discrete.")
+        cells, parameters = self._cells_and_parameters(rows, raw)
+        query = partial(queries.posteriors, self.folding, run_for(self.folding, parameters.weights), targets=positions)
+        states_by_rows = self._answer(query, cells, parameters, "the posteriors there are NaN")
+        tables = states_by_rows.split(state_counts[positions].tolist()) if len(positions) else []
+        return {self.schema.names[position]: table.T for position, table in zip(positions, tables, strict=True)}
 
     @torch.no_grad()
     def sample(self, rows: int | Table, seed: Seed = None, *, raw: Tensor | None = None) -> Tensor:
@@ -139,18 +144,21 @@ class CircuitModule(torch.nn.Module):
 
         Without a seed, `torch.manual_seed` decides the draws.
         """
-        cells, parameters = self.codec.cells_to_fill(rows, self.raw.device), self.constrained(raw)
+        cells = self.codec.cells_to_fill(rows, self.raw.device)
+        parameters = self.constrained(raw)
         query = partial(queries.sample, self.folding, rng=seeded(seed))
-        return self.codec.rows(self._answer(query, _matched(cells, parameters), parameters, "nothing is drawn there"))
+        filled = self._answer(query, _row_for_each_set(cells, parameters), parameters, "nothing is drawn there")
+        return self.codec.rows(filled)
 
     @torch.no_grad()
     def max_product(self, rows: Table, *, raw: Tensor | None = None) -> Tensor:
         """Return the rows with their missing cells filled in from the circuit's largest single term, in float64.
 
-        That is the most probable completion if the circuit is deterministic, and otherwise only an approximation.
+        That is the most probable explanation (MPE) if the circuit is deterministic, and otherwise an approximation.
         """
+        cells, parameters = self._cells_and_parameters(rows, raw)
         query = partial(queries.max_product, self.folding)
-        return self.codec.rows(self._answer(query, *self._bind(rows, raw), "nothing is filled in there"))
+        return self.codec.rows(self._answer(query, cells, parameters, "nothing is filled in there"))
 
     def em(self, rows: Table, **options: Any) -> None:
         """Fit the parameters in place by `sp.learn.em`, with its options, on the module's device."""
@@ -178,8 +186,8 @@ class CircuitModule(torch.nn.Module):
         raw, anchors, zeros = unconstrain(parameters)
         self._circuit = circuit
         self.raw.copy_(raw)
-        self.anchors.copy_(anchors.view(torch.int64))
-        self.zeros.copy_(zeros)
+        self.anchors.copy_(anchors)
+        self.zeros = zeros.to(self.zeros)
 
     @property
     def folding(self) -> Folding:
@@ -190,49 +198,85 @@ class CircuitModule(torch.nn.Module):
         """Return the log-weights and the leaves' parameters that some raw numbers, by default `self.raw`, stand for."""
         return constrain(self._folding, *self._split(raw))
 
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any) -> None:
+        """Check the precision of the saved anchors, and make room for the saved zeros."""
+        anchors = state_dict.get(prefix + "anchors", self.anchors)
+        if anchors.dtype == torch.int64:  # version 0.1 saved their bits
+            state_dict[prefix + "anchors"] = anchors.view(torch.float64)
+        else:
+            _require_exact(anchors)
+        zeros = state_dict.get(prefix + "zeros")
+        if zeros is not None and len(zeros) in (0, self._folding.weight_count):
+            zeros = zeros if zeros.any() else zeros[:0]
+            state_dict[prefix + "zeros"] = zeros.float()
+            self.zeros = self.zeros.new_empty(len(zeros))
+        super()._load_from_state_dict(state_dict, prefix, *arguments)
+
     def _split(self, raw: Tensor | None) -> tuple[Tensor, list[Tensor]]:
+        """Return the logits of the weights and the leaves' parameters, for checked raw numbers."""
         raw = self.raw if raw is None else raw
         if not isinstance(raw, Tensor):
             raise InputError(f"The raw numbers must be a tensor, not a {type(raw).__name__}.")
         if raw.ndim not in (1, 2) or raw.shape[-1] != len(self.raw):
             raise InputError(f"Expected {len(self.raw)} raw numbers, or a row of them per row, not {tuple(raw.shape)}.")
         _require_precision(self.raw.dtype)
-        if self.anchors.dtype != torch.int64:
-            raise InputError("`.type()` has spoiled the module's buffers. Make it anew, and convert it with `.to()`.")
+        _require_exact(self.anchors)
         raw = raw.to(torch.promote_types(raw.dtype, self.raw.dtype))
-        return split_raw(self._folding, raw, self.anchors.view(torch.float64), self.zeros)
+        return split_raw(self._folding, raw, self.anchors, self.zeros)
 
-    def _bind(self, rows: Table, raw: Tensor | None) -> tuple[Tensor, Parameters]:
+    def _cells_and_parameters(self, rows: Table, raw: Tensor | None) -> tuple[Tensor, Parameters]:
         parameters = self.constrained(raw)
-        return _matched(self.codec.cells(rows, self.raw.device), parameters), parameters
+        return _row_for_each_set(self.codec.cells(rows, self.raw.device), parameters), parameters
 
     def _suits_engine(self, cells: Tensor, logits: Tensor) -> bool:
-        is_plain = logits.ndim == 1 and self._folding.is_normalized and not cells.requires_grad
-        return is_plain and cells.is_cpu and cells.shape[1] > 0
+        rows_share_weights = logits.ndim == 1
+        has_rows_on_cpu = cells.is_cpu and cells.shape[1] > 0
+        return rows_share_weights and has_rows_on_cpu and self._folding.is_normalized and not cells.requires_grad
 
-    def _run(self, parameters: Parameters, drop: Drop | None = None) -> Run:
-        return partial(LayerPass, self.folding, drop=drop) if drop else run_for(self.folding, parameters.weights)
+    def _log_partition(self, parameters: Parameters) -> Tensor:
+        return self._log_mass(self.codec.cells_to_fill(parameters.sets, self.raw.device), parameters)
 
-    def _log_mass(self, cells: Tensor, parameters: Parameters, drop: Drop | None) -> Tensor:
-        run = self._run(parameters, drop)
+    def _log_mass(self, cells: Tensor, parameters: Parameters) -> Tensor:
+        run = run_for(self.folding, parameters.weights)
+        (logs,) = self._in_chunks(lambda *chunk: (self._log_mass_by(run, *chunk),), cells, parameters)
+        return logs
 
-        def part(cells: Tensor, parameters: Parameters) -> tuple[Tensor]:
-            return (log_mass(run, Inputs.of(self.folding, cells, parameters), parameters.weights),)
-
+    def _log_mass_by(self, run: Run, cells: Tensor, parameters: Parameters) -> Tensor:
         if not cells.shape[1]:
             return parameters.weights.new_empty(0)
-        return part(cells, parameters)[0] if drop else self._in_chunks(part, cells, parameters)[0]
+        return log_mass(run, Inputs.of(self.folding, cells, parameters), parameters.weights)
 
-    def _in_chunks(self, query: Callable, cells: Tensor, parameters: Parameters) -> list[Tensor]:
-        if cells.shape[1] <= (size := chunk_rows(self._folding, cells.device)):
-            return list(query(cells, parameters))
+    def _forward_with_sum_dropout(self, cells: Tensor, is_given: Tensor | None, parameters: Parameters) -> Tensor:
+        seed = int(seeded(None).integers(2**62))
+        rates = parameters.weights.new_full(cells.shape[1:], self.sum_dropout)
+
+        def log_mass_of(evidence: Tensor) -> Tensor:  # with one seed, both terms of the ratio lose the same children
+            run = partial(LayerPass, self.folding, drop=_dropout(rates, seed))
+            return self._log_mass_by(run, evidence, parameters)
+
+        joint = log_mass_of(cells)
+        if not joint.isfinite().all():
+            rates *= joint.isfinite()  # a row that dropout made impossible would give an infinite loss
+            joint = log_mass_of(cells)
+        if is_given is not None:
+            return log_ratio(joint, log_mass_of(cells.masked_fill(~is_given, torch.nan)))
+        if self._folding.is_normalized:
+            return joint
+        return log_ratio(joint, log_mass_of(torch.full_like(cells, torch.nan)))
+
+    def _in_chunks(self, query: _Query, cells: Tensor, parameters: Parameters) -> tuple[Tensor, ...]:
+        size = chunk_rows(self._folding, cells.device)
+        if cells.shape[1] <= size:
+            return query(cells, parameters)
         chunks = [slice(start, start + size) for start in range(0, cells.shape[1], size)]
         results = [query(cells[:, rows], parameters.take(rows)) for rows in chunks]
-        return [torch.cat(parts, -1) for parts in zip(*results, strict=True)]
+        return tuple(torch.cat(parts, -1) for parts in zip(*results, strict=True))
 
-    def _answer(self, query: Callable, cells: Tensor, parameters: Parameters, outcome: str) -> Tensor:
+    def _answer(self, query: _Query, cells: Tensor, parameters: Parameters, outcome: str) -> Tensor:
+        """Return the answer to a query. `outcome` tells the user what becomes of a row that is impossible."""
         if not cells.shape[1]:  # the shape of the answer is that for one row, without the row
-            return query(cells.new_full((len(cells), 1), torch.nan), self.constrained())[1][:, :0]
+            _, answer = query(self.codec.cells_to_fill(1, cells.device), self.constrained())
+            return answer[:, :0]
         logs, answer = self._in_chunks(query, cells, parameters)
         if logs.isnan().any():
             raise InputError("The parameters hold NaN or are out of range, as they are after training has diverged.")
@@ -240,10 +284,13 @@ class CircuitModule(torch.nn.Module):
         return answer
 
 
-def _matched(cells: Tensor, parameters: Parameters) -> Tensor:
-    if parameters.sets != 1 and cells.shape[1] not in (1, parameters.sets):
+def _row_for_each_set(cells: Tensor, parameters: Parameters) -> Tensor:
+    """Return the cells, with a single row repeated for each set of parameters."""
+    if parameters.sets == 1:
+        return cells
+    if cells.shape[1] not in (1, parameters.sets):
         raise InputError(f"There are {parameters.sets} sets of parameters for {cells.shape[1]} rows.")
-    return cells if parameters.sets == 1 else cells.expand(-1, parameters.sets).contiguous()
+    return cells.expand(-1, parameters.sets).contiguous()
 
 
 def _require_precision(dtype: torch.dtype) -> None:
@@ -251,11 +298,21 @@ def _require_precision(dtype: torch.dtype) -> None:
         raise InputError(f"Log-probabilities need PyTorch's float32 or float64, not {dtype!r}.")
 
 
+def _require_exact(anchors: Tensor) -> None:
+    if len(anchors) and anchors.dtype != torch.float64:
+        raise InputError(
+            f"The leaves' parameters, in `anchors`, were rounded to {anchors.dtype} and must stay float64. "
+            "Convert the module with `.to()`, and not its buffers or its state_dict."
+        )
+
+
 def _dropout(rates: Tensor, seed: int) -> Drop:
+    """Return a function that drops each child of a sum at its row's rate, except the one that drew the most noise."""
     generator = torch.Generator(rates.device).manual_seed(seed)
 
     def drop(logs: Tensor) -> Tensor:
         noise = torch.rand(logs.shape, generator=generator, device=logs.device)
-        return logs.masked_fill_((noise < rates) & (noise < noise.amax(-2, keepdim=True)), -torch.inf)
+        is_dropped = (noise < rates) & (noise < noise.amax(-2, keepdim=True))
+        return logs.masked_fill_(is_dropped, -torch.inf)
 
     return drop

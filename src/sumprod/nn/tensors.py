@@ -21,33 +21,33 @@ from sumprod.errors import InputError, require_count
 
 
 class Codec:
-    """Turns tables and tensors, as rows by variables, into cells, as variables by rows, and cells back into tensors."""
+    """Turns tables and tensors, as rows by variables, into cells, as variables by rows, and cells back into tensors.
+
+    A cell is what a circuit reads: a real number, the position of a discrete state, or NaN where it is missing.
+    """
 
     def __init__(self, schema: Schema) -> None:
-        self.schema, self._as_numbers = schema, Schema(map(_as_number, schema.variables))
-        sizes = self._as_numbers.range_sizes
-        self._is_range = torch.from_numpy(sizes > 0)[:, None]
-        self._all_ranges = bool(sizes.all())
-        self._sizes = torch.from_numpy(sizes)[:, None]
+        self.schema = schema
+        self._tensor_schema = Schema(map(_as_held_in_tensor, schema.variables))
+        # A variable is a *range* if its states are 0, 1, 2 and so on, so that its values are their own positions.
+        range_sizes = self._tensor_schema.range_sizes
+        self._range_sizes = torch.from_numpy(range_sizes)[:, None]
+        self._is_range = self._range_sizes > 0
+        self._all_are_ranges = bool(range_sizes.all())
 
     def cells(self, rows: Table, device: torch.device) -> Tensor:
         """Return checked cells. Gradients reach the real variables of a tensor."""
         if isinstance(rows, Mapping):
-            rows = {name: _plain_column(name, own) for name, own in rows.items()}
+            rows = {name: _plain_column(name, column) for name, column in rows.items()}
         if not isinstance(rows, Tensor):
             return torch.from_numpy(Rows(rows, self.schema).cells()).to(device)
         if rows.ndim != 2 or rows.shape[1] != len(self.schema):
             Rows(rows.detach().cpu().double().numpy(), self.schema)  # raises, naming the shape
         cells = rows.to(device).T.to(torch.float64, memory_format=torch.contiguous_format)
-        if self._all_ranges and cells.numel():  # the usual case, in a few operations
-            known = cells.detach().nan_to_num(0.0)
-            if not (known.floor().clamp_(min=0).minimum(self._sizes.to(device) - 1.0) - known).abs_().amax():
-                return cells
-        is_no_state = (cells < 0) | (cells >= self._sizes.to(device)) | (cells > cells.floor())
-        if self._as_numbers.recoded or torch.where(self._is_range.to(device), is_no_state, cells.isinf()).any():
-            encoded = cells.new_tensor(Rows(cells.T.numpy(force=True), self._as_numbers).cells())
-            return torch.where(encoded == cells, cells, encoded)
-        return cells
+        if self._are_cells_already(cells):
+            return cells
+        encoded = cells.new_tensor(Rows(cells.T.numpy(force=True), self._tensor_schema).cells())  # or raises
+        return torch.where(encoded == cells, cells, encoded)
 
     def cells_to_fill(self, rows: int | Table, device: torch.device) -> Tensor:
         """Return the cells of some rows, or of some number of empty rows."""
@@ -68,11 +68,24 @@ class Codec:
     def rows(self, cells: Tensor) -> Tensor:
         """Return the float64 tensor that holds some cells."""
         rows = cells.T.clone(memory_format=torch.contiguous_format)
-        for position in self._as_numbers.recoded:
-            if isinstance(variable := self._as_numbers.variables[position], Discrete):
-                labels = rows.new_tensor(np.append(variable.numeric_states(), np.nan))
-                rows[:, position] = labels[cells[position].nan_to_num(-1).long()]
+        for position in self._tensor_schema.recoded:
+            variable = self._tensor_schema.variables[position]
+            if isinstance(variable, Discrete):
+                states_then_nan = rows.new_tensor(np.append(variable.numeric_states(), np.nan))
+                rows[:, position] = states_then_nan[cells[position].nan_to_num(-1).long()]
         return rows
+
+    def _are_cells_already(self, values: Tensor) -> bool:
+        """Return whether the values of a tensor, as variables by rows, are all valid and need no recoding."""
+        sizes = self._range_sizes.to(values.device)
+        if self._all_are_ranges and values.numel():  # the usual case, in the fewest operations
+            observed = values.detach().nan_to_num(0.0)
+            nearest_states = observed.floor().clamp_(min=0).minimum(sizes - 1.0)
+            return not (nearest_states - observed).abs_().amax()
+        if self._tensor_schema.recoded:
+            return False
+        is_no_state = (values < 0) | (values >= sizes) | (values > values.floor())
+        return not torch.where(self._is_range.to(values.device), is_no_state, values.isinf()).any()
 
 
 def seeded(seed: Seed) -> np.random.Generator:
@@ -86,7 +99,9 @@ def _plain_column(name: str, value: Any) -> Any:
     return value.numpy(force=True) if isinstance(value, Tensor) else value
 
 
-def _as_number(variable: Variable) -> Variable:
+def _as_held_in_tensor(variable: Variable) -> Variable:
     if isinstance(variable, Discrete) and variable.numbers is None:
         return Discrete(variable.name, len(variable.states))
-    return Integer(variable.name) if isinstance(variable, Date) else variable
+    if isinstance(variable, Date):
+        return Integer(variable.name)
+    return variable

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ from sumprod.nn.conditional.circuit import InterventionalCircuit
 
 
 def train(
-    model: Any,
+    model: torch.nn.Module,
     rows: Table,
     inputs: Any = None,
     *,
@@ -44,60 +44,91 @@ def train(
     if not (validation is None or callable(validation) or (isinstance(validation, float) and 0 < validation < 1)):
         raise InputError("validation is None, or the fraction of the rows to hold out, between 0 and 1.")
     require_count("seed", seed, 0)
-    y, x = _tensors(model, rows, inputs)
+    examples = _Examples.of(model, rows, inputs)
     generator = torch.Generator().manual_seed(int(seed))
-    held = math.ceil(validation * len(y)) if isinstance(validation, float) else 0
-    if held >= len(y):
-        raise InputError(f"{len(y)} rows leave none to learn from.")
-    held_out, kept = torch.randperm(len(y), generator=generator).tensor_split([held])
+    held_out, learned = _split(len(examples.rows), validation, generator)
 
     def log_likelihood(batch: Tensor) -> Tensor:
-        logs = model(y[batch]) if x is None else model(x[batch]).log_prob(y[batch])
-        if (logs == -torch.inf).any():
-            row = int(batch[int(logs.nan_to_num(neginf=-torch.inf).argmin())])
-            raise ImpossibleEvidenceError(f"Row {row} has probability zero under the model, so it cannot be learned.")
+        logs = examples.log_probs(model, batch)
         if logs.isnan().any():
             raise InputError(f"Training diverged. Try a learning_rate below {learning_rate}.")
         return logs.sum()
 
-    def score() -> float:
+    def run_epoch() -> float:
+        model.train()
+        total = 0.0
+        shuffled = learned[torch.randperm(len(learned), generator=generator)]
+        for batch in shuffled.split(batch_size):
+            optimizer.zero_grad()
+            batch_total = log_likelihood(batch)
+            (-batch_total / batch_size).backward()
+            optimizer.step()
+            schedule.step()
+            total += batch_total.item()
+        return total / len(learned)
+
+    def validate() -> float:
         model.eval()
         if callable(validation):
             return float(validation())
         model.training = isinstance(model, InterventionalCircuit)  # a held-out action may be new, and is not refused
         with torch.no_grad():
-            return sum(log_likelihood(batch).item() for batch in held_out.split(batch_size)) / held
+            return sum(log_likelihood(batch).item() for batch in held_out.split(batch_size)) / len(held_out)
 
     optimizer = torch.optim.Adam(model.parameters(), learning_rate, fused=True)
-    decay = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * math.ceil(len(kept) / batch_size))
+    step_count = epochs * math.ceil(len(learned) / batch_size)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, step_count)
     scores: list[float] = []
-    best = copy.deepcopy(model.state_dict())
+    best_state = copy.deepcopy(model.state_dict())
     try:
         for _ in range(epochs):
-            model.train()
-            total = 0.0
-            for batch in kept[torch.randperm(len(kept), generator=generator)].split(batch_size):
-                optimizer.zero_grad()
-                (-(own := log_likelihood(batch)) / batch_size).backward()
-                optimizer.step()
-                decay.step()
-                total += own.item()
-            scores.append(score() if validation else total / len(kept))
-            if not validation or scores[-1] == max(scores):
-                best = copy.deepcopy(model.state_dict())
+            training_score = run_epoch()
+            scores.append(training_score if validation is None else validate())
+            if validation is None or scores[-1] == max(scores):
+                best_state = copy.deepcopy(model.state_dict())
     finally:  # an interruption or a divergence keeps the best so far too
-        model.load_state_dict(best)
+        model.load_state_dict(best_state)
         model.eval()
     return scores
 
 
-def _tensors(model: Any, rows: Table, inputs: Any) -> tuple[Tensor, Tensor | None]:
-    if not isinstance(model, torch.nn.Module) or not hasattr(model, "encode"):
-        raise InputError(f"train takes a module of sumprod.nn, such as CircuitModule(circuit), not {model!r}.")
-    if (inputs is None) == hasattr(model, "encode_inputs"):
-        raise InputError(f"This {type(model).__name__} {'needs' if inputs is None else 'takes no'} inputs.")
-    own: Any = model
-    y, x = own.encode(rows).detach(), None if inputs is None else own.encode_inputs(inputs).detach()
-    if x is not None and len(x) != len(y):
-        raise InputError(f"There are {len(y)} rows but {len(x)} rows of inputs.")
-    return y, x
+class _Examples(NamedTuple):
+    """Encoded rows, and the inputs that they depend on if the model is conditional."""
+
+    rows: Tensor
+    inputs: Tensor | None
+
+    @staticmethod
+    def of(model: Any, rows: Table, inputs: Any) -> "_Examples":
+        if not (hasattr(model, "encode") and issubclass(type(model), torch.nn.Module)):
+            raise InputError(f"train takes a module of sumprod.nn, such as CircuitModule(circuit), not {model!r}.")
+        is_conditional = hasattr(model, "encode_inputs")
+        if is_conditional and inputs is None:
+            raise InputError(f"This {type(model).__name__} needs inputs.")
+        if not is_conditional and inputs is not None:
+            raise InputError(f"This {type(model).__name__} takes no inputs.")
+        encoded_rows = model.encode(rows).detach()
+        if not is_conditional:
+            return _Examples(encoded_rows, None)
+        encoded_inputs = model.encode_inputs(inputs).detach()
+        if len(encoded_inputs) != len(encoded_rows):
+            raise InputError(f"There are {len(encoded_rows)} rows but {len(encoded_inputs)} rows of inputs.")
+        return _Examples(encoded_rows, encoded_inputs)
+
+    def log_probs(self, model: torch.nn.Module, batch: Tensor) -> Tensor:
+        """Return the log-probabilities of the rows whose numbers are in `batch`, or raise if one is impossible."""
+        rows = self.rows[batch]
+        logs = model(rows) if self.inputs is None else model(self.inputs[batch]).log_prob(rows)
+        is_impossible = logs == -torch.inf
+        if is_impossible.any():
+            row = int(batch[is_impossible.cpu()][0])
+            raise ImpossibleEvidenceError(f"Row {row} has probability zero under the model, so it cannot be learned.")
+        return logs
+
+
+def _split(count: int, validation: object, generator: torch.Generator) -> tuple[Tensor, ...]:
+    """Return the numbers of the rows to hold out, and of those to learn from."""
+    held_out_count = math.ceil(validation * count) if isinstance(validation, float) else 0
+    if held_out_count >= count:
+        raise InputError(f"{count} rows leave none to learn from.")
+    return torch.randperm(count, generator=generator).tensor_split([held_out_count])

@@ -22,7 +22,7 @@ from sumprod.parallel import core_count, in_order
 _ENTRIES_PER_TASK = 1 << 18
 
 
-class Unfit(Exception):
+class UnfitParameters(Exception):
     """A parameter is NaN or out of range, or a weight is too small for its precision, except as a logarithm."""
 
 
@@ -47,7 +47,7 @@ class Engine:
         values = [own.detach() for own in leaves]
         if not (torch.is_grad_enabled() and logits.requires_grad):
             return self.run(cells, logits.detach(), values, None).logs
-        logs = [densities.logs(cells, leaves[densities.number]) for densities in self.folding.densities]
+        logs = [densities.logs(cells, leaves[densities.family_number]) for densities in self.folding.densities]
         return _EngineLogs.apply(self, cells, values, logits, torch.cat([cells[:0], *logs]))
 
     def run(self, cells: Tensor, logits: Tensor, leaves: list[Tensor], row_weights: Floats | None) -> _Result:
@@ -90,11 +90,11 @@ class Engine:
         if not all(
             self._by_blocks(_spread, logits.numpy(), shares, float(np.finfo(shares.dtype).tiny), weights, narrowed)
         ):
-            raise Unfit
+            raise UnfitParameters
         for (family, index), values in zip(self.folding.families.items(), leaves, strict=True):
             weights[index] = own = values[..., 0].numpy()
             if not (np.isfinite(own).all() and family.is_valid(own).all()):
-                raise Unfit
+                raise UnfitParameters
         evaluator = Evaluator(self.circuit.evaluator.layout, weights, float32)
         evaluator.vouch(narrowed if float32 else None)
         return evaluator

@@ -67,7 +67,7 @@ class TilePass:
 
     def __init__(self, folding: Folding, inputs: Inputs, weights: Tensor, *, wants_flows: bool = False) -> None:
         self.tiles, self.states = (
-            Tiles(folding, leaf_values(folding, inputs, weights, only=True), weights),
+            Tiles(folding, leaf_values(folding, inputs, weights), weights),
             inputs.states,
         )
         self.folding, self.weights = folding, weights

@@ -14,6 +14,7 @@ from sumprod.data.rows import Table, as_pandas
 from sumprod.errors import InputError, require_counts
 from sumprod.limits import require_room
 from sumprod.nn.conditional.distribution import ConditionalDistribution
+from sumprod.nn.constants import ModuleWithConstants
 from sumprod.nn.derivatives import untraced
 from sumprod.nn.module import CircuitModule
 
@@ -77,7 +78,7 @@ class ConditionalCircuit(torch.nn.Module):
         return frame[self.input_names]
 
 
-class InterventionalCircuit(torch.nn.Module):
+class InterventionalCircuit(ModuleWithConstants):
     """p(v | do(actions)), learned from the outcomes of experiments (Zečević et al. 2021).
 
     Actions are a dictionary, or a table whose cells are missing where a variable was left alone. A network of `hidden`
@@ -92,7 +93,7 @@ class InterventionalCircuit(torch.nn.Module):
 
     owners: Tensor  # by input of the network: its variable,
     states: Tensor  # the state that it stands for, or -1 for the value of a number,
-    seen: Tensor  # and whether training has set it
+    seen: Tensor  # and above 0 if training has set it, as a float so that it can be averaged
 
     def __init__(self, circuit: Circuit, hidden: int = 64, *, dtype: torch.dtype = torch.float32) -> None:
         super().__init__()
@@ -102,9 +103,9 @@ class InterventionalCircuit(torch.nn.Module):
         self.schema, self.variables = circuit.schema, circuit.variables
         counts = self.schema.state_counts.tolist()
         inputs = torch.tensor([(v, state) for v, count in enumerate(counts) for state in range(count) or [-1]])
-        self.register_buffer("owners", inputs[:, 0].clone(), persistent=False)
-        self.register_buffer("states", inputs[:, 1].clone(), persistent=False)
-        self.register_buffer("seen", torch.zeros(len(inputs), dtype=torch.bool))
+        self.register_constant("owners", inputs[:, 0].clone())
+        self.register_constant("states", inputs[:, 1].clone())
+        self.register_buffer("seen", torch.zeros(len(inputs), dtype=torch.float32))
         self._numeric = [position for position, count in enumerate(counts) if not count]
         numeric = [self.variables[position] for position in self._numeric]
         self._means = [variable.position(circuit.expectation(variable)) for variable in numeric]
@@ -130,7 +131,7 @@ class InterventionalCircuit(torch.nn.Module):
         cells = self.conditional.module.codec.cells(actions, actions.device).T
         own = cells[:, self.owners]
         is_set = torch.where(self.states < 0, ~own.isnan(), own == self.states)
-        if not self.training and (new := (is_set & ~self.seen).nonzero()[:1, 1].tolist()):
+        if not self.training and (new := (is_set & (self.seen == 0)).nonzero()[:1, 1].tolist()):
             variable: Any = self.variables[self.owners[new[0]]]
             state = f" to {variable.states[self.states[new[0]]]!r}" if self.states[new[0]] >= 0 else ""
             raise InputError(f"No experiment in training set {variable.name}{state}, so its effect is unknown.")
@@ -141,7 +142,7 @@ class InterventionalCircuit(torch.nn.Module):
         return distribution.given(actions)
 
     def _note(self, is_set: Tensor, _gradient: Tensor) -> None:
-        self.seen |= is_set
+        self.seen.masked_fill_(is_set, 1.0)
 
 
 def as_inputs(x: Any, like: Tensor, *, keeps_integers: bool) -> Tensor:

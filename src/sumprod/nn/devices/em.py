@@ -77,7 +77,7 @@ class DeviceEM:
                 height = 1 + len(family.expected_statistics(circuit.parameters[index]))
                 self._totals[number] = self._row_weights.new_zeros(height, index.shape[1])
         for densities in folding.on(torch.device("cpu")).densities:
-            self._floors[densities.number][densities.leaves.numpy()] = floors[densities.variables.numpy(), None]
+            self._floors[densities.family_number][densities.leaves.numpy()] = floors[densities.variables.numpy(), None]
         self._shifts = self._folded_shifts(bins)
         self._plan = fused_plan(folding, self.parameters.weights)
         self._recorded: dict[tuple[int, bool], _Recording] = {}
@@ -161,11 +161,14 @@ class DeviceEM:
             flows = done.down(*wanted, replace)
         for densities in self.folding.densities:
             if isinstance(densities.family, Learnable):
-                x, own = cells[densities.variables, None], self.parameters.leaves[densities.number][:, densities.leaves]
+                x, own = (
+                    cells[densities.variables, None],
+                    self.parameters.leaves[densities.family_number][:, densities.leaves],
+                )
                 seen = flows[densities.units].unflatten(0, densities.leaves.shape).masked_fill(x.isnan(), 0).double()
                 statistics: Any = densities.family.statistics(Operand(x.nan_to_num(1.0)), Operand(own))  # type: ignore[arg-type]
                 sums = torch.stack([seen.sum(2), *((seen * statistic.tensor).sum(2) for statistic in statistics)])
-                self._totals[densities.number].index_add_(1, densities.leaves.flatten(), sums.flatten(1))
+                self._totals[densities.family_number].index_add_(1, densities.leaves.flatten(), sums.flatten(1))
         score = (done.root * row_weights).nansum()  # leaves out doubtful rows, and impossible ones of no weight
         return score, done.root
 

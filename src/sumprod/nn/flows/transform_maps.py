@@ -17,12 +17,13 @@ from sumprod.data.variables import Real
 from sumprod.errors import InputError, StructureError
 from sumprod.graph.nodes import Node
 from sumprod.leaves import Family, Normal, Spline
+from sumprod.nn.constants import ModuleWithConstants
 from sumprod.nn.folded.splines import spline_of
 
 Leaves = tuple[Family, Floats]  # a normal or spline family, and the parameters of one leaf
 
 
-class Map(torch.nn.Module, ABC):
+class Map(ModuleWithConstants, ABC):
     """An invertible map z = g(x) of some real variables, in which no variable affects one outside its block.
 
     Calling it on rows by variables gives z, and each variable's share of its block's ln|det J|.

@@ -1,6 +1,8 @@
 """Layers: like nodes of equal depth, which one tensor operation evaluates together in log space.
 
-Values and flows are units by rows. Log-weights are parameters by rows, with one column if all rows share them.
+Values and flows are units by rows. Log-weights are parameters by rows, with one column if all rows share them. Each
+layer takes part in four passes: `up` (sum-product), `down` (flows), `maximize` (max-product) and `select` (the way down
+to one term, for a sample or the MPE).
 """
 
 from collections.abc import Callable
@@ -16,7 +18,7 @@ MISSING = -1  # the state of a missing cell
 
 
 class Group(NamedTuple):
-    """A run of weights that is a matrix, each row of which belongs to one kind of unit."""
+    """A run of weights that forms a matrix. Each row holds the weights of one unit, or of several tied ones."""
 
     start: int
     rows: int
@@ -48,27 +50,29 @@ class Units:
 
 @dataclass(frozen=True, eq=False)
 class Weighted(Units):
-    """Units that each own a row of a group, or that have no weights if there is no group."""
+    """Units that each read a row of a group, or that have no weights if there is no group."""
 
     group: Group | None
-    rows: Tensor  # by unit, or by node and unit
-    run: slice | None  # the same rows, if they are consecutive
+    rows: Tensor  # of the group: by unit, or by node and unit
+    row_span: slice | None  # the same rows, if they are consecutive
 
-    def own(self, weights: Tensor) -> Tensor:
-        """Return the rows of the units, with the axes of `rows` first."""
+    def weights_in(self, weights: Tensor) -> Tensor:
+        """Return these units' part of all weights, with the axes of `rows` first."""
         assert self.group is not None
         matrix = self.group.of(weights)
-        return (matrix[self.run] if self.run else matrix[self.rows.flatten()]).unflatten(0, self.rows.shape)
+        selected = matrix[self.row_span] if self.row_span else matrix[self.rows.flatten()]
+        return selected.unflatten(0, self.rows.shape)
 
-    def count(self, counts: Tensor, flows: Tensor) -> None:
-        """Add flows in the shape of `own` to the counts, summed over the rows of data if those share their weights."""
+    def count(self, counts: Tensor, edge_flows: Tensor) -> None:
+        """Add flows, shaped like `weights_in`, to the counts. Rows of data that share their weights are summed."""
         assert self.group is not None
-        matrix, flows = self.group.of(counts), flows.flatten(0, self.rows.ndim - 1)
-        flows = flows.sum_to_size(len(flows), *matrix.shape[1:])
-        if self.run:
-            matrix[self.run] += flows
+        matrix = self.group.of(counts)
+        by_unit = edge_flows.flatten(0, self.rows.ndim - 1)
+        by_unit = by_unit.sum_to_size(len(by_unit), *matrix.shape[1:])
+        if self.row_span:
+            matrix[self.row_span] += by_unit
         else:
-            matrix.index_add_(0, self.rows.flatten(), flows)
+            matrix.index_add_(0, self.rows.flatten(), by_unit)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,138 +82,180 @@ class Product(Units):
     depth: int
     children: Tensor  # units by edges
 
-    def up(self, values: Tensor, weights: Tensor, drop: Drop | None) -> Any:
-        """Write the values of the units, and return what `down` needs."""
+    def up(self, values: Tensor, weights: Tensor, drop: Drop | None) -> None:
+        """Write the log-values of the units."""
         values[self.units] = torch.nn.functional.embedding_bag(self.children, values, mode="sum")
 
     def maximize(self, values: Tensor, weights: Tensor) -> None:
-        """Write the values of the units, with maxima in place of sums."""
+        """Write the log-values of the units, with maxima in place of sums."""
         self.up(values, weights, None)
 
-    def down(self, flows: Tensor, saved: Any, weights: Tensor, counts: Tensor | None) -> None:
-        """Add the flows of the units to those of their children, and to the counts of their weights."""
-        _add_to(flows, self.children, flows[self.units, None].clone().expand(*self.children.shape, -1))
+    def down(self, flows: Tensor, saved: None, weights: Tensor, counts: Tensor | None) -> None:
+        """Add the flow of each unit to that of each of its children."""
+        edge_flows = flows[self.units, None].clone().expand(*self.children.shape, -1)
+        _add_to(flows, self.children, edge_flows)
 
     def select(self, chosen: Tensor, values: Tensor, weights: Tensor, choose: Choose) -> None:
-        """Mark the children that the marked units lead to."""
+        """Mark all children of the marked units."""
         self.down(chosen, None, weights, None)
 
 
 @dataclass(frozen=True, eq=False)
 class Sum(Weighted):
-    """Sum units with equally many children each."""
+    """Sparse sum units with equally many children."""
 
     depth: int
     children: Tensor  # units by edges
 
-    def up(self, values: Tensor, weights: Tensor, drop: Drop | None) -> Any:
+    def up(self, values: Tensor, weights: Tensor, drop: Drop | None) -> Tensor:
+        """Write the log-values of the units, and return each child's share of its sum, which `down` needs."""
         terms = self._terms(values, weights)
         values[self.units], shares = log_sum_and_shares(drop(terms) if drop else terms)
         return shares
 
     def maximize(self, values: Tensor, weights: Tensor) -> None:
+        """Write the largest term of each unit."""
         values[self.units] = self._terms(values, weights).amax(-2)
 
-    def down(self, flows: Tensor, saved: Any, weights: Tensor, counts: Tensor | None) -> None:
-        parts = saved * flows[self.units, None]
-        _add_to(flows, self.children, parts)
+    def down(self, flows: Tensor, shares: Tensor, weights: Tensor, counts: Tensor | None) -> None:
+        """Divide the flow of each unit among its children by their shares, and add it to the counts of the weights."""
+        edge_flows = shares * flows[self.units, None]
+        _add_to(flows, self.children, edge_flows)
         if counts is not None and self.group:
-            self.count(counts, parts)
+            self.count(counts, edge_flows)
 
     def select(self, chosen: Tensor, values: Tensor, weights: Tensor, choose: Choose) -> None:
+        """Mark one child of each marked unit."""
         children = self.children.gather(1, choose(self._terms(values, weights)))
         chosen.scatter_add_(0, children, chosen[self.units].clone())
 
     def _terms(self, values: Tensor, weights: Tensor) -> Tensor:
         terms = _read(values, self.children)
-        return terms.add_(self.own(weights)) if self.group else terms
+        return terms.add_(self.weights_in(weights)) if self.group else terms
 
 
-class _Scaled(NamedTuple):
-    """What the flows of a dense layer need, when its rows of data share their weights."""
+class _MatrixProduct(NamedTuple):
+    """What the flows of a dense layer need, when its rows of data share their weights. None of it is a logarithm."""
 
     matrices: Tensor
     inputs: Tensor
     outputs: Tensor
     redone: tuple[Tensor, ...]  # the node, unit and row of each output that was recomputed in log space
-    shares: Tensor  # of the children in those
+    redone_shares: Tensor  # of the children in those
 
 
 @dataclass(frozen=True, eq=False)
 class Dense(Weighted):
-    """Dense nodes of one shape, as one batch of matrix products on inputs that are scaled to at most 1."""
+    """Dense nodes of one shape, as one batch of matrix products.
+
+    This is the log-einsum-exp trick of einsum networks (Peharz et al. 2020): ln(W·exp(x - max x)) + max x. An output
+    that may have lost digits to underflow is computed again in log space, so that all are exact.
+    """
 
     depth: int
     children: Tensor  # nodes by inputs
 
-    def up(self, values: Tensor, weights: Tensor, drop: Drop | None) -> Any:
-        logs, own = _read(values, self.children), self.own(weights)
-        logs = drop(logs) if drop else logs
-        target = values[self.units].unflatten(0, self.rows.shape)
-        if weights.shape[1] > 1:
-            target[:], shares = log_sum_and_shares(own + logs[:, None])
-            return shares
-        assert self.group is not None
-        own, top = own[..., 0], _finite_top(logs, 1)
-        lift = None if self.group.sums_to_one else _finite_top(own, 2)
-        matrices, inputs = (own if lift is None else own - lift).exp(), (logs - top).exp_()
-        outputs = matrices @ inputs
-        torch.log(outputs, out=target).add_(top if lift is None else top + lift)
-
-        # What underflows is far below any output above the floor. Any other is either exactly zero or redone.
-        floor, redone, shares = torch.finfo(outputs.dtype).tiny ** 0.5, (), logs.new_empty(0)
-        if not outputs.amin() >= floor:
-            is_positive = (own > -torch.inf).to(logs.dtype) @ (logs > -torch.inf).to(logs.dtype) > 0
-            redone = node, unit, row = ((outputs < floor) & is_positive).nonzero(as_tuple=True)
-            exact, shares = log_sum_and_shares((own[node, unit] + logs[node, :, row])[..., None])
-            target[redone] = exact[:, 0]
-            outputs.masked_fill_(outputs < floor, torch.inf)  # so that they send no flow through the matrices
-        return _Scaled(matrices, inputs, outputs, redone, shares)
+    def up(self, values: Tensor, weights: Tensor, drop: Drop | None) -> Tensor | _MatrixProduct:
+        """Write the log-values of the units, and return what `down` needs."""
+        log_inputs = _read(values, self.children)
+        if drop:
+            log_inputs = drop(log_inputs)
+        log_weights = self.weights_in(weights)
+        log_outputs = values[self.units].unflatten(0, self.rows.shape)
+        if weights.shape[1] == 1:
+            return self._multiply(log_weights[..., 0], log_inputs, log_outputs)
+        log_outputs[:], shares = log_sum_and_shares(log_weights + log_inputs[:, None])
+        return shares
 
     def maximize(self, values: Tensor, weights: Tensor) -> None:
-        logs, target = _read(values, self.children), values[self.units].unflatten(0, self.rows.shape)
-        for unit, own in enumerate(self.own(weights).unbind(1)):
-            target[:, unit] = (logs + own).amax(1)
+        """Write the largest term of each unit."""
+        log_inputs = _read(values, self.children)
+        log_outputs = values[self.units].unflatten(0, self.rows.shape)
+        for unit, log_weights in enumerate(self.weights_in(weights).unbind(1)):
+            log_outputs[:, unit] = (log_inputs + log_weights).amax(1)
 
-    def down(self, flows: Tensor, saved: Any, weights: Tensor, counts: Tensor | None) -> None:
-        own_flows = flows[self.units].unflatten(0, self.rows.shape)
-        if isinstance(saved, _Scaled):
-            ratios = own_flows / saved.outputs
-            below = (saved.matrices.mT @ ratios).mul_(saved.inputs)
-            parts = None if counts is None else (ratios @ saved.inputs.mT).mul_(saved.matrices)[..., None]
-            if saved.redone:
-                node, unit, row = saved.redone
-                exact = own_flows[saved.redone][:, None, None] * saved.shares
-                below.mT.index_put_((node, row), exact[..., 0], accumulate=True)
-                if parts is not None:
-                    parts.index_put_((node, unit), exact, accumulate=True)
+    def down(self, flows: Tensor, saved: Tensor | _MatrixProduct, weights: Tensor, counts: Tensor | None) -> None:
+        """Divide the flow of each unit among the inputs of its node, and add it to the counts of the weights."""
+        output_flows = flows[self.units].unflatten(0, self.rows.shape)
+        if isinstance(saved, _MatrixProduct):
+            input_flows, edge_flows = _flows_through(saved, output_flows, wants_edges=counts is not None)
         else:
-            parts = saved * own_flows[:, :, None]
-            below = parts.sum(1)
-        _add_to(flows, self.children, below)
-        if counts is not None and parts is not None:
-            self.count(counts, parts)
+            edge_flows = saved * output_flows[:, :, None]
+            input_flows = edge_flows.sum(1)
+        _add_to(flows, self.children, input_flows)
+        if counts is not None and edge_flows is not None:
+            self.count(counts, edge_flows)
 
     def select(self, chosen: Tensor, values: Tensor, weights: Tensor, choose: Choose) -> None:
+        """Mark one input of each node that has a marked unit."""
         # By decomposability, a row reaches at most one unit of a node that is over any variable.
-        marks, unit = chosen[self.units].unflatten(0, self.rows.shape).max(1)
-        own = self.own(weights).expand(-1, -1, -1, values.shape[1])
-        own = own.gather(1, unit[:, None, None].expand(-1, 1, own.shape[2], -1))[:, 0]
-        chosen.scatter_add_(0, self.children.gather(1, choose(own + _read(values, self.children))), marks)
+        marks, marked_units = chosen[self.units].unflatten(0, self.rows.shape).max(1)
+        by_unit = self.weights_in(weights).expand(-1, -1, -1, values.shape[1])  # nodes by units by inputs by rows
+        log_weights = by_unit.gather(1, marked_units[:, None, None].expand(-1, 1, by_unit.shape[2], -1))[:, 0]
+        inputs = choose(log_weights + _read(values, self.children))
+        chosen.scatter_add_(0, self.children.gather(1, inputs), marks)
+
+    def _multiply(self, log_weights: Tensor, log_inputs: Tensor, log_outputs: Tensor) -> _MatrixProduct:
+        """Fill in `log_outputs`, through matrices and inputs that are scaled to at most 1."""
+        assert self.group is not None
+        log_scales = _finite_max(log_inputs, 1)
+        inputs = (log_inputs - log_scales).exp_()
+        if self.group.sums_to_one:
+            matrices = log_weights.exp()
+        else:
+            largest_weights = _finite_max(log_weights, 2)
+            matrices = (log_weights - largest_weights).exp()
+            log_scales = log_scales + largest_weights
+        outputs = matrices @ inputs
+        torch.log(outputs, out=log_outputs).add_(log_scales)
+
+        # What underflows is far below any output above the floor. Any other is either exactly zero or redone.
+        floor = torch.finfo(outputs.dtype).tiny ** 0.5
+        if outputs.amin() >= floor:
+            return _MatrixProduct(matrices, inputs, outputs, (), inputs.new_empty(0))
+        positive_terms = (log_weights > -torch.inf).to(inputs.dtype) @ (log_inputs > -torch.inf).to(inputs.dtype)
+        redone = ((outputs < floor) & (positive_terms > 0)).nonzero(as_tuple=True)
+        node, unit, row = redone
+        exact, shares = log_sum_and_shares((log_weights[node, unit] + log_inputs[node, :, row])[..., None])
+        log_outputs[redone] = exact[:, 0]
+        outputs.masked_fill_(outputs < floor, torch.inf)  # so that they send no flow through the matrices
+        return _MatrixProduct(matrices, inputs, outputs, redone, shares)
 
 
 Layer = Product | Sum | Dense
 
 
 def log_sum_and_shares(terms: Tensor) -> tuple[Tensor, Tensor]:
-    """Return ln Σ exp(terms) along the last axis but one, and each term's share, which is 0 in a sum of zeros."""
-    top = _finite_top(terms, -2)
-    scaled = terms.sub_(top).exp_()
+    """Return ln Σ exp(terms) along the last axis but one, and each term's share, which is 0 in a sum of zeros.
+
+    The shares overwrite the terms.
+    """
+    largest = _finite_max(terms, -2)
+    scaled = terms.sub_(largest).exp_()
     total = scaled.sum(-2, keepdim=True)
-    return (total.log() + top).squeeze(-2), scaled.div_(total.masked_fill(total == 0, 1))
+    log_sum = (total.log() + largest).squeeze(-2)
+    return log_sum, scaled.div_(total.masked_fill(total == 0, 1))
 
 
-def _finite_top(logs: Tensor, axis: int) -> Tensor:
+def _flows_through(product: _MatrixProduct, output_flows: Tensor, wants_edges: bool) -> tuple[Tensor, Tensor | None]:
+    """Return the flows into the inputs x of y = W·x and, if wanted, those along the weights, summed over the rows.
+
+    With r = flow / y, they are x ⊙ (Wᵀ·r) and W ⊙ (r·xᵀ).
+    """
+    ratios = output_flows / product.outputs
+    input_flows = (product.matrices.mT @ ratios).mul_(product.inputs)
+    edge_flows = (ratios @ product.inputs.mT).mul_(product.matrices)[..., None] if wants_edges else None
+    if product.redone:
+        node, unit, row = product.redone
+        redone_flows = output_flows[product.redone][:, None, None] * product.redone_shares
+        input_flows.mT.index_put_((node, row), redone_flows[..., 0], accumulate=True)
+        if edge_flows is not None:
+            edge_flows.index_put_((node, unit), redone_flows, accumulate=True)
+    return input_flows, edge_flows
+
+
+def _finite_max(logs: Tensor, axis: int) -> Tensor:
+    """Return the maximum along an axis, with 0 for -inf, so that subtracting it gives no NaN."""
     return logs.amax(axis, keepdim=True).nan_to_num_(nan=torch.nan, neginf=0.0)
 
 
@@ -217,5 +263,5 @@ def _read(values: Tensor, units: Tensor) -> Tensor:
     return values.index_select(0, units.flatten()).unflatten(0, units.shape)
 
 
-def _add_to(flows: Tensor, units: Tensor, parts: Tensor) -> None:
-    flows.index_add_(0, units.flatten(), parts.flatten(0, 1))
+def _add_to(flows: Tensor, units: Tensor, edge_flows: Tensor) -> None:
+    flows.index_add_(0, units.flatten(), edge_flows.flatten(0, 1))

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_RENAMED: dict[str, Callable[..., Tensor]] = {
+_UNDER_OTHER_NAMES: dict[str, Callable[..., Tensor]] = {
     "betaln": lambda a, b: torch.lgamma(a) + torch.lgamma(b) - torch.lgamma(a + b),
     "equal": torch.eq,
     "invert": torch.bitwise_not,
@@ -36,8 +36,8 @@ class Operand(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> "Operand":
         name = function.__name__
-        twin = _RENAMED.get(name) or getattr(torch, name, None) or getattr(torch.special, name)
-        return Operand(twin(*map(self._tensor_of, arguments), **options))
+        in_torch = _UNDER_OTHER_NAMES.get(name) or getattr(torch, name, None) or getattr(torch.special, name)
+        return Operand(in_torch(*map(self._tensor_of, arguments), **options))
 
     def _tensor_of(self, value: Any) -> Tensor:
         if isinstance(value, Operand):

@@ -12,17 +12,17 @@ from sumprod.nn.derivatives import require_first_order
 from sumprod.nn.folded.folding import Folding
 from sumprod.nn.folded.layers import Group
 
-_ZERO = -1e9  # what is added to the logit of a weight of exactly zero
-IS_ZERO_BELOW = _ZERO / 10
-_LOGITS = -690.0, 36.0  # beyond these, a probability would round to 0 or 1, and its gradient would be NaN
-_LINKS = {"mean": "location", "mu": "location", "p": "probability", "trials": "fixed"}
+_ZERO_LOGIT = -1e9  # what is added to the logit of a weight of exactly zero
+IS_ZERO_BELOW = _ZERO_LOGIT / 10
+_LOGIT_RANGE = -690.0, 36.0  # beyond these, a probability would round to 0 or 1, and its gradient would be NaN
+_LINKS = {"mean": "location", "mu": "location", "p": "probability", "trials": "fixed"}  # the rest are "positive"
 
 
 class Parameters(NamedTuple):
     """The parameters of a folded circuit. The last axis is over rows of data, or has length 1 if they share them."""
 
     weights: Tensor  # the logs of sum weights, table entries and constants
-    leaves: list[Tensor]  # by family of distributions: float64, as columns by leaves
+    leaves: list[Tensor]  # by family of distributions: float64, as the family's parameters by its leaves
 
     @staticmethod
     def of(folding: Folding, parameters: Floats, dtype: torch.dtype, device: torch.device) -> "Parameters":
@@ -40,14 +40,15 @@ class Parameters(NamedTuple):
         """Return the parameters of a circuit. Those that never change are taken from `template`."""
         weights = self.weights.detach()[:, 0].double().exp()
         for group in folding.groups:
-            if group.sums_to_one:  # to the last digits of float64
-                group.of(weights).div_(group.of(weights).sum(1, keepdim=True))
+            if group.sums_to_one:  # make it so to the last digits of float64
+                matrix = group.of(weights)
+                matrix.div_(matrix.sum(1, keepdim=True))
         parameters = folding.unfold(weights.numpy(force=True), template.copy())
         for index, values in zip(folding.families.values(), self.leaves, strict=True):
             parameters[index] = values[..., 0].numpy(force=True)
         return parameters
 
-    def take(self, rows: Any) -> "Parameters":
+    def take(self, rows: slice | Tensor) -> "Parameters":
         """Return the parameters of some rows of data."""
         if self.sets == 1:
             return self
@@ -55,31 +56,37 @@ class Parameters(NamedTuple):
 
 
 def unconstrain(parameters: Parameters) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the raw numbers and the anchors that stand for some parameters, and which weights are zero.
+    """Return the raw numbers and the anchors that stand for some parameters, and a mask of the weights that are zero.
 
-    Zeros are kept apart from the raw numbers, where weight decay or a network would in time lift them.
+    Zeros are kept apart from the raw numbers, where weight decay or a network would in time lift them. The mask is of
+    floats, which can be averaged, and is empty if no weight is zero.
     """
-    weights = parameters.weights[:, 0]
-    zeros = weights == -torch.inf
-    anchors = torch.cat([weights.new_empty(0, dtype=torch.float64), *(v.flatten() for v in parameters.leaves)])
-    return torch.cat([weights.masked_fill(zeros, 0.0), weights.new_zeros(len(anchors))]), anchors, zeros
+    log_weights = parameters.weights[:, 0]
+    is_zero = log_weights == -torch.inf
+    no_leaves = log_weights.new_empty(0, dtype=torch.float64)
+    anchors = torch.cat([no_leaves, *(values.flatten() for values in parameters.leaves)])
+    raw = torch.cat([log_weights.masked_fill(is_zero, 0.0), log_weights.new_zeros(len(anchors))])
+    zeros = is_zero if is_zero.any() else is_zero[:0]
+    return raw, anchors, zeros.float()
 
 
 def split_raw(folding: Folding, raw: Tensor, anchors: Tensor, zeros: Tensor) -> tuple[Tensor, list[Tensor]]:
     """Return the logits of the weights, and the leaves' parameters. The last axis of `raw` is over its numbers.
 
-    A leaf's raw numbers are its distance from its anchor, on its own scale: one learning rate then suits all units of
+    A leaf's raw numbers are its offsets from its anchors, on its own scale: one learning rate then suits all units of
     measurement, and float32 is enough for a mean of 1e9 with a deviation of 1.
     """
     sizes = [index.size for index in folding.families.values()]
-    logits, *moves = raw.split([folding.weight_count, *sizes], -1) if sizes else [raw]
-    if len(zeros) and zeros.view(torch.uint8).max():  # ten times as fast as `any`
-        logits = logits.add(zeros, alpha=_ZERO)
-    anchors = anchors.clone()  # DistributedDataParallel overwrites buffers between a forward pass and its backward
-    return logits, [
-        _moved(family, anchor.view(*index.shape, 1), torch.atleast_2d(move).T.double().unflatten(0, index.shape))
-        for (family, index), anchor, move in zip(folding.families.items(), anchors.split(sizes), moves, strict=True)
-    ]
+    logits, *offsets_by_family = raw.split([folding.weight_count, *sizes], -1) if sizes else [raw]
+    if len(zeros):
+        logits = logits.add(zeros, alpha=_ZERO_LOGIT)
+    # The copy is for DistributedDataParallel, which overwrites buffers between a forward pass and its backward pass.
+    anchors_by_family = anchors.clone().split(sizes)
+    leaves = []
+    for number, (family, index) in enumerate(folding.families.items()):
+        offsets = torch.atleast_2d(offsets_by_family[number]).T.double().unflatten(0, index.shape)
+        leaves.append(_leaf_parameters(family, anchors_by_family[number].view(*index.shape, 1), offsets))
+    return logits, leaves
 
 
 def constrain(folding: Folding, logits: Tensor, leaves: list[Tensor]) -> Parameters:
@@ -90,21 +97,30 @@ def constrain(folding: Folding, logits: Tensor, leaves: list[Tensor]) -> Paramet
     return Parameters(_LogSoftmax.apply(logits, folding.groups), leaves)
 
 
-def _moved(family: Distribution, anchors: Tensor, moves: Tensor) -> Tensor:
-    """Return the parameters of some leaves. A family may name the link of each in an attribute `links`."""
+def _leaf_parameters(family: Distribution, anchors: Tensor, offsets: Tensor) -> Tensor:
+    """Move each parameter of some leaves from its anchor, through its link function.
+
+    A family may name the link of each parameter in an attribute `links`. An anchor may be an average of equal numbers,
+    and so differ from them in the last digit.
+    """
     links = getattr(family, "links", None) or [_LINKS.get(name, "positive") for name in family.names]
-    columns = []
-    for link, anchor, move in zip(links, anchors, moves, strict=True):
+    parameters = []
+    for link, anchor, offset in zip(links, anchors, offsets, strict=True):
         if link == "positive":
-            columns.append(anchor * move.exp())
-        elif link == "location":  # its scale is the second parameter
-            columns.append(anchor + move * anchors[1])
+            parameter = anchor * offset.exp()
+        elif link == "location":
+            scale = anchors[1]
+            parameter = anchor + offset * scale
         elif link == "probability":
-            is_certain = (anchor == 0) | (anchor == 1)
-            columns.append(torch.where(is_certain, anchor, (anchor.logit() + move).clamp(*_LOGITS).sigmoid()))
-        else:
-            columns.append(anchor + move if link == "free" else anchor.expand_as(move))
-    return torch.stack(columns)
+            anchor = anchor.clamp(max=1)
+            moved = (anchor.logit() + offset).clamp(*_LOGIT_RANGE).sigmoid()
+            parameter = torch.where((anchor == 0) | (anchor == 1), anchor, moved)
+        elif link == "free":
+            parameter = anchor + offset
+        else:  # a whole number that is fixed, such as the trials of a binomial
+            parameter = anchor.round().expand_as(offset)
+        parameters.append(parameter)
+    return torch.stack(parameters)
 
 
 class _LogSoftmax(torch.autograd.Function):
@@ -112,24 +128,26 @@ class _LogSoftmax(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, groups: list[Group]) -> Tensor:
-        logs = torch.empty_like(logits)
+        log_weights = torch.empty_like(logits)
         for group in groups:
             if group.sums_to_one:
-                torch.log_softmax(group.of(logits).squeeze(2), 1, out=group.of(logs).squeeze(2))
+                torch.log_softmax(group.of(logits).squeeze(2), 1, out=group.of(log_weights).squeeze(2))
             else:
-                logs[group.span] = logits[group.span]
+                log_weights[group.span] = logits[group.span]
         ctx.groups = groups
-        ctx.save_for_backward(logs)
-        return torch.threshold_(logs, IS_ZERO_BELOW, -torch.inf)
+        ctx.save_for_backward(log_weights)
+        return torch.threshold_(log_weights, IS_ZERO_BELOW, -torch.inf)
 
     @staticmethod
     def backward(ctx: Any, counts: Tensor) -> tuple[Tensor, None]:
+        """The gradient by the log-weights is their expected counts n. That by the logits is n - w·Σn."""
         require_first_order()
-        gradient = ctx.saved_tensors[0].exp()
+        gradient = ctx.saved_tensors[0].exp()  # the weights, which are overwritten group by group
         for group in ctx.groups:
-            own, seen = group.of(gradient), group.of(counts)
+            weights = group.of(gradient)
+            group_counts = group.of(counts)
             if group.sums_to_one:
-                torch.addcmul(seen, own, seen.sum(1, keepdim=True), value=-1, out=own)
+                torch.addcmul(group_counts, weights, group_counts.sum(1, keepdim=True), value=-1, out=weights)
             else:
-                own.copy_(seen)
+                weights.copy_(group_counts)
         return gradient, None

@@ -1,4 +1,7 @@
-"""Output layers whose every prediction satisfies a formula (Ahmed et al. 2022), and semantic loss (Xu et al. 2018)."""
+"""Semantic probabilistic layers (Ahmed et al. 2022) and semantic loss (Xu et al. 2018).
+
+Both rest on weighted model counting: one pass over a compiled formula gives the probability that it holds.
+"""
 
 import math
 import zlib
@@ -10,7 +13,6 @@ import torch
 from torch import Tensor
 
 from sumprod.algebra.products import multiply
-from sumprod.arrays import Floats
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Table
 from sumprod.errors import ImpossibleEvidenceError, InputError, require_choice, require_counts, require_type
@@ -19,10 +21,11 @@ from sumprod.logic.constraint import Constraint
 from sumprod.logic.formulas import Formula
 from sumprod.nn.conditional.circuit import as_inputs
 from sumprod.nn.conditional.distribution import ConditionalDistribution
+from sumprod.nn.constants import ModuleWithConstants
 from sumprod.nn.derivatives import untraced
 from sumprod.nn.fingerprints import Fingerprinted
 from sumprod.nn.module import CircuitModule
-from sumprod.nn.semantic.circuits import one_circuit, two_circuits
+from sumprod.nn.semantic.circuits import LabelledProduct, one_circuit, two_circuits
 
 _FORMS = ("two-circuit", "one-circuit")
 _LARGEST_LOGIT = 1e4  # a mask such as -1e9 means the same when cut to this, and sums of many stay exact in float32
@@ -34,9 +37,12 @@ class SemanticDistribution(ConditionalDistribution):
     def loss(self, labels: Table) -> Tensor:
         """Return the mean of -ln p(labels), or raise if a row cannot be learned because it violates the constraint."""
         logs = self.log_prob(labels)
-        if math.isfinite((loss := -logs.mean()).item()):
+        loss = -logs.mean()
+        if math.isfinite(loss.item()):
             return loss
-        if len(rows := ((logs == -torch.inf) | (self.log_mass() == -torch.inf)).nonzero()[:, 0]):
+        is_violated = (logs == -torch.inf) | (self.log_mass() == -torch.inf)
+        if is_violated.any():
+            rows = is_violated.nonzero()[:, 0]
             what = "the constraint" if self.known is None else "the constraint or what is given"
             raise ImpossibleEvidenceError(
                 f"The labels violate {what} in {len(rows)} of the rows, first row {int(rows[0])}."
@@ -81,24 +87,30 @@ class SemanticLayer(Fingerprinted):
         if not isinstance(form, Circuit):
             require_choice("form", form, _FORMS)
         self.constraint: Constraint = constraint.compile()
-        self.schema, self.variables, self.network = self.constraint.schema, self.constraint.variables, network
-        rows = None
+        self.schema = self.constraint.schema
+        self.variables = self.constraint.variables
+        self.network = network
+
+        product = None
         if isinstance(form, Circuit):
             circuit = _restricted(form, self.constraint, replicas * copies)
         elif form == "one-circuit":
             circuit = one_circuit(self.constraint, replicas, copies)
         else:
-            circuit, rows = two_circuits(self.constraint, replicas, copies)
+            product = two_circuits(self.constraint, replicas, copies)
+            circuit = product.circuit
         self.module = CircuitModule(circuit, dtype=dtype).requires_grad_(False)
         self.is_deterministic = None if isinstance(form, Circuit) else replicas * copies == 1
-        self.softmax = None if rows is None else _Softmax(self.module, circuit.parameters, rows)
+        self.softmax = None if product is None else _Softmax(self.module, product)
         self.size = len(self.module.raw) if self.softmax is None else sum(self.softmax.sizes)
+
         require_room((features or 1) * self.size)
         self.head = None if features is None else torch.nn.Linear(features, self.size)
         if self.head is not None and isinstance(form, Circuit):  # so that it starts as that circuit
             for parameter in self.head.parameters():
                 torch.nn.init.zeros_(parameter)
         self.features = self.size if features is None else features
+
         is_plain = form == "two-circuit" and copies == 1  # its logits mean the same for any circuit of the constraint
         wiring = None if is_plain else zlib.crc32(circuit.graph.arrays.edge_child.tobytes())
         self.refer_to(
@@ -128,11 +140,12 @@ class SemanticLayer(Fingerprinted):
         dictionary of columns or with NaN elsewhere, and the distribution is that of the others.
         """
         x = self.encode_inputs(x)
-        x = x if self.network is None else self.network(x)
+        if self.network is not None:
+            x = self.network(x)
         if x.shape[1:] != (self.features,):
             raise InputError(f"Expected rows of {self.features} features, not an array of shape {tuple(x.shape)}.")
         # The passes need logits by rows, which this order of the product gives with no copy.
-        logits = torch.addmm(head.bias[:, None], head.weight, x.T) if (head := self.head) is not None else x.T
+        logits = x.T if self.head is None else torch.addmm(self.head.bias[:, None], self.head.weight, x.T)
         logits = logits.to(self.module.raw).clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT)
         raw = logits + self.module.raw[:, None] if self.softmax is None else self.softmax(logits)
         distribution = SemanticDistribution(self.module, raw.T, is_deterministic=self.is_deterministic)
@@ -152,48 +165,55 @@ class SemanticLoss(torch.nn.Module):
     def __init__(self, constraint: Formula, *, dtype: torch.dtype = torch.float32) -> None:
         super().__init__()
         self.layer = SemanticLayer(constraint, None, dtype=dtype)
-        if other := [variable.name for variable in self.layer.variables if len(variable.states) != 2]:
-            raise InputError(f"Semantic loss takes one logit for each variable, and {other[0]} is not binary.")
+        for variable in self.layer.variables:
+            if len(variable.states) != 2:
+                raise InputError(f"Semantic loss takes one logit for each variable, and {variable.name} is not binary.")
 
     @untraced
     def forward(self, logits: Tensor, given: Table = None) -> Tensor:
         """Return the loss of each row. Variables that are `given`, as for a `SemanticLayer`, ignore their logits."""
         distribution = self.layer(logits, given)
-        if (known := distribution.known) is None:
+        if distribution.known is None:
             return -distribution.log_mass()
-        is_given = ~known.isnan()
-        even = self.layer(torch.where(is_given, 0.0, self.layer.encode_inputs(logits)), known)
-        losses = -even.log_mass() - is_given.sum(1).to(even.raw) * math.log(2)
-        if len(rows := (losses == torch.inf).nonzero()[:, 0]):
-            raise ImpossibleEvidenceError(f"Nothing satisfies the constraint with what is given in row {int(rows[0])}.")
+        # A given variable gets a logit of 0, and so a factor of 1/2, which is then divided out.
+        is_given = ~distribution.known.isnan()
+        neutral = self.layer(torch.where(is_given, 0.0, self.layer.encode_inputs(logits)), distribution.known)
+        losses = -neutral.log_mass() - is_given.sum(1).to(neutral.raw) * math.log(2)
+        if (losses == torch.inf).any():
+            row = int((losses == torch.inf).nonzero()[0, 0])
+            raise ImpossibleEvidenceError(f"Nothing satisfies the constraint with what is given in row {row}.")
         return losses
 
 
-class _Softmax(torch.nn.Module):
+class _Softmax(ModuleWithConstants):
     """Turns logits into the log-weights of q, in a module's order. A distribution's first logit is fixed at 0."""
 
-    order: Tensor
+    order: Tensor  # for each weight of the module, its place among the log-probabilities of all distributions
 
-    def __init__(self, module: CircuitModule, labels: Floats, rows: list[Floats]) -> None:
+    def __init__(self, module: CircuitModule, product: LabelledProduct) -> None:
         super().__init__()
-        self.shapes, self.sizes = [own.shape for own in rows], [own[:, 1:].size for own in rows]
-        outputs = pd.Index(np.concatenate([own.T.ravel() for own in rows]))
-        order = outputs.get_indexer(module.folding.fold(labels, np.empty(len(labels))))
-        self.register_buffer("order", torch.from_numpy(order), persistent=False)
+        self.shapes = [labels.shape for labels in product.distributions]
+        self.sizes = [count * (length - 1) for count, length in self.shapes]  # in logits
+        labels_as_computed = pd.Index(np.concatenate([labels.T.ravel() for labels in product.distributions]))
+        labels_in_circuit = product.circuit.parameters
+        labels_in_module = module.folding.fold(labels_in_circuit, np.empty(len(labels_in_circuit)))
+        self.register_constant("order", torch.from_numpy(labels_as_computed.get_indexer(labels_in_module)))
 
     def forward(self, logits: Tensor) -> Tensor:
-        parts = []
-        for (count, length), own in zip(self.shapes, logits.split(self.sizes), strict=True):
+        log_probs = []
+        for (count, length), part in zip(self.shapes, logits.split(self.sizes), strict=True):
             if length == 2:
-                parts += [(on := torch.nn.functional.logsigmoid(own)) - own, on]
+                log_true = torch.nn.functional.logsigmoid(part)
+                log_probs += [log_true - part, log_true]
             else:
-                padded = torch.nn.functional.pad(own.unflatten(0, (count, length - 1)), (0, 0, 1, 0))
-                parts.append(padded.log_softmax(1).transpose(0, 1).flatten(0, 1))
-        return torch.cat(parts).index_select(0, self.order)
+                with_first = torch.nn.functional.pad(part.unflatten(0, (count, length - 1)), (0, 0, 1, 0))
+                log_probs.append(with_first.log_softmax(1).transpose(0, 1).flatten(0, 1))
+        return torch.cat(log_probs).index_select(0, self.order)
 
 
-def _restricted(circuit: Circuit, constraint: Constraint, units: int) -> Circuit:
-    if units > 1:
+def _restricted(circuit: Circuit, constraint: Constraint, repeats: int) -> Circuit:
+    """Return the product of a user's circuit with the constraint."""
+    if repeats > 1:
         raise InputError("replicas and copies build a circuit, so they do not apply to one that is given.")
     if set(circuit.variables) != set(constraint.variables):
         raise InputError("The circuit must be over the variables of the constraint, with the same states.")

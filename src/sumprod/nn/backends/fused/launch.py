@@ -56,10 +56,10 @@ class FusedPass:
         self.values = values = weights.new_empty(folding.unit_count, rows)
         self.flows, self.scaled = weights.new_empty(plan.slot_count, rows), _pair(weights, plan.input_count, rows)
         tops, doubts = weights.new_empty(len(plan.nodes), rows), weights.new_zeros(rows)
-        values[: folding.given_count] = _padded(inputs.given, rows, 0)
+        values[: folding.preset_count] = _padded(inputs.preset, rows, 0)
 
         if tables := len(plan.tables):
-            span = folding.leaf_count - tables, tables, folding.given_count
+            span = folding.leaf_count - tables, tables, folding.preset_count
             self._by_unit(sparse.look_up, tables, values, weights, self.states, plan.tables, *span)
         for level in plan.levels:
             self._collect(values, plan.product_starts, plan.product_factors, level.products)
