@@ -6,7 +6,7 @@ import pytest
 
 import sumprod as sp
 from sumprod.learn import fitting_in_parts
-from sumprod.learn.parameters import feeds
+from sumprod.learn.parameters import em_in_parts
 from sumprod.tables.stream import files
 
 
@@ -14,7 +14,7 @@ from sumprod.tables.stream import files
 def tiny_parts(monkeypatch, tmp_path):
     monkeypatch.setattr(files, "BLOCK_BYTES", 8000)
     monkeypatch.setattr(files, "BATCH_CELLS", 2000)
-    monkeypatch.setattr(feeds, "_PILE_CELLS", 4000)
+    monkeypatch.setattr(em_in_parts, "_PILE_CELLS", 4000)
     monkeypatch.setattr(fitting_in_parts, "SAMPLE_ROWS", 400)
     monkeypatch.chdir(tmp_path)
 

@@ -33,6 +33,26 @@ def test_em_is_that_of_the_data_frame(model, rows, save):
     assert not np.allclose(fitted.parameters, model.parameters)
 
 
+def test_survey_weights_count_as_the_effective_number_of_rows(save):
+    coin, table = sp.Circuit(sp.Bernoulli(sp.Binary("heads"), 0.5)), pd.DataFrame({"heads": [1, 0] * 1000})
+    table["w"] = np.where(table.heads, 3e6, 1e6)  # Kish's size is 1,600, of which 1,200 are heads
+    for fitted in (
+        em(coin, save(table), 1, pseudocount=200, survey_weights="w"),
+        em(coin, table[["heads"]], 1, pseudocount=200, survey_weights=table.w),
+        sp.learn.closed_form(coin, table[["heads"]], 200, survey_weights=table.w),
+        sp.bayesnet.fit(table, {"heads": []}, pseudocount=200, survey_weights=table.w).compile(),
+    ):
+        assert fitted.prob({"heads": 1}) == pytest.approx(0.7)
+
+
+def test_survey_weights_on_the_command_line(save):
+    path = save(plain_table().assign(w=lambda table: np.where(table.ill, 3e-6, 1e-6)))
+    arguments = ["fit", path, "-o", "m.spc", "--method", "independent", "--survey-weights", "w"]
+    assert main(arguments) == 0
+    assert sp.load("m.spc").prob({"ill": 1}) == pytest.approx(0.75, abs=0.02)
+    assert main([*arguments, "--weights", "w"]) == 1
+
+
 def test_rows_that_share_their_bins_count_as_they_do_apart():
     rng, (coin, size, visits) = np.random.default_rng(0), (sp.Binary("coin"), sp.Real("size"), sp.Count("visits"))
     tosses = rng.integers(2, size=400)

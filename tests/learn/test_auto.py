@@ -148,16 +148,18 @@ def test_huge_and_uneven_counts_keep_their_frequencies(seed):
     assert model.prob({"b": "q"}, given={"a": "x"}) == pytest.approx(1 / 1001, rel=0.01)
 
 
-def test_small_whole_weights_on_measurements_do_not_make_the_model_learn_them_by_heart():
+def test_survey_weights_on_measurements_do_not_make_the_model_learn_them_by_heart():
     table, fresh = normal_table(300, 0), normal_table(1000, 1)
-    weighted = sp.fit(table, weights=np.random.default_rng(0).integers(1, 10, 300))
+    weighted = sp.fit(table, survey_weights=np.random.default_rng(0).integers(1, 10, 300))
     assert weighted.log_prob(fresh).mean() > sp.fit(table).log_prob(fresh).mean() - 0.3
 
 
-def test_a_heavy_row_of_measurements_is_held_out_whole():
-    data, notes = read_training(normal_table(300, 0), None, np.where(np.arange(300) < 15, 40, 1), None)
-    train, held_out = Job(data, None, "normal", np.random.default_rng(0), print).split(0.25)
-    assert notes["weights"] == "repeats" and len(train.codes) + len(held_out.weights) == 300
+def test_a_heavy_row_of_a_survey_is_held_out_whole():
+    data, notes = read_training(
+        normal_table(300, 0), None, None, None, survey_weights=np.where(np.arange(300) < 15, 40, 1)
+    )
+    train, held_out = Job(data, None, "normal", np.random.default_rng(0), print, is_survey=True).split(0.25)
+    assert notes["weights"] == "survey" and len(train.codes) + len(held_out.weights) == 300
 
 
 def test_a_table_of_fifty_rows_gets_the_other_learners():

@@ -12,9 +12,11 @@ from oracles import discrete_leaf, random_root
 from scipy import optimize, stats
 
 import sumprod as sp
+from sumprod.engine.counts import Counts
 from sumprod.graph.from_nodes import children_first
 from sumprod.learn import em
 from sumprod.learn.parameters.loop import Schedule
+from sumprod.learn.parameters.m_step import reestimated, updated_parameters
 from sumprod.learn.training import Sample
 
 X, Y = sp.Binary("x"), sp.Binary("y")
@@ -50,7 +52,8 @@ def enumerated_step(root, variables, rows, weights, pseudocount):
     parts = []
     for key, old in {id(n.parameters): n.parameters for n in children_first(root) if n.parameters is not None}.items():
         seen = np.array([counts[key, entry] for entry in range(len(old))])
-        parts.append((seen + pseudocount) / (seen + pseudocount).sum() if seen.sum() else old)
+        smoothed = seen + pseudocount * (np.ravel(old) > 0)
+        parts.append(smoothed / smoothed.sum() if seen.sum() else old)
     return np.concatenate(parts)
 
 
@@ -68,6 +71,22 @@ def test_a_step_matches_enumeration_with_gaps_and_row_weights(seed):
     fitted = em(circuit, rows, epochs=1, pseudocount=pseudocount, weights=weights)
     expected = enumerated_step(root, VARIABLES, rows, weights, pseudocount)
     np.testing.assert_allclose(fitted.parameters, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("step", [1.0, 0.3])
+def test_the_compiled_and_the_numpy_m_step_keep_zeros_and_unreached_rows(step):
+    old = np.array([[0.5, 0.5, 0.0], [0.1, 0.2, 0.7]])
+    counts = np.array([[3.0, 0, 0], [0, 0, 0]])
+    expected = (1 - step) * old + step * np.array([[0.8, 0.2, 0.0], [0.1, 0.2, 0.7]])
+    circuit = sp.Circuit(sp.Product([sp.Categorical(sp.Discrete(f"v{k}", 3), row) for k, row in enumerate(old)]))
+    compiled = updated_parameters(circuit.evaluator, Counts(counts.ravel(), []), 1.0, step)
+    np.testing.assert_allclose(compiled, expected.ravel())
+    np.testing.assert_allclose(reestimated(old, counts, 1.0, step), expected)
+
+
+def test_the_repeats_of_a_row_fall_on_both_sides_of_a_validation_split():
+    fitted = em(sp.Circuit(sp.Bernoulli(X, 0.5)), [[0], [1]], weights=[9000, 1000], validation=0.25)
+    assert fitted.prob({"x": 1}) == pytest.approx(0.1, abs=0.01)
 
 
 def test_tied_sums_and_tables_pool_their_counts():

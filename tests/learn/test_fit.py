@@ -77,10 +77,25 @@ def test_whole_weights_count_rows():
     assert np.exp(model.log_prob(table)) == pytest.approx([0.4, 0.1, 0.05, 0.45], abs=0.01)
 
 
-def test_other_weights_are_relative():
+@pytest.mark.parametrize("method", ["auto", "learnspn", "cutset", "decompilable"])
+def test_weights_are_repeats_when_a_frequency_table_lists_a_row_twice(method):
+    table = pd.DataFrame({"a": list("xxyy") * 2, "b": list("uvuv") * 2})
+    model = sp.fit(table, weights=[700, 50, 20, 300, 100, 150, 80, 600], method=method)
+    assert np.exp(model.log_prob(table[:4])) == pytest.approx([0.4, 0.1, 0.05, 0.45], abs=0.01)
+
+
+def test_both_kinds_of_weights_are_refused_and_normalised_repeats_warn():
+    table = pd.DataFrame({"a": list("xy") * 10})
+    with pytest.raises(sp.InputError, match="not both"):
+        sp.fit(table, weights=np.ones(20), survey_weights=np.ones(20))
+    with pytest.warns(sp.SumprodWarning, match="20 rows count as 1 in all"):
+        sp.fit(table, weights=np.full(20, 0.05), method="independent")
+
+
+def test_only_the_ratios_of_survey_weights_matter():
     table = patients(1000)[0]
     weights = np.where(table["status"] == "ill", 0.7, 0.3)
-    small, large = (sp.fit(table, weights=weights * scale, effort="fast") for scale in (2.0**-20, 2.0**20))
+    small, large = (sp.fit(table, survey_weights=weights * scale, effort="fast") for scale in (2.0**-20, 2.0**20))
     assert np.array_equal(small.parameters, large.parameters)
     assert small.prob({"status": "ill"}) == pytest.approx(0.5, abs=0.05)
 
@@ -88,11 +103,9 @@ def test_other_weights_are_relative():
 def test_whole_survey_weights_are_not_repeats():
     table, fresh = patients(300)[0], patients(3000, seed=1)[0]
     weights = np.random.default_rng(0).integers(500, 1500, 300)
-    model = sp.fit(table, weights=weights)
-    assert model.notes["weights"] == "relative"
+    model = sp.fit(table, survey_weights=weights)
+    assert model.notes["weights"] == "survey"
     assert model.log_prob(fresh).mean() > sp.fit(table).log_prob(fresh).mean() - 0.15
-    counted = table[["status", "visits"]].value_counts().reset_index().eval("count = 50 * count")
-    assert sp.fit(counted, weights=counted["count"], kinds={"count": "ignore"}).notes["weights"] == "repeats"
 
 
 def test_the_integer_kind_allows_negative_values():

@@ -60,9 +60,10 @@ def fit(
     are counted. If cells are missing, EM takes expected counts from the compiled circuit. The options are:
 
     - `pseudocount` (0.1), which is added to every count.
-    - `weights`, the number of times that each row counts.
+    - `weights`, the number of times that each row counts, or else `survey_weights`, as in `sumprod.fit`.
     - `unknown` ("error" or "missing"), for a value that is not among its variable's states.
-    - `seed` (0), for the random CPTs from which EM starts if `structure` is not a network.
+    - `seed` (0), for the random CPTs from which EM starts if `structure` is not a network. A network's
+      CPTs only say where EM starts, so their zeros are not kept.
     - `epochs` (200) and `tolerance` (1e-6): EM stops once the mean log-likelihood of a row changes by less.
     - `on_epoch`, a function that receives the number of each epoch and that mean at its start.
 

@@ -1,7 +1,6 @@
 """Fitting the tables of a network whose arcs are given."""
 
 from collections.abc import Callable, Iterable, Mapping
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -18,11 +17,15 @@ from sumprod.data.column_kinds import infer_schema
 from sumprod.data.rows import Table, as_pandas
 from sumprod.data.variables import Discrete, Unknown
 from sumprod.engine.routing import table_counts
-from sumprod.errors import InputError, require_type, suggestion
-from sumprod.learn.training import Sample
+from sumprod.errors import InputError, require_count, require_number, suggestion
+from sumprod.learn.parameters.loop import Schedule, run_full_batch
+from sumprod.learn.parameters.m_step import reestimated
+from sumprod.learn.training import Sample, Weights
 from sumprod.queries.sampling import Seeds
 
 Tables = dict[str, Floats]
+
+_UNIFORM_SHARE = 0.001  # of the tables that EM starts from, so that every row is possible whatever zeros they have
 
 
 def fit(
@@ -31,7 +34,8 @@ def fit(
     variables: Iterable[Discrete] | None = None,
     *,
     pseudocount: float = 0.1,
-    weights: Any = None,
+    weights: Weights = None,
+    survey_weights: Weights = None,
     epochs: int = 200,
     tolerance: float = 1e-6,
     seed: Seed = 0,
@@ -39,41 +43,44 @@ def fit(
     on_epoch: Callable[[int, float], None] | None = None,
 ) -> PlainBayesianNetwork:
     """Return a network with fitted CPTs. `sumprod.bayesnet.fit` describes the arguments."""
-    for name, number in (("pseudocount", pseudocount), ("epochs", epochs), ("tolerance", tolerance)):
-        require_type(name, number, Real, "a number")
-    if not (0 <= pseudocount < np.inf and epochs >= 1 and tolerance >= 0):
-        raise InputError("Fitting needs a pseudocount and a tolerance from 0 up, and epochs from 1 up.")
+    require_count("epochs", epochs)
+    require_number("tolerance", tolerance)
+    schedule = Schedule(epochs=epochs, pseudocount=pseudocount, tolerance=tolerance, on_epoch=on_epoch)
     if isinstance(structure, PlainBayesianNetwork):
         if variables is not None:
             raise InputError("A network has its own variables; pass its parents to fit it over others.")
         network = structure
     else:
         network = _random_network(_columns(rows, structure) if variables is None else variables, structure, seed)
-    sample = Sample.of(rows, network.schema, weights, unknown)
-    is_full = ~np.isnan(sample.cells).any(axis=0)
-    if is_full.all():
-        return _with(network, _estimates(_counts(network, sample), pseudocount))
-
-    # A little of the uniform distribution makes every row possible, whatever zeros the tables have.
-    tables = {name: 0.999 * table + 0.001 / table.shape[-1] for name, table in network.tables.items()}
-    circuit = compile_network(_with(network, tables))
-    places = {name: table.index for name, table in find_tables(circuit).items()}
-    full, partial = (sample.take(np.flatnonzero(own & (sample.weights > 0))) for own in (is_full, ~is_full))
-    known, last_score = _counts(network, full), -np.inf
-    for epoch in range(1, epochs + 1):
-        logs, flows = table_counts(with_tables(circuit, {n: tables[n] for n in places}).evaluator, *partial)
-        score = (logs @ partial.weights + _log_likelihood(known, tables)) / sample.weights.sum()
-        expected = {name: known[name] + flows[at].reshape(known[name].shape) for name, at in places.items()}
-        tables |= _estimates(expected, pseudocount)
-        if on_epoch is not None:
-            on_epoch(epoch, score)
-        if abs(score - last_score) < tolerance:
-            break
-        last_score = score
-    return _with(network, tables)
+    sample = Sample.of(rows, network.schema, unknown=unknown).weighted(weights, survey_weights)
+    if np.isnan(sample.cells).any():
+        return _with_tables(network, _tables_by_em(network, sample, schedule))
+    return _with_tables(network, _estimates(_counts(network, sample), pseudocount))
 
 
-def _with(network: PlainBayesianNetwork, tables: Tables) -> PlainBayesianNetwork:
+def _tables_by_em(network: PlainBayesianNetwork, sample: Sample, schedule: Schedule) -> Tables:
+    """Return the tables that fit rows with gaps. Full rows are counted once, and only the others need an E-step."""
+    start = {
+        name: (1 - _UNIFORM_SHARE) * table + _UNIFORM_SHARE / table.shape[-1] for name, table in network.tables.items()
+    }
+    circuit = compile_network(_with_tables(network, start))
+    indices = {name: table.index for name, table in find_tables(circuit).items()}
+    has_gaps = np.isnan(sample.cells).any(axis=0)
+    has_weight = sample.weights > 0
+    full_counts = _counts(network, sample.take(np.flatnonzero(~has_gaps & has_weight)))
+    with_gaps = sample.take(np.flatnonzero(has_gaps & has_weight))
+
+    def step(tables: Tables) -> tuple[Tables, float]:
+        current = with_tables(circuit, {name: tables[name] for name in indices})
+        logs, flows = table_counts(current.evaluator, *with_gaps)
+        log_likelihood = logs @ with_gaps.weights + _log_likelihood(full_counts, tables)
+        counts = {name: full_counts[name] + flows[index].reshape(tables[name].shape) for name, index in indices.items()}
+        return tables | _estimates(counts, schedule.pseudocount), log_likelihood / sample.weights.sum()
+
+    return run_full_batch(start, schedule, step)
+
+
+def _with_tables(network: PlainBayesianNetwork, tables: Tables) -> PlainBayesianNetwork:
     return PlainBayesianNetwork(network.variables, network.parents, tables, network.causal)
 
 
@@ -82,9 +89,12 @@ def _columns(rows: Table, parents: Parents) -> Iterable[Any]:
     frame = as_pandas(rows)
     if frame is None or not isinstance(parents, Mapping):
         raise InputError("Give a data frame and a mapping from each variable to its parents, or give `variables` too.")
-    named = {str(n) for name, own in parents.items() for n in (name, *([own] if isinstance(own, str) else own))}
+    named = set(map(str, parents))
+    for listed in parents.values():
+        named.update([listed] if isinstance(listed, str) else map(str, listed))
     columns = list(map(str, frame.columns))
-    if absent := sorted(named - set(columns)):
+    absent = sorted(named - set(columns))
+    if absent:
         raise InputError(
             f"The table has no column {absent[0]!r}; list a hidden variable in `variables`. "
             f"{suggestion(absent[0], columns)}"
@@ -103,16 +113,19 @@ def _columns(rows: Table, parents: Parents) -> Iterable[Any]:
 def _random_network(variables: Iterable[Discrete], parents: Parents, seed: Seed) -> PlainBayesianNetwork:
     """Return a start for EM, whose rows differ so that the states of a hidden variable can part."""
     variables = list(variables)
-    schema, rng = discrete_schema(variables), Seeds(seed).for_chunk(0)
-    families = {name: [*own, name] for name, own in checked_parents(schema, parents).items()}
-    shapes = {name: schema.state_counts[schema.find_all(family)].tolist() for name, family in families.items()}
+    schema = discrete_schema(variables)
+    shapes = {
+        child: schema.state_counts[schema.find_all([*its_parents, child])].tolist()
+        for child, its_parents in checked_parents(schema, parents).items()
+    }
     require_room(shapes.values())
-    return PlainBayesianNetwork(
-        variables, parents, _estimates({n: rng.random(shape) for n, shape in shapes.items()}, 0.2)
-    )
+    rng = Seeds(seed).for_chunk(0)
+    random_counts = {name: rng.random(shape) for name, shape in shapes.items()}
+    return PlainBayesianNetwork(variables, parents, _estimates(random_counts, pseudocount=0.2))
 
 
 def _counts(network: PlainBayesianNetwork, full: Sample) -> Tables:
+    """Return the weight of the rows that use each entry of each table. The rows have no gaps."""
     counts: Tables = {}
     for names, table in network.factors:
         entries = entry_numbers(full.cells, network.schema.find_all(names), table.shape)
@@ -121,13 +134,12 @@ def _counts(network: PlainBayesianNetwork, full: Sample) -> Tables:
 
 
 def _estimates(counts: Tables, pseudocount: float) -> Tables:
-    """Return each row divided by its sum. A row that no data reaches is uniform."""
-    tables = {}
-    for name, own in counts.items():
-        smoothed = own + np.where(own.any(axis=-1, keepdims=True), pseudocount, 1.0)
-        tables[name] = smoothed / smoothed.sum(axis=-1, keepdims=True)
-    return tables
+    """Return the tables after an M-step from uniform ones, which have no zeros. The counts are written over."""
+    return {
+        name: reestimated(np.full(seen.shape[-1], 1 / seen.shape[-1]), seen, pseudocount)
+        for name, seen in counts.items()
+    }
 
 
 def _log_likelihood(counts: Tables, tables: Tables) -> float:
-    return sum(float(own[own > 0] @ np.log(tables[name][own > 0])) for name, own in counts.items())
+    return sum(float(seen[seen > 0] @ np.log(tables[name][seen > 0])) for name, seen in counts.items())

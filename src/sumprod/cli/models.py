@@ -27,7 +27,12 @@ def fit(
     ] = None,
     method: Annotated[str, Option(metavar="NAME", help="The learner, such as learnspn or cutset.")] = "auto",
     effort: Annotated[Literal["fast", "normal", "best"], Option(help="How long to look for a good model.")] = "normal",
-    weights: Annotated[str | None, Option(metavar="COLUMN", help="The column that holds each row's weight.")] = None,
+    weights: Annotated[
+        str | None, Option(metavar="COLUMN", help="The column that tells how often each row was seen.")
+    ] = None,
+    survey_weights: Annotated[
+        str | None, Option(metavar="COLUMN", help="The column of sampling weights, of which only ratios matter.")
+    ] = None,
     validation: Annotated[
         str | None, Option(metavar="TABLE|FRACTION", help="The rows on which to choose settings, or a share of TABLE.")
     ] = None,
@@ -50,6 +55,7 @@ def fit(
             effort=effort,
             kinds=kinds,
             weights=weights,
+            survey_weights=survey_weights,
             validation=_validation(validation, rows, reading),
             knowledge=parse_influences(increases, decreases, rows.names if increases or decreases else ()),
             seed=seed,

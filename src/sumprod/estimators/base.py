@@ -24,7 +24,10 @@ _MOST_CODES = 10
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class CircuitEstimator(BaseEstimator):
-    """An estimator around `sumprod.fit`, which gets `effort`, `method`, `kinds`, all `options` and a seed."""
+    """An estimator around `sumprod.fit`, which gets `effort`, `method`, `kinds`, all `options` and a seed.
+
+    `sample_weight` counts repeats, as everywhere in scikit-learn: a row of weight 3 counts as three rows.
+    """
 
     effort: str = "normal"
     method: str = "auto"

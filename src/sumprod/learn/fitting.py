@@ -19,6 +19,7 @@ from sumprod.learn.fitting_in_parts import fit_in_parts
 from sumprod.learn.job import Job, read_training, read_validation
 from sumprod.learn.networks.decompilable import decompilable
 from sumprod.learn.spn.forests import forest, single_run
+from sumprod.learn.training import Weights, weight_column
 from sumprod.queries.devices import device_support
 from sumprod.tables.stream import in_parts
 
@@ -48,7 +49,8 @@ def fit(
     effort: str = "normal",
     target: Name | None = None,
     kinds: Kinds = None,
-    weights: Any = None,
+    weights: Weights = None,
+    survey_weights: Weights = None,
     validation: Table | float | None = None,
     knowledge: Knowledge = (),
     seed: Seed = 0,
@@ -63,9 +65,12 @@ def fit(
     columns are left out with a warning. Settings are chosen on `validation`, which is rows or a fraction to hold out,
     and `options` fix some of them. With a `target`, they are chosen for predicting that column from the others.
     `knowledge` lists influences that the model must obey, such as `Increases("bmi", "diabetes")`; the default method
-    is then "cutset". A path or a Dask data frame is read in parts, so it may be larger than memory; `weights` then
-    names a column. `on_progress` receives the fraction of the work that is done. The deep methods train on a GPU with
+    is then "cutset". `on_progress` receives the fraction of the work that is done. The deep methods train on a GPU with
     `device="cuda"`.
+
+    `weights` are frequency weights: a row of weight 3 counts as three rows. `survey_weights` are sampling weights, of
+    which only the ratios matter; they are scaled to Kish's effective sample size, (Σw)² / Σw². A path or a Dask data
+    frame is read in parts, so it may be larger than memory, and either kind of weights then names a column.
 
     >>> import pandas as pd
     >>> table = pd.DataFrame({"pet": ["cat", "dog"] * 50, "kg": [4.1, 19.5, 3.8, 24.0] * 25})
@@ -85,13 +90,15 @@ def fit(
         options["target"] = target
     report = on_progress or (lambda fraction: None)
     report(0.0)
+    is_survey = survey_weights is not None
     if in_parts(table):
         learn = partial(fit, method=method, effort=effort, knowledge=knowledge, **{"device": device, **options})
-        return fit_in_parts(learn, table, kinds, weights, validation, effort, seed, report, target)
-    data, notes = read_training(table, kinds, weights, options.pop("bins", None), target)
+        column = weight_column(weights, survey_weights)
+        return fit_in_parts(learn, table, kinds, column, validation, effort, seed, report, target, is_survey=is_survey)
+    data, notes = read_training(table, kinds, weights, options.pop("bins", None), target, survey_weights=survey_weights)
     influences = checked(knowledge, data.schema, table)
     method = "cutset" if influences and method == "auto" else method
-    job = Job(data, read_validation(validation, data, table), effort, generator(seed), report, influences)
+    job = Job(data, read_validation(validation, data, table), effort, generator(seed), report, influences, is_survey)
     model = METHODS[method](job, **options)
     model = refit(model, influences) if influences else model
     report(1.0)

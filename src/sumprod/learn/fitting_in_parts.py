@@ -1,13 +1,14 @@
 """`fit` for a table that does not fit in memory: the structure from a sample, and the parameters from all rows."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from sumprod import limits
-from sumprod.arrays import Floats, Seed, generator
+from sumprod.arrays import Floats, Integers, Seed, generator
 from sumprod.circuit import Circuit
 from sumprod.data.column_kinds import Kinds
 from sumprod.data.variables import Discrete
@@ -15,8 +16,9 @@ from sumprod.engine.counts import Counts
 from sumprod.errors import CellError, InputError, LimitError, require_type, warn
 from sumprod.knowledge.influences import stated
 from sumprod.knowledge.refitting import refit
+from sumprod.learn.parameters.loop import Schedule, run_full_batch
 from sumprod.learn.parameters.m_step import updated_parameters
-from sumprod.learn.parameters.streaming import Choice, Tallier, Tally, combined
+from sumprod.learn.parameters.streaming import RowChoice, RowTotals, TablePasses, added_counts, scaled_counts
 from sumprod.learn.training import Sample, column_weights, log_likelihoods, weighted_sum
 from sumprod.tables.stream import Parts, as_parts, in_parts
 from sumprod.tables.stream.files import Files
@@ -41,9 +43,13 @@ def fit_in_parts(
     seed: Seed,
     report: Callable[[float], None],
     target: Any = None,
+    *,
+    is_survey: bool = False,
 ) -> Circuit:
-    """Return the model of a table in parts. `learn` is `fit` with the remaining options, and gets a data frame."""
-    require_type("For a file or a Dask frame, weights", weights, str | None, "the name of a column")
+    """Return the model of a table in parts. `learn` is `fit` with the remaining options, and gets a data frame.
+
+    `weights` names a column, which holds survey weights if `is_survey`, and otherwise repeats.
+    """
     require_type("kinds", kinds, Mapping | None, "a dictionary, such as {'age': 'real'}")
     parts, key = as_parts(table), int(generator(seed).integers(2**63))
     chosen = {**{str(name): kind for name, kind in (kinds or {}).items()}, **({weights: "ignore"} if weights else {})}
@@ -51,8 +57,9 @@ def fit_in_parts(
         validation = _validation_rows(as_parts(validation), key)
 
     def learned(rows: pd.DataFrame, ignored: list[str], on_progress: Callable[[float], None]) -> Circuit:
-        own = None if weights is None else column_weights(rows, weights)
-        settings = {"kinds": chosen | dict.fromkeys(ignored, "ignore"), "weights": own, "validation": validation}
+        settings = {"kinds": chosen | dict.fromkeys(ignored, "ignore"), "validation": validation}
+        if weights is not None:
+            settings["survey_weights" if is_survey else "weights"] = column_weights(rows, weights)
         return learn(rows.reset_index(drop=True), **settings, seed=seed, on_progress=on_progress)
 
     if isinstance(parts, Files) and (whole := parts.whole_if_short(_most_for_memory)) is not None:
@@ -79,12 +86,13 @@ def fit_in_parts(
             break
         listed |= unlisted  # they looked like numbers in some parts, so only their extremes were noted
 
-    choice = Choice(weights)
+    choice = RowChoice(weights)
     held_out = choice.take(spare, 0, model.schema)[0]
     parts = parts.read_by(model.variables)
-    model, total = _refitted(model, parts, choice, held_out, _PASSES[effort], target, report)
+    last = _Refitting(model, parts, choice, held_out, target, is_survey).run(_PASSES[effort], report)
+    model = last.model
     gaps = {name: seen.gaps for name, seen in survey.columns.items()}
-    gaps |= dict(zip(model.schema.names, total.gaps.tolist(), strict=True))
+    gaps |= dict(zip(model.schema.names, last.gaps.tolist(), strict=True))
     columns = [
         {**note, "missing": gaps[note["name"]], **({"reason": _COUNTS_ROWS} if note["name"] in counters else {})}
         for note in model.notes["columns"]
@@ -149,41 +157,63 @@ def _unlisted(model: Circuit, survey: Survey, chosen: Mapping[str, Any]) -> set[
     return {name for name in inferred if not survey.columns[name].is_complete}
 
 
-def _refitted(
-    start: Circuit,
-    parts: Parts,
-    choice: Choice,
-    held_out: Sample,
-    passes: int,
-    target: Any,
-    report: Callable[[float], None],
-) -> tuple[Circuit, Tally]:
-    """Return the model after passes of EM over all rows, and the sums of the last pass.
+class _Pass(NamedTuple):
+    """The result of one pass of EM over all rows."""
+
+    model: Circuit
+    trial: Circuit  # the same without the counts of the held-out rows; the next pass starts from it
+    merit: float  # of the trial, on the held-out rows
+    gaps: Integers  # the number of missing cells of each variable
+
+
+class _Refitting:
+    """Passes of EM over all rows, from the model of a sample.
 
     Each unit gains some rows that are spread as it was in `start`. Their number, and when to stop, are chosen by the
     held-out rows, whose counts are taken back out for that purpose only. Where all the rows teach less than the
     sample's smoothing did, the number comes out large, and the model stays near `start`.
     """
-    tallier, current, result, best = Tallier(parts, start), start, start, _merit(start, held_out, target)
-    scale = 1.0 if start.notes.get("weights") != "relative" else 1 / (held_out.weights.mean() or 1.0)
-    floors = np.zeros(len(start.variables))
 
-    def updated(counts: Counts, prior_rows: float) -> Circuit:
-        totals = Counts(np.maximum(counts.weights, 0.0) + prior_rows * start.parameters, counts.leaves)
-        return start.with_parameters(updated_parameters(current.evaluator, totals, 0.0, 1.0, floors))
+    def __init__(
+        self, start: Circuit, parts: Parts, choice: RowChoice, held_out: Sample, target: Any, is_survey: bool
+    ) -> None:
+        self._start = start
+        self._passes = TablePasses(parts, start)
+        self._choice = choice
+        self._held_out = held_out
+        self._target = target
+        self._is_survey = is_survey
 
-    for done in range(1, passes + 1):
-        total = tallier.tally(current.parameters, choice)
-        own = Tally.of(current, held_out, np.arange(len(held_out.weights)))
-        others = combined([(scale, total.counts), (-scale, own.counts)])
-        scores = [_merit(updated(others, prior_rows), held_out, target) for prior_rows in _PRIOR_ROWS]
-        gain, best, prior_rows = max(scores) - best, max(scores), _PRIOR_ROWS[np.argmax(scores)]
-        if gain > 0 or done == 1:
-            result, current = updated(combined([(scale, total.counts)]), prior_rows), updated(others, prior_rows)
-        report(_STRUCTURED + (1 - _STRUCTURED) * done / passes)
-        if gain < _LEAST_GAIN * (len(start.variables) if target is None else 1):
-            break
-    return result, total
+    def run(self, most_passes: int, report: Callable[[float], None]) -> _Pass:
+        """Return the best pass. The first is kept even if it gains nothing, since it brings in every row."""
+
+        def report_passes(later_passes: int, merit: float) -> None:
+            report(_STRUCTURED + (1 - _STRUCTURED) * (1 + later_passes) / most_passes)
+
+        def step(previous: _Pass) -> tuple[_Pass, float]:
+            return self._pass_from(previous.trial), previous.merit
+
+        least_gain = _LEAST_GAIN * (len(self._start.variables) if self._target is None else 1)
+        first = self._pass_from(self._start)
+        report_passes(0, first.merit)
+        if first.merit - _merit(self._start, self._held_out, self._target) < least_gain:
+            return first
+        schedule = Schedule(epochs=most_passes - 1, patience=1, tolerance=least_gain, on_epoch=report_passes)
+        return run_full_batch(first, schedule, step, score=attrgetter("merit"))
+
+    def _pass_from(self, current: Circuit) -> _Pass:
+        def updated(counts: Counts, prior_rows: float) -> Circuit:
+            weights = np.maximum(counts.weights, 0.0) + prior_rows * self._start.parameters
+            return self._start.with_parameters(updated_parameters(current.evaluator, Counts(weights, counts.leaves)))
+
+        totals = self._passes.e_step(current.parameters, self._choice)
+        held_totals = RowTotals.of(current, self._held_out, np.arange(len(self._held_out.weights)))
+        scale = totals.weights.survey_scale if self._is_survey else 1.0
+        all_counts = scaled_counts(totals.counts, scale)
+        trial_counts = added_counts(all_counts, scaled_counts(held_totals.counts, -scale))
+        merits = [_merit(updated(trial_counts, rows), self._held_out, self._target) for rows in _PRIOR_ROWS]
+        prior_rows = _PRIOR_ROWS[np.argmax(merits)]
+        return _Pass(updated(all_counts, prior_rows), updated(trial_counts, prior_rows), max(merits), totals.gaps)
 
 
 def _merit(model: Circuit, held_out: Sample, target: Any) -> float:

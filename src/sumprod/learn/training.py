@@ -1,10 +1,11 @@
-"""The rows that a learner trains on, and those it holds out."""
+"""The weighted rows that a learner trains on, and those it holds out."""
 
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from sumprod.arrays import Floats, Integers
 from sumprod.circuit import Circuit
@@ -12,36 +13,45 @@ from sumprod.data.evidence import Evidence
 from sumprod.data.rows import Rows, Table, row_weights
 from sumprod.data.schema import Schema
 from sumprod.data.variables import Unknown, Variable
-from sumprod.errors import CellError, InputError, suggestion
+from sumprod.errors import CellError, InputError, require_type, suggestion, warn
 from sumprod.queries.devices import device_support
 
-_CHUNK_CELLS = 1 << 19
+Weights = ArrayLike | None  # a number for each row, or for a table in parts the name of a column
+
+_CHUNK_CELLS = 1 << 19  # that are held as floats at a time on their way to bytes
+_MOST_REPEATS = 2.0**53  # up to which floats count exactly
 
 
 class Sample(NamedTuple):
-    """Encoded rows, as variables by rows, with a weight each. Only a `compact` sample has cells that are not floats."""
+    """Encoded rows, as variables by rows, and how many times each counts. Only `compact` cells are not floats."""
 
     cells: Floats
     weights: Floats
 
     @staticmethod
-    def of(table: Table, schema: Schema, weights: Any = None, unknown: Unknown = "error") -> "Sample":
+    def of(table: Table, schema: Schema, weights: Weights = None, unknown: Unknown = "error") -> "Sample":
         """Return the rows of a table."""
-        rows = _some_rows(table, schema, unknown)
+        rows = _nonempty_rows(table, schema, unknown)
         return Sample(rows.cells(), row_weights(weights, rows.count))
 
     @staticmethod
-    def compact(table: Table, schema: Schema, weights: Any = None, unknown: Unknown = "error") -> "Sample":
+    def compact(table: Table, schema: Schema, weights: Weights = None, unknown: Unknown = "error") -> "Sample":
         """Return the rows of a table with one byte for each cell if all fit, as those of images do."""
-        rows, step = _some_rows(table, schema, unknown), max(_CHUNK_CELLS // len(schema), 64)
-        matrix: np.ndarray = np.empty((rows.count, len(schema)), np.uint8)  # so that a row is quick to pick
+        rows = _nonempty_rows(table, schema, unknown)
+        repeats = row_weights(weights, rows.count)
+        step = max(_CHUNK_CELLS // len(schema), 64)
+        by_row: np.ndarray = np.empty((rows.count, len(schema)), np.uint8)  # so that a row is quick to pick
         for start in range(0, rows.count, step):
             cells = rows.cells(start, start + step).T
             with np.errstate(invalid="ignore"):
-                matrix[start : start + step] = cells
-            if (matrix[start : start + step] != cells).any():
-                return Sample(rows.cells(), row_weights(weights, rows.count))
-        return Sample(matrix.T, row_weights(weights, rows.count))
+                by_row[start : start + step] = cells
+            if (by_row[start : start + step] != cells).any():
+                return Sample(rows.cells(), repeats)
+        return Sample(by_row.T, repeats)
+
+    def weighted(self, weights: Weights, survey_weights: Weights) -> "Sample":
+        """Return the rows with the weights that a user gave, of either kind."""
+        return Sample(self.cells, as_repeats(weights, survey_weights, len(self.weights)))
 
     def evened(self, batch_size: int | None) -> "Sample":
         """Return the rows with the heavy ones split into copies, at most doubling their number, for use in batches.
@@ -51,7 +61,8 @@ class Sample(NamedTuple):
         if batch_size is None or batch_size >= len(self.weights) or self.weights.min() == self.weights.max():
             return self
         copies = np.ceil(self.weights / self.weights.mean()).astype(np.int64)
-        return Sample(self.cells, self.weights / np.maximum(copies, 1)).take(np.repeat(np.arange(len(copies)), copies))
+        lighter = Sample(self.cells, self.weights / np.maximum(copies, 1))
+        return lighter.take(np.repeat(np.arange(len(copies)), copies))
 
     def take(self, rows: Integers) -> "Sample":
         """Return some of the rows."""
@@ -59,11 +70,53 @@ class Sample(NamedTuple):
         return Sample(cells, self.weights[rows])
 
 
-def _some_rows(table: Table, schema: Schema, unknown: Unknown) -> Rows:
+def _nonempty_rows(table: Table, schema: Schema, unknown: Unknown) -> Rows:
     rows = Rows(table, schema, unknown)
     if not rows.count:
         raise InputError("The table has no rows to learn from.")
     return rows
+
+
+def as_repeats(weights: Weights, survey_weights: Weights, count: int) -> Floats:
+    """Return how many times each of `count` rows counts.
+
+    `weights` are frequency weights, and are taken as they are. `survey_weights` are sampling weights, of which only the
+    ratios matter. They are scaled to add up to Kish's effective sample size, (Σw)² / Σw².
+
+    >>> as_repeats(None, [1000, 1000, 2000], 3).round(2)
+    array([0.67, 0.67, 1.33])
+    """
+    _require_one_kind(weights, survey_weights)
+    if survey_weights is None:
+        return row_weights(weights, count)
+    relative = row_weights(survey_weights, count)
+    relative /= relative.max()  # so that their squares stay within the range of floats
+    return relative * relative.sum() / (relative @ relative)
+
+
+def warn_if_normalised(repeats: Floats) -> None:
+    """Warn if rows count for under a tenth of a row on average, as when weights were made to sum to 1."""
+    if repeats.sum() < len(repeats) / 10:
+        warn(
+            f"Weights are repeats, so these {len(repeats):,} rows count as {repeats.sum():.3g} in all, and little can "
+            "be learned from them. If only the ratios of the weights matter, give them as survey weights."
+        )
+
+
+def weight_column(weights: Weights, survey_weights: Weights) -> str | None:
+    """Return the name of the column that weights a table in parts, of either kind."""
+    _require_one_kind(weights, survey_weights)
+    argument, name = ("weights", weights) if survey_weights is None else ("survey_weights", survey_weights)
+    require_type(f"For a file or a Dask frame, {argument}", name, str | None, "the name of a column")
+    return None if name is None else str(name)
+
+
+def _require_one_kind(weights: Weights, survey_weights: Weights) -> None:
+    if weights is not None and survey_weights is not None:
+        raise InputError(
+            "Give weights or survey weights, not both. Weights say how often each row was seen, and survey weights "
+            "how much of a population it stands for."
+        )
 
 
 def column_weights(frame: pd.DataFrame, name: str) -> Floats:
@@ -72,33 +125,40 @@ def column_weights(frame: pd.DataFrame, name: str) -> Floats:
     if name not in names:
         raise InputError(f"The table has no column {name!r}. {suggestion(name, names)}")
     weights = Variable(name).encode(frame.iloc[:, names.index(name)].to_numpy())
-    if (wrong := ~(weights >= 0)).any():
-        raise CellError(f"{name} needs a weight from 0 up in every row.", int(wrong.argmax()))
+    is_wrong = ~(weights >= 0)
+    if is_wrong.any():
+        raise CellError(f"{name} needs a weight from 0 up in every row.", int(is_wrong.argmax()))
     return weights
 
 
-def split_validation(
-    sample: Sample,
-    validation: Table | float | None,
-    schema: Schema,
-    rng: np.random.Generator,
-    unknown: Unknown = "error",
-) -> tuple[Sample, Sample | None]:
-    """Return the training and validation rows. `validation` is rows of its own, a fraction to hold out, or None."""
-    if validation is None:
-        return sample, None
-    if not isinstance(validation, Real):
-        return sample, Sample.of(validation, schema, unknown=unknown)
-    kept, held = held_out_rows(len(sample.weights), validation, rng)
-    return sample.take(kept), sample.take(held)
+def held_out_share(fraction: Real | float) -> float:
+    """Return a checked fraction of the rows to hold out."""
+    if not 0 < float(fraction) < 1:
+        raise InputError(f"Cannot hold out {fraction!r} of the rows: give rows, or a fraction between 0 and 1.")
+    return float(fraction)
+
+
+def held_out_repeats(repeats: Floats, fraction: float, rng: np.random.Generator) -> Floats:
+    """Return how much of each row is held out, when each of its repeats is held out with some probability.
+
+    A row that was seen several times can thus fall on both sides, as its copies would.
+    """
+    if repeats.max() >= _MOST_REPEATS:
+        raise InputError(f"A row cannot have been seen {repeats.max():.3g} times. Are these survey weights?")
+    remainders, whole = np.modf(repeats)
+    held = rng.binomial(whole.astype(np.int64), fraction).astype(float)
+    if remainders.any():
+        held += remainders * (rng.random(len(repeats)) < fraction)
+    return held
 
 
 def held_out_rows(count: int, fraction: Real, rng: np.random.Generator) -> tuple[Integers, Integers]:
     """Return the rows to keep and a random fraction to hold out, with at least one on each side."""
     if not 0 < float(fraction) < 1 or count < 2:
         raise InputError(f"Cannot hold out {fraction!r} of {count} rows: give rows, or a fraction between 0 and 1.")
-    held, kept = np.split(rng.permutation(count), [min(max(round(float(fraction) * count), 1), count - 1)])
-    return np.sort(kept), np.sort(held)
+    held_count = min(max(round(float(fraction) * count), 1), count - 1)
+    shuffled = rng.permutation(count)
+    return np.sort(shuffled[held_count:]), np.sort(shuffled[:held_count])
 
 
 def log_likelihoods(circuit: Circuit, sample: Sample, device: str = "cpu") -> Floats:
@@ -113,6 +173,11 @@ def log_likelihoods(circuit: Circuit, sample: Sample, device: str = "cpu") -> Fl
         return evaluator.log_mass(Evidence(cells, {})) - evaluator.log_partition
 
     return np.concatenate([[], *evaluator.in_chunks(len(sample.weights), chunk, evaluator.machine(look_up=True))])
+
+
+def mean_log_likelihood(circuit: Circuit, sample: Sample, device: str = "cpu") -> float:
+    """Return the weighted mean log-likelihood of encoded rows."""
+    return weighted_sum(log_likelihoods(circuit, sample, device), sample.weights) / sample.weights.sum()
 
 
 def weighted_sum(logs: Floats, weights: Floats) -> float:

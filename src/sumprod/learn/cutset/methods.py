@@ -9,7 +9,6 @@ import numpy as np
 
 from sumprod.arrays import Floats
 from sumprod.circuit import Circuit
-from sumprod.engine.counts import Counts, expected_counts
 from sumprod.errors import require_count, require_known, require_number, require_type
 from sumprod.learn.binned import Binned
 from sumprod.learn.cutset import growing
@@ -18,7 +17,7 @@ from sumprod.learn.cutset.growing import Context
 from sumprod.learn.cutset.guidance import guided
 from sumprod.learn.cutset.trees import Pairs, Tree
 from sumprod.learn.job import Job
-from sumprod.learn.parameters.m_step import updated_parameters
+from sumprod.learn.parameters.expectation_maximization import em_with_prior
 from sumprod.learn.ranges import Ranges
 from sumprod.parallel import in_order
 
@@ -26,7 +25,6 @@ _PSEUDOCOUNTS = (10.0, 0.1, 0.3, 1.0, 3.0, 30.0, 100.0)  # the first serves unle
 _OUTCOMES = {"fast": 3e4, "normal": 1e5, "best": 5e5}  # summed over the leaves of one network, before pruning
 _ENSEMBLE_OUTCOMES = {"fast": 3e5, "normal": 2e6, "best": 8e6}
 _MOST_LEAVES = {"fast": 128, "normal": 512, "best": 4096}
-_EM_EPOCHS, _EM_TOLERANCE = 30, 1e-4
 _LEAST_COUNTS = {"ranges": 2, "max_leaves": 1, "members": 1}
 _TASKS = 8  # among which the leaves are shared out
 
@@ -146,14 +144,6 @@ def _finished(job: Job, ranges: Ranges, roots: Sequence[Context], pseudocount: f
 
 def _after_em(ranges: Ranges, root: Context, pseudocount: float) -> Floats:
     """Return one network's parameters after EM, through which rows with gaps count in every table."""
-    sample, last = ranges.data.sample, -np.inf
     priors = assemble(ranges, [root], lambda tree: tree.priors).parameters
     model = assemble(ranges, [root], lambda tree: tree.tables(max(pseudocount, 0.1)))  # so that all rows are possible
-    for _ in range(_EM_EPOCHS):
-        logs, counts = expected_counts(model.evaluator, *sample)
-        smoothed = Counts(counts.weights + pseudocount * priors, [])
-        model = model.with_parameters(updated_parameters(model.evaluator, smoothed, 0.0, 1.0, np.zeros(0)))
-        if (score := np.average(logs, weights=sample.weights)) < last + _EM_TOLERANCE:
-            break
-        last = score
-    return model.parameters
+    return em_with_prior(model, ranges.data.sample, lambda counts: counts + pseudocount * priors).parameters

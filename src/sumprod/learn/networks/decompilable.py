@@ -14,19 +14,17 @@ import numpy as np
 from sumprod.arrays import Floats, Integers
 from sumprod.circuit import Circuit
 from sumprod.data.schema import Name, Schema
-from sumprod.engine.counts import Counts, expected_counts
 from sumprod.errors import InputError, suggestion
 from sumprod.graph.assembler import Assembler, View
 from sumprod.learn.job import Job
 from sumprod.learn.networks.search import PRIOR, Families, Family, search_order
-from sumprod.learn.parameters.m_step import updated_parameters
+from sumprod.learn.parameters.expectation_maximization import em_with_prior
 from sumprod.learn.ranges import Ranges
 from sumprod.parallel import in_order
 
 _SEARCHES = {"fast": (1, 1e9), "normal": (4, 5e9), "best": (16, 1e11)}  # starts, and cells counted
 _SIZES = {"fast": 2e4, "normal": 1e5, "best": 1e6}
 _FEW_ROWS, _MOST_CLASSES = 5, 200
-_EM_EPOCHS, _EM_TOLERANCE = 30, 1e-4
 
 
 class _Table(NamedTuple):
@@ -230,12 +228,4 @@ def _spread(part: _Part, scope: list[int], shape: list[int]) -> Integers:
 
 def _after_em(model: Circuit, job: Job, is_weight: Floats) -> Circuit:
     """Return the circuit after EM on its weights, through which rows with gaps count in every table."""
-    shapes, last = model.parameters, -np.inf
-    for _ in range(_EM_EPOCHS):
-        logs, counts = expected_counts(model.evaluator, *job.data.sample)
-        totals = Counts(np.where(is_weight, counts.weights + PRIOR, shapes), [])
-        model = model.with_parameters(updated_parameters(model.evaluator, totals, 0.0, 1.0, np.zeros(0)))
-        gain, last = (score := np.average(logs, weights=job.data.sample.weights)) - last, score
-        if gain < _EM_TOLERANCE:
-            break
-    return model
+    return em_with_prior(model, job.data.sample, lambda counts: np.where(is_weight, counts + PRIOR, model.parameters))

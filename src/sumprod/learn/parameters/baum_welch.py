@@ -1,4 +1,4 @@
-"""Fitting hidden Markov models."""
+"""The Baum-Welch algorithm: EM for hidden Markov models, whose E-step is the forward-backward algorithm."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,7 +10,8 @@ import numpy as np
 from sumprod.arrays import Floats, Integers, Seed, generator
 from sumprod.errors import InputError
 from sumprod.files import PathLike
-from sumprod.learn.parameters.loop import Schedule, run_epochs
+from sumprod.learn.parameters.loop import Checkpoint, Schedule, run_epochs
+from sumprod.learn.parameters.m_step import reestimated
 from sumprod.learn.training import held_out_rows
 from sumprod.sequences import hmm_passes
 from sumprod.sequences.batches import Sequences
@@ -41,35 +42,57 @@ def baum_welch(
     """
     if not isinstance(model, HMM):
         raise InputError(f"baum_welch fits an HMM, not this {type(model).__name__}. For a Circuit, use em.")
-    schedule = Schedule(epochs, batch_size, step_size, pseudocount, patience, seed, checkpoint, on_epoch)
-    everything = train = training_sequences(sequences, model.vocabulary)
+    schedule = Schedule(
+        epochs=epochs,
+        batch_size=batch_size,
+        step_size=step_size,
+        pseudocount=pseudocount,
+        patience=patience,
+        seed=seed,
+        checkpoint=checkpoint,
+        on_epoch=on_epoch,
+    )
+    given = training_sequences(sequences, model.vocabulary)
+    train = given
     held_out = None
     if isinstance(validation, Real):
-        train, held_out = map(train.take, held_out_rows(len(train.lengths), validation, generator(seed)))
+        kept_rows, held_rows = held_out_rows(len(given.lengths), validation, generator(seed))
+        train = given.take(kept_rows)
+        held_out = given.take(held_rows)
     elif validation is not None:
         held_out = training_sequences(validation, model.vocabulary)
-    score = None if held_out is None else lambda current: float(current.log_prob(held_out).mean())
-    begin = partial(_BaumWelch, train=train, everything=everything, pseudocount=pseudocount)
-    return run_epochs(model, len(train.lengths), schedule, begin, score, [*train, *(held_out or ())])
+    return run_epochs(
+        model,
+        schedule,
+        partial(_BaumWelch, train=train, given=given, pseudocount=pseudocount),
+        count=len(train.lengths),
+        score=None if held_out is None else lambda current: float(current.log_prob(held_out).mean()),
+        checkpoint=Checkpoint.of(schedule, model, [*train, *(held_out or ())]),
+    )
 
 
 class _BaumWelch:
-    """The steps of EM on the training sequences. An impossible one is named by its place among `everything`."""
+    """The steps of EM on the training sequences. An impossible one is named by its place among those `given`."""
 
-    def __init__(self, start: HMM, train: Sequences, everything: Sequences, pseudocount: float) -> None:
-        self.start = self.current = start
-        self.train, self.everything, self.pseudocount, self.count = train, everything, pseudocount, len(train.lengths)
+    def __init__(self, start: HMM, train: Sequences, given: Sequences, pseudocount: float) -> None:
+        self._start = start
+        self._current = start
+        self._train = train
+        self._given = given
+        self._pseudocount = pseudocount
 
     def step(self, rows: Integers | None, size: float) -> float:
-        batch = self.train if rows is None else self.train.take(rows)
-        log_likelihood, counts = _expected_counts(self.current, batch)
+        batch = self._train if rows is None else self._train.take(rows)
+        log_likelihood, counts = _expected_counts(self._current, batch)
         if log_likelihood == -np.inf:
-            require_possible(self.start.log_prob(self.everything))
-        self.current = updated(self.current, counts, self.pseudocount * len(batch.lengths) / self.count, size)
-        return log_likelihood / self.count
+            require_possible(self._start.log_prob(self._given))
+        sequence_count = len(self._train.lengths)
+        pseudocount = self._pseudocount * len(batch.lengths) / sequence_count  # so that an epoch adds one
+        self._current = reestimated_hmm(self._current, counts, pseudocount, size)
+        return log_likelihood / sequence_count
 
     def model(self) -> HMM:
-        return self.current
+        return self._current
 
 
 def training_sequences(sequences: Any, vocabulary: int) -> Sequences:
@@ -80,26 +103,23 @@ def training_sequences(sequences: Any, vocabulary: int) -> Sequences:
     return checked
 
 
-def updated(model: HMM, counts: Floats, pseudocount: float, step: float) -> HMM:
-    """Return the model moved a fraction `step` of the way to the frequencies of `counts`, which are overwritten.
-
-    A state that got no flow keeps its probabilities.
-    """
-    for old, new, axis in zip(model.tables, model.tables_of(counts), (0, 1, 0), strict=True):
-        reached = new.sum(axis, keepdims=True) > 1e-200
-        np.add(new, pseudocount, out=new, where=old > 0)
-        new *= step * reached / np.where(reached, new.sum(axis, keepdims=True), 1.0)
-        new += (1 - step * reached) * old
+def reestimated_hmm(model: HMM, counts: Floats, pseudocount: float, step: float = 1.0) -> HMM:
+    """Return the model after an M-step. The `counts` are laid out like its parameters, and are written over."""
+    axes = 0, 1, 0  # along which the start, the transitions and the emissions sum to 1
+    for table, table_counts, axis in zip(model.tables, model.tables_of(counts), axes, strict=True):
+        reestimated(table, table_counts, pseudocount, step, axis)
     return model.with_parameters(counts)
 
 
 def _expected_counts(model: HMM, sequences: Sequences) -> tuple[float, Floats]:
-    log_likelihood, counts = 0.0, np.zeros(len(model.parameters))
+    """Return the log-likelihood of some sequences, and the expected count of each parameter."""
+    log_likelihood = 0.0
+    counts = np.zeros(len(model.parameters))
     start, transitions, emissions = model.tables_of(counts)
     for batch in sequences.batches(model.states):
-        found = hmm_passes.smooth(model.tables, batch)
-        log_likelihood += float(found.logs.sum())
-        start += found.posteriors[: len(batch.rows)].sum(axis=0)
-        transitions += found.transitions
-        hmm_passes.add_by_token(batch.tokens, found.posteriors, emissions)
+        smoothed = hmm_passes.smooth(model.tables, batch)
+        log_likelihood += float(smoothed.logs.sum())
+        start += smoothed.posteriors[: len(batch.rows)].sum(axis=0)
+        transitions += smoothed.transitions
+        hmm_passes.add_by_token(batch.tokens, smoothed.posteriors, emissions)
     return log_likelihood, counts

@@ -1,7 +1,5 @@
 """Maximum likelihood in closed form, for deterministic circuits."""
 
-from typing import Any
-
 import numpy as np
 
 from sumprod.circuit import Circuit
@@ -9,17 +7,19 @@ from sumprod.data.rows import Table
 from sumprod.engine.counts import expected_counts
 from sumprod.errors import InputError, StructureError, require_number
 from sumprod.graph.properties import determinism
-from sumprod.learn.parameters.expectation_maximization import default_floors
-from sumprod.learn.parameters.feeds import require_possible
 from sumprod.learn.parameters.m_step import require_free_weights, updated_parameters
-from sumprod.learn.training import Sample
+from sumprod.learn.parameters.steps import leaf_floors, require_possible
+from sumprod.learn.training import Sample, Weights
 
 
-def closed_form(circuit: Circuit, rows: Table, pseudocount: float = 0.1, weights: Any = None) -> Circuit:
+def closed_form(
+    circuit: Circuit, rows: Table, pseudocount: float = 0.1, weights: Weights = None, *, survey_weights: Weights = None
+) -> Circuit:
     """Return a deterministic circuit with the parameters that fit complete rows best.
 
-    Each row takes one path at each sum, so a weight is (n_c + α) / Σ_c (n_c + α), for the n_c rows that take its edge
-    and the pseudocount α. Zeros stay zero, since determinism may rest on them.
+    Each row takes one edge of each sum that it reaches, so a weight is (n_c + α) / Σ_c (n_c + α), for the n_c rows that
+    take its edge and the pseudocount α. As in `em`, a weight of zero stays zero, and a unit that no row reaches keeps
+    its parameters. `weights` and `survey_weights` are those of `fit`.
 
     >>> import sumprod as sp
     >>> coin = sp.Binary("coin")
@@ -29,16 +29,19 @@ def closed_form(circuit: Circuit, rows: Table, pseudocount: float = 0.1, weights
     """
     require_number("The pseudocount", pseudocount)
     require_free_weights(circuit.graph)
-    if not (verdict := determinism(circuit.graph, circuit.parameters)):
+    verdict = determinism(circuit.graph, circuit.parameters)
+    if not verdict:
         raise StructureError(f"Closed-form estimates need a deterministic circuit; use em instead. {verdict.reason}")
-    sample = Sample.of(rows, circuit.schema, weights)
-    if len(gaps := np.argwhere(np.isnan(sample.cells.T) & (sample.weights > 0)[:, None])):
-        place = f"the row at position {gaps[0, 0]} lacks {circuit.schema.names[gaps[0, 1]]}"
-        raise InputError(f"Closed-form estimates need complete rows, and {place}; use em instead.")
+    sample = Sample.of(rows, circuit.schema).weighted(weights, survey_weights)
+    gaps = np.argwhere(np.isnan(sample.cells.T) & (sample.weights > 0)[:, None])
+    if len(gaps):
+        row, position = gaps[0]
+        raise InputError(
+            f"Closed-form estimates need complete rows, and the row at position {row} lacks "
+            f"{circuit.schema.names[position]}; use em instead."
+        )
     logs, counts = expected_counts(circuit.evaluator, *sample)
     if (logs == -np.inf).any():
         require_possible(circuit, sample)
-    counts = counts._replace(weights=counts.weights + pseudocount * (circuit.parameters > 0))
-    return circuit.with_parameters(
-        updated_parameters(circuit.evaluator, counts, 0.0, 1.0, default_floors(circuit, sample))
-    )
+    floors = leaf_floors(circuit, sample)
+    return circuit.with_parameters(updated_parameters(circuit.evaluator, counts, pseudocount, floors=floors))

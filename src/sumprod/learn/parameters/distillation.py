@@ -1,4 +1,4 @@
-"""Latent variable distillation (Liu, Zhang and Van den Broeck 2023): a teacher's clusters tell latents what to mean."""
+"""Latent variable distillation (Liu, Zhang and Van den Broeck, 2023): a teacher's clusters supervise the latents."""
 
 import itertools
 from collections.abc import Iterable, Sequence, Sized
@@ -14,14 +14,18 @@ from sumprod.circuit import Circuit
 from sumprod.data.rows import Table
 from sumprod.data.schema import Name
 from sumprod.errors import ImpossibleEvidenceError, InputError, require_counts
-from sumprod.learn.parameters.baum_welch import training_sequences, updated
+from sumprod.learn.parameters.baum_welch import reestimated_hmm, training_sequences
 from sumprod.learn.parameters.expectation_maximization import em_on_samples
 from sumprod.learn.parameters.loop import Schedule
 from sumprod.learn.training import Sample
 from sumprod.sequences.batches import MISSING
 from sumprod.sequences.hmm import HMM
 
-_ROUNDS, _POINTS_PER_CLUSTER = 15, 100
+# The budget of k-means, chosen by hand.
+_LLOYD_ROUNDS = 15
+_POINTS_PER_CLUSTER = 100  # that the centres are fitted to
+_SEEDING_POINTS_PER_CLUSTER = 10  # that the first centres are drawn from
+_CHUNK_POINTS = 4096  # whose distances to all centres are held at a time
 
 
 def distill(
@@ -47,15 +51,21 @@ def distill(
     >>> round(distill(start, rows, ["x"], [np.sign(rows)]).prob({"x": sp.Interval(3, 5)}), 3)
     0.5
     """
-    rng, sample = generator(seed), Sample.compact(rows, circuit.schema)
-    schedule = Schedule(epochs, batch_size, step_size, pseudocount, seed=rng)
+    rng = generator(seed)
+    sample = Sample.compact(rows, circuit.schema)
+    schedule = Schedule(epochs=epochs, batch_size=batch_size, step_size=step_size, pseudocount=pseudocount, seed=rng)
     prefix = max(circuit.schema.names, key=len) + " latent"  # so that no variable has such a name
     exposed = expose_latents(circuit, {f"{prefix} {number}": scope for number, scope in enumerate(scopes)})
-    sizes = exposed.schema.state_counts[len(circuit.schema) :]
-    labels = [cluster(matrix, size, rng) for size, matrix in _paired(sizes.tolist(), embeddings)]
-    if wrong := [len(own) for own in labels if len(own) != len(sample.weights)]:
-        raise InputError(f"Each scope needs an embedding for each of {len(sample.weights)} rows, not {wrong[0]}.")
-    cells = np.vstack([sample.cells, *(own.astype(np.min_scalar_type(own.max())) for own in labels)])
+    state_counts = exposed.schema.state_counts[len(circuit.schema) :].tolist()
+    latent_cells = []
+    for states, matrix in _paired(state_counts, embeddings):
+        labels = cluster(matrix, states, rng)
+        if len(labels) != len(sample.weights):
+            raise InputError(
+                f"Each scope needs an embedding for each of {len(sample.weights)} rows, not {len(labels)}."
+            )
+        latent_cells.append(labels.astype(np.min_scalar_type(labels.max())))  # so that rows of bytes stay bytes
+    cells = np.vstack([sample.cells, *latent_cells])
     try:
         fitted = em_on_samples(exposed, Sample(cells, sample.weights), None, schedule)
     except ImpossibleEvidenceError as error:
@@ -75,54 +85,66 @@ def distill_hmm(
     [[0, 1, 0, 1]]
     """
     rng = generator(seed)
-    model, checked = HMM.random(states, vocabulary, rng), training_sequences(sequences, vocabulary)
+    model = HMM.random(states, vocabulary, rng)
+    checked = training_sequences(sequences, vocabulary)
     if not 0 < pseudocount < np.inf:
         raise InputError(f"The pseudocount must be above 0, since EM never revives a zero, not {pseudocount!r}.")
     matrices = []
     for row, (length, matrix) in enumerate(_paired(checked.lengths.tolist(), embeddings)):
         if len(matrix) != length:
             raise InputError(f"The sequence in row {row} has {length} tokens but {len(matrix)} embeddings.")
-        matrices += [matrix] * (length > 0)
+        if length:
+            matrices.append(matrix)
     if len({np.shape(matrix)[1:] for matrix in matrices}) > 1:
         raise InputError("The embeddings of all tokens must have the same length.")
-    labels, counts = cluster(np.concatenate(matrices), states, rng), np.zeros(len(model.parameters))
-    is_first, seen = np.isin(np.arange(len(labels)), checked.starts), checked.tokens != MISSING
+    labels = cluster(np.concatenate(matrices), states, rng)
+
+    # With every token's state observed, the parameters are counted frequencies.
+    counts = np.zeros(len(model.parameters))
     start, transitions, emissions = model.tables_of(counts)
+    is_first = np.isin(np.arange(len(labels)), checked.starts)
+    later = np.flatnonzero(~is_first)
+    is_seen = checked.tokens != MISSING
     np.add.at(start, labels[is_first], 1)
-    np.add.at(transitions, (labels[np.flatnonzero(~is_first) - 1], labels[~is_first]), 1)
-    np.add.at(emissions, (checked.tokens[seen], labels[seen]), 1)
-    return updated(model, counts, pseudocount, 1.0)
+    np.add.at(transitions, (labels[later - 1], labels[later]), 1)
+    np.add.at(emissions, (checked.tokens[is_seen], labels[is_seen]), 1)
+    return reestimated_hmm(model, counts, pseudocount)
 
 
 def cluster(embeddings: ArrayLike, count: int, seed: Seed = 0) -> Integers:
-    """Return the cluster of each row of a matrix, by k-means. The centres are fitted to a random share of many rows."""
+    """Return the cluster of each row of a matrix, by k-means++ and Lloyd's algorithm on a random share of many rows."""
+    from sklearn.cluster import kmeans_plusplus  # importing it takes longer than most commands do
+
     require_counts(count=count)
-    rng, points = generator(seed), np.asarray(embeddings)
-    if points.ndim != 2 or not points.size or points.dtype.kind not in "biuf" or not np.isfinite(points).all():
-        raise InputError("Embeddings must be a matrix of finite numbers, with one row for each case.")
-    points = np.subtract(points, points.mean(axis=0, dtype=float), out=np.empty(points.shape, np.float32))
-    points /= max(points.max(), -points.min()) or 1.0  # so that squares stay within float32
-    some = points[rng.permutation(len(points))[: _POINTS_PER_CLUSTER * count]]
-    centres = _spread_out(some[: _POINTS_PER_CLUSTER * count // 10], count, rng)
-    for _ in range(_ROUNDS):
-        labels = _nearest(some, centres)
-        members = scipy.sparse.csr_array((np.ones(len(some), np.float32), (labels, np.arange(len(some)))))
+    rng = generator(seed)
+    points = _standardised(embeddings)
+    fitted_points = points[rng.permutation(len(points))[: _POINTS_PER_CLUSTER * count]]
+    candidates = fitted_points[: _SEEDING_POINTS_PER_CLUSTER * count]
+    centres, _ = kmeans_plusplus(candidates, min(count, len(candidates)), random_state=int(rng.integers(2**31)))
+    for _ in range(_LLOYD_ROUNDS):
+        labels = _nearest(fitted_points, centres)
+        membership = scipy.sparse.csr_array((np.ones(len(labels), np.float32), (labels, np.arange(len(labels)))))
         sizes = np.bincount(labels)
-        centres[np.flatnonzero(sizes)] = (members @ some)[sizes > 0] / sizes[sizes > 0, None]
-    return np.concatenate([_nearest(points[first : first + 4096], centres) for first in range(0, len(points), 4096)])
+        occupied = np.flatnonzero(sizes)
+        centres[occupied] = (membership @ fitted_points)[occupied] / sizes[occupied, None]
+    return _nearest(points, centres)
 
 
-def _spread_out(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Return some points, each drawn in proportion to its squared distance from those before it (k-means++)."""
-    norms, gaps, chosen = (points**2).sum(axis=1), np.full(len(points), np.inf), [0]
-    for _ in range(count - 1):
-        gaps = np.clip(norms - 2 * (points @ points[chosen[-1]]) + norms[chosen[-1]], 0, gaps)
-        chosen.append(int(np.searchsorted(np.cumsum(gaps), rng.random() * gaps.sum())) % len(points))
-    return points[chosen]
+def _standardised(embeddings: ArrayLike) -> np.ndarray:
+    """Return checked embeddings in float32, centred and scaled so that their squares stay within its range."""
+    given = np.asarray(embeddings)
+    if given.ndim != 2 or not given.size or given.dtype.kind not in "biuf" or not np.isfinite(given).all():
+        raise InputError("Embeddings must be a matrix of finite numbers, with one row for each case.")
+    points = np.subtract(given, given.mean(axis=0, dtype=float), out=np.empty(given.shape, np.float32))
+    points /= max(points.max(), -points.min()) or 1.0
+    return points
 
 
 def _nearest(points: np.ndarray, centres: np.ndarray) -> Integers:
-    return np.argmax(points @ centres.T - (centres**2).sum(axis=1) / 2, axis=1)
+    """Return the centre c nearest to each point x, which is the one with the greatest x·c − |c|²/2."""
+    half_squares = (centres**2).sum(axis=1) / 2
+    chunks = (points[first : first + _CHUNK_POINTS] for first in range(0, len(points), _CHUNK_POINTS))
+    return np.concatenate([np.argmax(chunk @ centres.T - half_squares, axis=1) for chunk in chunks])
 
 
 def _paired(sizes: list[int], embeddings: Iterable[Any]) -> Iterable[tuple[int, Any]]:

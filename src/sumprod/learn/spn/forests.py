@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +13,9 @@ from sumprod.data.evidence import Evidence
 from sumprod.errors import require_count, require_known
 from sumprod.learn.binned import Binned
 from sumprod.learn.job import Job
+from sumprod.learn.parameters.loop import Schedule, run_epochs
+from sumprod.learn.parameters.smoothing import LeafSmoothing, SmoothedSteps
 from sumprod.learn.spn.learn_spn import Branch, Cutter, Settings, assemble, default_min_rows, grow
-from sumprod.learn.spn.polishing import polished
 from sumprod.learn.spn.splitters import mixture_clusters, varied_clusters
 from sumprod.learn.training import Sample
 from sumprod.parallel import in_order
@@ -96,9 +98,16 @@ def _runs(job: Job, budget: _Budget, settings: Settings, cut: Cutter | None = No
 
 def _polished_runs(model: Circuit, data: Binned, runs: list[list[Branch]], settings: Settings) -> Floats:
     """Return the parameters after EM on each run alone. EM on the mixture would share out the rows, and overfit."""
-    parts = in_order(lambda run: polished(assemble(data, [run]), data, settings, _EM_EPOCHS).parameters, runs)
+    parts = in_order(lambda run: polished(assemble(data, [run]), data, settings).parameters, runs)
     own = np.concatenate(list(parts))
     return np.concatenate([own, model.parameters[len(own) :]])
+
+
+def polished(circuit: Circuit, data: Binned, settings: Settings) -> Circuit:
+    """Return one run after a few epochs of EM, which smooths each leaf toward what it was at first."""
+    leaves = LeafSmoothing(data, range(len(data.schema)), settings.pseudocount, settings.smoothing, circuit.parameters)
+    begin = partial(SmoothedSteps, train=data.sample, pseudocount=0.1, leaves=leaves)
+    return run_epochs(circuit, Schedule(epochs=_EM_EPOCHS), begin)
 
 
 class _Trials:
@@ -139,7 +148,7 @@ class _Trials:
 
     def em_helps(self, settings: Settings) -> bool:
         """Return whether EM raises the likelihood of the held-out rows."""
-        after = self._log_likelihoods(settings, lambda run: polished(run, self.train, settings, _EM_EPOCHS))
+        after = self._log_likelihoods(settings, lambda run: polished(run, self.train, settings))
         return self._is_clear(after, self._plain(settings))
 
     def _plain(self, settings: Settings) -> Floats:

@@ -98,6 +98,7 @@ def learnspn(
     bins: int | None = None,
     kinds: Kinds = None,
     weights: Any = None,
+    survey_weights: Any = None,
     seed: Seed = 0,
 ) -> Circuit:
     """Return the circuit of one run of LearnSPN on a table with any kinds of column and any missing cells.
@@ -113,7 +114,7 @@ def learnspn(
     1.0
     """
     require_type("split_rows", split_rows, Callable, "a function")
-    data, notes = read_training(table, kinds, weights, bins)
+    data, notes = read_training(table, kinds, weights, bins, survey_weights=survey_weights)
     least = default_min_rows(data) if min_rows is None else min_rows
     settings = Settings(least, significance, pseudocount, smoothing, split_columns, split_rows, leaves)
     return assemble(data, [grow(data, settings, seed)], notes)

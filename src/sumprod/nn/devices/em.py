@@ -10,9 +10,9 @@ from torch import Tensor
 
 from sumprod.arrays import Floats, Integers
 from sumprod.circuit import Circuit
-from sumprod.learn.parameters.feeds import Steps
 from sumprod.learn.parameters.loop import Learner
 from sumprod.learn.parameters.m_step import BinPrior, require_free_weights
+from sumprod.learn.parameters.steps import Steps
 from sumprod.learn.training import Sample
 from sumprod.leaves import Learnable
 from sumprod.nn.backends.choice import chunk_rows, fused_plan, require_device
@@ -185,7 +185,8 @@ class DeviceEM:
             return
         logs, seen = group.of(weights), group.of(self._counts)
         flow = seen.sum(1, keepdim=True)
-        new = (seen + prior).mul_(step / (flow + prior * group.columns)).add_(logs.softmax(1).mul_(1 - step))
+        smoothed = seen + prior * (logs > -torch.inf)  # a zero stays zero
+        new = smoothed.mul_(step / smoothed.sum(1, keepdim=True)).add_(logs.softmax(1).mul_(1 - step))
         torch.where(flow > _LEAST_FLOW[logs.dtype], new.log_(), logs, out=logs)
         if self._plan and group in self._halves:
             self._launch.split(weights[group.span, 0], self._halves[group])

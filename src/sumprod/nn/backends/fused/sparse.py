@@ -144,11 +144,13 @@ def update(weights, counts, highs, lows, count, width, settings, UNITS: tl.const
     places, entries = tl.program_id(0) * UNITS + tl.arange(0, UNITS)[:, None], tl.arange(0, WIDTH)[None, :]
     own, live = places * width + entries, (places < count) & (entries < width)
     prior, step = tl.load(settings), tl.load(settings + 1)
-    seen, old = tl.load(counts + own, live, 0.0), tl.exp(tl.load(weights + own, live, -float("inf")))
+    logs = tl.load(weights + own, live, -float("inf"))
+    seen, old = tl.load(counts + own, live, 0.0), tl.exp(logs)
+    smoothed = seen + tl.where(logs > -float("inf"), prior, 0.0)  # a zero stays zero
     flow, mass = tl.sum(seen, 1, keep_dims=True), tl.sum(old, 1, keep_dims=True)
     reached = flow > 1e-30
     new = old * ((1 - step) / tl.where(reached, mass, 1.0))
-    new += (seen + prior) * (step / tl.where(reached, flow + prior * width, 1.0))
+    new += smoothed * (step / tl.where(reached, tl.sum(smoothed, 1, keep_dims=True), 1.0))
     tl.store(weights + own, log(new), live & reached)
     if highs is not None:
         high, low = split(new, highs)
