@@ -10,7 +10,7 @@ import sumprod
 PACKAGE = Path(sumprod.__file__).parent
 LAYERS = """
     wording errors limits arrays files jit parallel drawing
-    tables data leaves graph engine queries storage circuit large
+    tables data leaves graph engine queries storage model circuit large
     algebra information sequences statistics structures knowledge learn bayesnet formats logic
     explain nn estimators loading cli __init__ __main__
 """.split()  # noqa: SIM905

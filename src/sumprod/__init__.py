@@ -59,6 +59,7 @@ if TYPE_CHECKING:
     from sumprod.learn import fit
     from sumprod.learn.cutset import TreeNetwork
     from sumprod.loading import load
+    from sumprod.model import Model
     from sumprod.parallel import get_threads, set_threads
     from sumprod.tables import read_table, write_table
 
@@ -92,6 +93,7 @@ _NAMES_BY_MODULE = {
     "learn": "fit",
     "learn.cutset": "TreeNetwork",
     "loading": "load",
+    "model": "Model",
     "parallel": "get_threads set_threads",
     "tables": "read_table write_table",
 }

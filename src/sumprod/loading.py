@@ -9,10 +9,11 @@ from sumprod.files import PathLike
 
 if TYPE_CHECKING:
     from sumprod.algebra import SquaredCircuit
+    from sumprod.bayesnet import CutsetConditioning
     from sumprod.nn import Guide, KnowledgeGraph
     from sumprod.sequences.hmm import HMM
 
-Saved: TypeAlias = "Circuit | SquaredCircuit | HMM | KnowledgeGraph | Guide"
+Saved: TypeAlias = "Circuit | SquaredCircuit | CutsetConditioning | HMM | KnowledgeGraph | Guide"
 
 
 def load(path: PathLike) -> Saved:
@@ -31,6 +32,10 @@ def load(path: PathLike) -> Saved:
             from sumprod.sequences.hmm import HMM
 
             return HMM.load(path)
+        case "cutset conditioning":
+            from sumprod.bayesnet import CutsetConditioning
+
+            return CutsetConditioning.load(path)
         case "knowledge graph":
             from sumprod.nn import KnowledgeGraph
 

@@ -10,7 +10,7 @@ from oracles import shared
 import sumprod as sp
 from sumprod.bayesnet import BayesianNetwork, MarkovNetwork
 from sumprod.bayesnet.compilation.sites import find_tables, with_tables
-from sumprod.bayesnet.cutset import condition_on_cutset
+from sumprod.bayesnet.cutset_conditioning import condition_on_cutset
 
 
 def grid(side, seed=0):

@@ -13,6 +13,7 @@ from sumprod.data.variables import Discrete, Integer, Real, Variable
 from sumprod.errors import InputError, require_type, suggestion
 
 Name = str | int | Variable
+Names = Name | Iterable[Name]
 
 
 def refuse_duplicates(names: Sequence[str], what: str) -> None:

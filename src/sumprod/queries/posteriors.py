@@ -1,69 +1,90 @@
-"""The posteriors of all variables at once, from the flows into their atoms."""
+"""Posterior marginals: the distribution of each of many variables, all from one pass."""
 
 from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
-from sumprod.arrays import Floats
+from sumprod.arrays import Floats, starts_of
 from sumprod.data.evidence import Evidence
 from sumprod.data.rows import Rows
+from sumprod.data.schema import Schema
 from sumprod.data.variables import Discrete
 from sumprod.engine.evaluator import Evaluator
 from sumprod.engine.impossible import report_impossible, require_possible
-from sumprod.engine.routing import atom_flows, in_batches
+from sumprod.engine.routing import atom_flows
 from sumprod.errors import InputError
 from sumprod.queries.answers import Answers
-from sumprod.queries.devices import device_support
+from sumprod.queries.inference import Inference
+
+
+def marginals(inference: Inference, given: Evidence, targets: list[int] | None) -> Answers[pd.Series]:
+    """Return the distribution of each of some discrete variables, for one row of evidence."""
+    positions, variables = discrete_targets(inference.schema, targets)
+    log_masses, table = inference.state_posteriors(given, positions)
+    require_possible(log_masses[0], given, inference.schema)
+    probabilities = np.minimum(table[:, 0], 1.0)
+    starts = starts_of(inference.schema.state_counts[positions])
+
+    def series(number: int) -> pd.Series:
+        variable = variables[number]
+        return pd.Series(probabilities[starts[number] : starts[number + 1]], variable.labels, name=variable.name)
+
+    return Answers(variables, series)
+
+
+def posteriors(
+    inference: Inference, rows: Rows, targets: list[int] | None, device: str = "cpu"
+) -> Answers[pd.DataFrame]:
+    """Return the distribution of each of some discrete variables in each row, as rows by states."""
+    positions, variables = discrete_targets(inference.schema, targets)
+    if device == "cpu":
+        log_masses, table = posterior_table(inference, rows, positions)
+    else:
+        log_masses, table = inference.on_device(device).posteriors(rows.cells, rows.count, positions)
+    table[:, log_masses == -np.inf] = np.nan
+    report_impossible(log_masses, rows, "the posteriors there are NaN")
+    starts = starts_of(inference.schema.state_counts[positions])
+    index = rows.index
+
+    def frame(number: int) -> pd.DataFrame:
+        return pd.DataFrame(table[starts[number] : starts[number + 1]].T, index, variables[number].labels, copy=False)
+
+    return Answers(variables, frame)
+
+
+def posterior_table(inference: Inference, rows: Rows, positions: list[int]) -> tuple[Floats, Floats]:
+    """Return `Inference.state_posteriors` for any number of rows."""
+    log_masses = np.empty(rows.count)
+    table = np.empty((inference.schema.state_counts[positions].sum(), rows.count))
+
+    def answer(start: int, stop: int) -> None:
+        found = inference.state_posteriors(Evidence(rows.cells(start, stop), {}), positions)
+        log_masses[start:stop] = found.log_masses
+        np.minimum(found.table, 1.0, out=table[:, start:stop])
+
+    inference.in_batches(rows.count, answer, states=len(table))
+    return log_masses, table
 
 
 def atom_posteriors(
     evaluator: Evaluator, given: Evidence, positions: list[int], tilts: Mapping[int, Floats] | None = None
 ) -> list[Floats]:
-    """Return the posterior probability of each atom of some variables, for one row of evidence."""
+    """Return the posterior probability of each atom of some variables of a circuit, for one row of evidence."""
     atoms, parts = evaluator.layout.atoms_of(positions)
     flows = atom_flows(evaluator, evaluator.prepare(given, tilts).inputs, atoms)
     require_possible(flows.logs[0], given, evaluator.schema)
-    posteriors = np.minimum(flows.atoms[:, 0], 1.0)
-    return [posteriors[part] for part in parts]
+    probabilities = np.minimum(flows.atoms[:, 0], 1.0)
+    return [probabilities[part] for part in parts]
 
 
-def marginals(evaluator: Evaluator, given: Evidence, targets: list[int] | None) -> Answers[pd.Series]:
-    """Return the distribution of each of some discrete variables, for one row of evidence."""
-    positions, variables = _discrete_targets(evaluator, targets)
-    posteriors = atom_posteriors(evaluator, given, positions)
-    return Answers(variables, lambda i: pd.Series(posteriors[i], variables[i].labels, name=variables[i].name))
-
-
-def posteriors(
-    evaluator: Evaluator, rows: Rows, targets: list[int] | None, device: str = "cpu"
-) -> Answers[pd.DataFrame]:
-    """Return the distribution of each of some discrete variables in each row, as rows by states."""
-    positions, variables = _discrete_targets(evaluator, targets)
-    atoms, parts = evaluator.layout.atoms_of(positions)
-    logs, table = np.empty(rows.count), np.empty((len(atoms), rows.count))
-
-    def chunk(start: int, stop: int) -> None:
-        flows = atom_flows(evaluator, evaluator.prepare(Evidence(rows.cells(start, stop), {})).inputs, atoms)
-        logs[start:stop] = flows.logs
-        np.minimum(flows.atoms, 1.0, out=table[:, start:stop])
-
-    if device == "cpu":
-        in_batches(evaluator, rows.count, chunk, numbers_per_row=len(atoms))
-    else:
-        logs, table = device_support().resident(evaluator, device).posteriors(rows.cells, rows.count, positions)
-    table[:, logs == -np.inf] = np.nan
-    report_impossible(logs, rows, "the posteriors there are NaN")
-    index = rows.index
-    return Answers(variables, lambda i: pd.DataFrame(table[parts[i]].T, index, variables[i].labels, copy=False))
-
-
-def _discrete_targets(evaluator: Evaluator, targets: list[int] | None) -> tuple[list[int], list[Discrete]]:
-    schema = evaluator.schema
+def discrete_targets(schema: Schema, targets: list[int] | None) -> tuple[list[int], list[Discrete]]:
+    """Return the positions and the variables of some targets, or of all discrete variables if there are none."""
     positions = np.flatnonzero(schema.state_counts).tolist() if targets is None else targets
     variables = []
     for position in positions:
-        if not isinstance(variable := schema.variables[position], Discrete):
+        variable = schema.variables[position]
+        if not isinstance(variable, Discrete):
             raise InputError(f"{variable.name} is not discrete; ask for its expectation, variance, cdf or quantile.")
         variables.append(variable)
     return positions, variables

@@ -1,86 +1,110 @@
-"""Likelihoods of rows and probabilities of events: the upward pass alone."""
-
-import math
+"""Likelihoods of rows and probabilities of events. Each is a ratio of two masses: P(a | b) = mass(a, b) / mass(b)."""
 
 import numpy as np
 
 from sumprod.arrays import Floats, log
 from sumprod.data.evidence import Evidence
 from sumprod.data.rows import Rows
-from sumprod.engine.evaluator import Evaluator
+from sumprod.data.schema import Schema
 from sumprod.engine.impossible import report_impossible, require_possible
-from sumprod.engine.routing import in_batches, log_mass, log_partition
-from sumprod.queries.devices import device_support
+from sumprod.queries.inference import Inference
 
 
-def log_likelihoods(evaluator: Evaluator, rows: Rows, given: Evidence | None = None) -> Floats:
+def log_likelihoods(inference: Inference, rows: Rows, given: Evidence | None = None) -> Floats:
     """Return the log-probability of each row, or its log-density, with missing cells summed out."""
-    log_given = log_partition(evaluator) if given is None else _log_mass_of_given(evaluator, given)
-
-    def chunk(start: int, stop: int) -> None:
-        logs[start:stop] = _joint_log_mass(evaluator, Evidence(rows.cells(start, stop), {}), given) - log_given
-
+    log_given = inference.log_partition if given is None else log_mass_of_given(inference, given)
     logs = np.empty(rows.count)
-    if rows.count == 1:
-        chunk(0, 1)
-    else:
-        in_batches(evaluator, rows.count, chunk, expanded=() if given is None else given.regions)
+
+    def answer(start: int, stop: int) -> None:
+        batch = Evidence(rows.cells(start, stop), {})
+        log_masses = inference.log_mass(batch) if given is None else _log_mass_of_both(inference, batch, given)
+        logs[start:stop] = log_masses - log_given
+
+    inference.in_batches(rows.count, answer, with_regions=() if given is None else given.regions)
     return logs
 
 
-def conditional_log_likelihoods(evaluator: Evaluator, rows: Rows, given: list[int]) -> Floats:
+def conditional_log_likelihoods(inference: Inference, rows: Rows, given: list[int]) -> Floats:
     """Return the log-probability of the rest of each row, given its cells of the variables at some positions."""
+    log_whole = np.empty(rows.count)
+    log_given = np.empty(rows.count)
 
-    def chunk(start: int, stop: int) -> None:
+    def answer(start: int, stop: int) -> None:
         cells = rows.cells(start, stop)
-        known = np.full_like(cells, np.nan)
-        known[given] = cells[given]
-        logs[:, start:stop] = [log_mass(evaluator, Evidence(part, {})) for part in (cells, known)]
+        log_whole[start:stop] = inference.log_mass(Evidence(cells, {}))
+        log_given[start:stop] = inference.log_mass(Evidence(_only(cells, given), {}))
 
-    logs = np.empty((2, rows.count))
-    in_batches(evaluator, rows.count, chunk)
-    report_impossible(logs[1], rows, "the answer there is NaN")
-    return logs[0] - np.where(logs[1] > -np.inf, logs[1], np.nan)
+    inference.in_batches(rows.count, answer)
+    return _log_ratios(log_whole, log_given, rows)
 
 
-def device_log_likelihoods(evaluator: Evaluator, rows: Rows, given: list[int], device: str) -> Floats:
-    """Return the same from a GPU."""
-    resident = device_support().resident(evaluator, device)
-    logs = resident.log_likelihoods(rows.cells, rows.count)
+def device_log_likelihoods(inference: Inference, rows: Rows, given: list[int], device: str) -> Floats:
+    """Return what `conditional_log_likelihoods` does, from a GPU."""
+    circuit = inference.on_device(device)
+    log_whole = circuit.log_likelihoods(rows.cells, rows.count)
     if not given:
-        return logs
-    is_given = np.isin(np.arange(len(rows.schema)), given)[:, None]
-    known = resident.log_likelihoods(lambda *span: np.where(is_given, rows.cells(*span), np.nan), rows.count)
-    report_impossible(known, rows, "the answer there is NaN")
-    return logs - np.where(known > -np.inf, known, np.nan)
+        return log_whole
+    log_given = circuit.log_likelihoods(lambda start, stop: _only(rows.cells(start, stop), given), rows.count)
+    return _log_ratios(log_whole, log_given, rows)
 
 
-def log_probability(evaluator: Evaluator, event: Evidence, given: Evidence) -> float:
+def log_probability(inference: Inference, event: Evidence, given: Evidence) -> float:
     """Return ln P(event | given), which is a log-density in each real variable that the event gives one value."""
-    log_given = _log_mass_of_given(evaluator, given)
-    log_ratio = float(_joint_log_mass(evaluator, event, given)[0]) - log_given
-    is_density = any(not evaluator.schema.variables[v].whole for v in np.flatnonzero(~np.isnan(event.cells[:, 0])))
-    is_weighted = any((region.weights > 1).any() for region in event.regions.values())
-    return log_ratio if is_density or is_weighted else min(log_ratio, 0.0)  # rounding must not lift it above 1
+    log_given = log_mass_of_given(inference, given)
+    if _says_nothing(event):
+        return 0.0
+    log_ratio = float(_log_mass_of_both(inference, event, given)[0]) - log_given
+    has_large_weights = any((region.weights > 1).any() for region in event.regions.values())
+    if has_large_weights or is_density(inference.schema, event):
+        return log_ratio
+    return min(log_ratio, 0.0)  # rounding must not lift a probability above 1
 
 
-def _log_mass_of_given(evaluator: Evaluator, given: Evidence) -> float:
-    log_given = float(log_mass(evaluator, given)[0])
-    require_possible(log_given, given, evaluator.schema)
+def is_density(schema: Schema, event: Evidence) -> bool:
+    """Return whether an event gives a real variable one value, so that it has a density and no probability."""
+    observed = np.flatnonzero(~np.isnan(event.cells[:, 0]))
+    return any(not schema.variables[position].whole for position in observed)
+
+
+def log_mass_of_given(inference: Inference, given: Evidence) -> float:
+    """Return the log-mass of one row of evidence, or raise if nothing can be conditioned on it."""
+    if _says_nothing(given):
+        return inference.log_partition
+    log_given = float(inference.log_mass(given)[0])
+    require_possible(log_given, given, inference.schema)
     return log_given
 
 
-def _joint_log_mass(evaluator: Evaluator, evidence: Evidence, given: Evidence | None) -> Floats:
-    if given is None:
-        return log_mass(evaluator, evidence)
+def _says_nothing(evidence: Evidence) -> bool:
+    return not evidence.regions and bool(np.isnan(evidence.cells).all())
+
+
+def _only(cells: Floats, positions: list[int]) -> Floats:
+    """Return the cells with all but some variables missing."""
+    kept = np.full_like(cells, np.nan)
+    kept[positions] = cells[positions]
+    return kept
+
+
+def _log_ratios(log_whole: Floats, log_given: Floats, rows: Rows) -> Floats:
+    report_impossible(log_given, rows, "the answer there is NaN")
+    return log_whole - np.where(log_given > -np.inf, log_given, np.nan)
+
+
+def _log_mass_of_both(inference: Inference, evidence: Evidence, given: Evidence) -> Floats:
+    """Return the log-mass of each row of some evidence together with the one row that is given."""
     both, contradicts = evidence.combined(given)
-    logs = np.where(contradicts, -math.inf, 0.0)
-    is_open = np.isnan(both.cells[list(both.regions)]).any(axis=0)
-    if is_open.all() or not both.regions:
-        return logs + log_mass(evaluator, both)
-    for position, region in both.regions.items():  # at an observed cell a region is just a weight, which is far faster
-        logs[~is_open] += log(region.weight_at(both.cells[position, ~is_open]))
-    for own, regions in ((~is_open, {}), (is_open, both.regions)):
-        if len(rows := np.flatnonzero(own & (logs > -math.inf))):
-            logs[rows] += log_mass(evaluator, Evidence(both.cells.take(rows, axis=1), regions))
+    logs = np.where(contradicts, -np.inf, 0.0)
+    needs_regions = np.isnan(both.cells[list(both.regions)]).any(axis=0)
+    if needs_regions.all() or not both.regions:
+        return logs + inference.log_mass(both)
+
+    # In a row that observes all the variables with regions, those are mere weights, and a far faster pass will do.
+    observes_all = ~needs_regions
+    for position, region in both.regions.items():
+        logs[observes_all] += log(region.weight_at(both.cells[position, observes_all]))
+    for is_in_group, regions in ((observes_all, {}), (needs_regions, both.regions)):
+        group = np.flatnonzero(is_in_group & (logs > -np.inf))
+        if len(group):
+            logs[group] += inference.log_mass(Evidence(both.cells.take(group, axis=1), regions))
     return logs

@@ -1,0 +1,327 @@
+"""The questions that every model answers. Here their arguments are checked and encoded; `queries` has the methods."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar, overload
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from sumprod.arrays import Floats, Seed
+from sumprod.data.evidence import Conditions, Evidence, encode_evidence
+from sumprod.data.rows import Rows, Table
+from sumprod.data.schema import Name, Names, Schema
+from sumprod.data.variables import Date, Unknown, Variable
+from sumprod.errors import InputError
+from sumprod.files import PathLike
+from sumprod.queries import joint, posteriors, probability
+from sumprod.queries.in_parts import QuestionsInParts
+from sumprod.queries.inference import Inference, NumericMarginal, SearchLimits
+from sumprod.queries.map.modes import Mode
+from sumprod.tables.stream import in_parts
+
+Value: TypeAlias = float | pd.Timestamp  # of a numeric variable or a date
+SameTable = TypeVar("SameTable")
+
+
+class Model(ABC):
+    """A probability distribution over named variables, whose answers are exact and normalised.
+
+    A *condition* on a variable is a value, a set of values, an `Interval`, `Not`, `AllOf` or `Soft` evidence. *Rows*
+    are a data frame, matched by column name, or an array of values in the order of `variables`; NaN is a missing cell.
+    They may also be the path of a table or a Dask data frame, which are read in parts. With `unknown="missing"`, a
+    state that the model does not know counts as missing instead of being an error.
+
+    A question that is not tractable in some kind of model raises a `StructureError` that says why.
+    """
+
+    @property
+    @abstractmethod
+    def inference(self) -> Inference:
+        """The algorithms behind the questions. This and `save` are all that a new kind of model must have."""
+
+    @abstractmethod
+    def save(self, path: PathLike) -> None:
+        """Write the model to an `.spc` file, which `sumprod.load` reads."""
+
+    @property
+    def schema(self) -> Schema:
+        """The variables, with ways to find them by name."""
+        return self.inference.schema
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        """The variables, in the order of an array's columns."""
+        return self.schema.variables
+
+    @property
+    def log_partition(self) -> float:
+        """ln Z, the log of the total mass, by which every answer is divided. It is 0 for learned circuits."""
+        return self.inference.log_partition
+
+    def log_prob(
+        self, rows: Table, given: Conditions | Names = None, *, unknown: Unknown = "error", device: str = "cpu"
+    ) -> Floats:
+        """Return the log-probability of each row, a log-density in its real variables. Missing cells are summed out.
+
+        `given` is conditions that hold for all rows, or the names of columns to condition each row on. With
+        `device="cuda"` a circuit runs on a GPU.
+        """
+        if in_parts(rows):
+            return QuestionsInParts(self, rows).log_prob(given=given, unknown=unknown, device=device)
+        matched = Rows(rows, self.schema, unknown)
+        if device != "cpu":
+            if isinstance(given, Mapping | pd.Series):
+                raise InputError("On a GPU, `given` names columns. Put the conditions in the rows, or use the CPU.")
+            return probability.device_log_likelihoods(self.inference, matched, self._positions(given) or [], device)
+        if given is None:
+            return probability.log_likelihoods(self.inference, matched)
+        if are_conditions(given):
+            return probability.log_likelihoods(self.inference, matched, self._evidence(given, unknown))
+        return probability.conditional_log_likelihoods(self.inference, matched, self.schema.find_all(given))
+
+    def prob(self, event: Conditions, given: Conditions = None, *, unknown: Unknown = "error") -> float:
+        """Return P(event | given). Where the event gives a real variable one value, this is a density."""
+        return float(np.exp(self.log_prob_of(event, given, unknown=unknown)))
+
+    def log_prob_of(self, event: Conditions, given: Conditions = None, *, unknown: Unknown = "error") -> float:
+        """Return ln P(event | given), for events too unlikely for `prob`."""
+        asked = self._evidence(event, unknown)
+        return probability.log_probability(self.inference, asked, self._evidence(given, unknown))
+
+    def marginals(
+        self, given: Conditions = None, targets: Names | None = None, *, unknown: Unknown = "error"
+    ) -> Mapping[str, pd.Series]:
+        """Return the posterior marginal of each discrete variable, or of each target, as a Series indexed by state."""
+        return posteriors.marginals(self.inference, self._evidence(given, unknown), self._positions(targets))
+
+    def joint(self, variables: Names, given: Conditions = None, *, unknown: Unknown = "error") -> pd.Series:
+        """Return the joint distribution of some discrete variables, as a Series with an index level for each.
+
+        Its `unstack()` is the contingency table of two variables.
+        """
+        _refuse_conditions_as_names(variables)
+        return joint.joint(self.inference, self._evidence(given, unknown), self.schema.find_all(variables))
+
+    def posteriors(
+        self, rows: Table, targets: Names | None = None, *, unknown: Unknown = "error", device: str = "cpu"
+    ) -> Mapping[str, pd.DataFrame]:
+        """Return the distribution of each discrete variable, or of each target, in each row, as rows by states.
+
+        An observed cell gets a point mass. An impossible row gets NaN, with a warning that names it.
+        """
+        if in_parts(rows):
+            return QuestionsInParts(self, rows).posteriors(targets, unknown=unknown, device=device)
+        return posteriors.posteriors(self.inference, Rows(rows, self.schema, unknown), self._positions(targets), device)
+
+    @overload
+    def expectation(self, variable: Name, given: Conditions = None, *, unknown: Unknown = "error") -> Value: ...
+
+    @overload
+    def expectation(self, variable: Name, given: Table, *, unknown: Unknown = "error") -> Floats: ...
+
+    def expectation(
+        self, variable: Name, given: Conditions | Table = None, *, unknown: Unknown = "error"
+    ) -> Value | Floats:
+        """Return the mean of a numeric variable; that of a date is a timestamp. Given rows, return one for each."""
+        if are_conditions(given):
+            marginal = self._marginal(variable, given, unknown)
+            return marginal.variable.value_at(marginal.mean)
+        if in_parts(given):
+            return QuestionsInParts(self, given).moment("expectation", variable, unknown)
+        position = self.schema.find(variable)
+        means = self.inference.moments_by_row(Rows(given, self.schema, unknown), position, variance=False)
+        asked = self.variables[position]
+        return asked.decode(means) if isinstance(asked, Date) else means
+
+    @overload
+    def variance(self, variable: Name, given: Conditions = None, *, unknown: Unknown = "error") -> float: ...
+
+    @overload
+    def variance(self, variable: Name, given: Table, *, unknown: Unknown = "error") -> Floats: ...
+
+    def variance(
+        self, variable: Name, given: Conditions | Table = None, *, unknown: Unknown = "error"
+    ) -> float | Floats:
+        """Return the variance of a numeric variable, or one for each given row; a date's is in its unit, squared."""
+        if are_conditions(given):
+            return self._marginal(variable, given, unknown).variance()
+        if in_parts(given):
+            return QuestionsInParts(self, given).moment("variance", variable, unknown)
+        rows = Rows(given, self.schema, unknown)
+        return self.inference.moments_by_row(rows, self.schema.find(variable), variance=True)
+
+    def covariance(self, first: Name, second: Name, given: Conditions = None, *, unknown: Unknown = "error") -> float:
+        """Return the covariance of two numeric variables."""
+        evidence = self._evidence(given, unknown)
+        return self.inference.covariance(self.schema.find(first), self.schema.find(second), evidence)
+
+    @overload
+    def cdf(  # type: ignore[overload-overlap]  # text is a sequence too, but it stands for one date
+        self, variable: Name, value: float | str, given: Conditions = None, *, unknown: Unknown = "error"
+    ) -> float: ...
+
+    @overload
+    def cdf(
+        self, variable: Name, value: np.ndarray | Sequence[Any], given: Conditions = None, *, unknown: Unknown = "error"
+    ) -> Floats: ...
+
+    @overload
+    def cdf(
+        self, variable: Name, value: object, given: Conditions = None, *, unknown: Unknown = "error"
+    ) -> float | Floats: ...
+
+    def cdf(
+        self, variable: Name, value: Any, given: Conditions = None, *, unknown: Unknown = "error"
+    ) -> float | Floats:
+        """Return P(variable <= value | given), for one value or an array of them."""
+        marginal = self._marginal(variable, given, unknown)
+        points = np.array([marginal.variable.position(point) for point in np.ravel(value)], float)
+        if np.isnan(points).any():
+            raise InputError(f"The distribution function of {marginal.variable.name} has no value at NaN.")
+        return _shaped_like(value, marginal.cdf(points).tolist())
+
+    @overload
+    def quantile(  # type: ignore[overload-overlap]  # a number is array-like too
+        self, variable: Name, level: float, given: Conditions = None, *, unknown: Unknown = "error"
+    ) -> Value: ...
+
+    @overload
+    def quantile(
+        self, variable: Name, level: ArrayLike, given: Conditions = None, *, unknown: Unknown = "error"
+    ) -> np.ndarray: ...
+
+    def quantile(
+        self, variable: Name, level: ArrayLike, given: Conditions = None, *, unknown: Unknown = "error"
+    ) -> Value | np.ndarray:
+        """Return the least value at which `cdf` reaches a level from 0 to 1, for one level or an array of them."""
+        levels = np.ravel(level)
+        if levels.dtype.kind not in "iuf" or not ((levels >= 0) & (levels <= 1)).all():
+            raise InputError(f"The level of a quantile is a number from 0 to 1, not {level!r}.")
+        marginal = self._marginal(variable, given, unknown)
+        points = marginal.quantile(levels.astype(float))
+        return _shaped_like(level, [marginal.variable.value_at(point) for point in points])
+
+    @overload
+    def most_probable(
+        self,
+        variables: Names | None = None,
+        given: Conditions | Table = None,
+        *,
+        k: None = None,
+        time_limit: float = 60,
+        approximate: bool = False,
+        unknown: Unknown = "error",
+    ) -> Mode: ...
+
+    @overload
+    def most_probable(
+        self,
+        variables: Names | None = None,
+        given: Conditions = None,
+        *,
+        k: int,
+        time_limit: float = 60,
+        approximate: bool = False,
+        unknown: Unknown = "error",
+    ) -> list[Mode]: ...
+
+    def most_probable(
+        self,
+        variables: Names | None = None,
+        given: Conditions | Table = None,
+        *,
+        k: int | None = None,
+        time_limit: float = 60,
+        approximate: bool = False,
+        unknown: Unknown = "error",
+    ) -> Mode | list[Mode]:
+        """Return the `Mode` of some variables with all others summed out, which is marginal MAP.
+
+        By default it is that of all variables that have no given value: the most probable explanation, or MPE. `given`
+        is conditions, or rows that each get an answer. With `k`, return a list of the k best. An answer that is not
+        proved within `time_limit` seconds raises `NotProvedError`, unless `approximate` is set.
+        """
+        _refuse_conditions_as_names(variables)
+        limits = SearchLimits(time_limit, approximate)
+        positions = self._positions(variables)
+        if are_conditions(given):
+            evidence = self._evidence(given, unknown)
+            if positions is None:
+                positions = np.flatnonzero(np.isnan(evidence.cells[:, 0])).tolist()
+            return self.inference.most_probable(positions, evidence, k, limits)
+        if k is not None:
+            raise InputError("The k best are found for one set of conditions at a time, not for a table.")
+        if positions is None:
+            positions = list(range(len(self.schema)))
+        if in_parts(given):
+            names = [self.schema.names[position] for position in positions]
+            return QuestionsInParts(self, given).most_probable(names, unknown=unknown, **limits._asdict())
+        return self.inference.most_probable_by_row(positions, Rows(given, self.schema, unknown), limits)
+
+    def sample(
+        self, count: int, given: Conditions = None, seed: Seed = None, *, unknown: Unknown = "error"
+    ) -> pd.DataFrame:
+        """Return independent rows drawn from the model, given some conditions."""
+        return self.schema.to_frame(self.inference.sample(count, self._evidence(given, unknown), seed))
+
+    @overload
+    def impute(  # type: ignore[overload-overlap]  # a path gives the table that it holds
+        self, rows: PathLike, draws: None = None, seed: Seed = None, *, unknown: Unknown = "error"
+    ) -> pd.DataFrame: ...
+
+    @overload
+    def impute(  # type: ignore[overload-overlap]
+        self, rows: PathLike, draws: int, seed: Seed = None, *, unknown: Unknown = "error"
+    ) -> list[pd.DataFrame]: ...
+
+    @overload
+    def impute(
+        self, rows: SameTable, draws: None = None, seed: Seed = None, *, unknown: Unknown = "error"
+    ) -> SameTable: ...
+
+    @overload
+    def impute(
+        self, rows: SameTable, draws: int, seed: Seed = None, *, unknown: Unknown = "error"
+    ) -> list[SameTable]: ...
+
+    def impute(
+        self, rows: Table, draws: int | None = None, seed: Seed = None, *, unknown: Unknown = "error"
+    ) -> Table | list[Table]:
+        """Return a copy of the rows with the missing cells filled in, and all else as it was.
+
+        A numeric cell gets its posterior mean, moved to the nearest legal value; any other gets its most probable
+        state. With `draws`, return a list of that many copies whose missing cells are drawn from their posterior.
+        """
+        if in_parts(rows):
+            return QuestionsInParts(self, rows).impute(draws, seed, unknown)
+        matched = Rows(rows, self.schema, unknown)
+        if draws is None:
+            return self.inference.impute(matched)
+        return self.inference.impute_draws(matched, draws, seed)
+
+    def _evidence(self, conditions: Conditions, unknown: Unknown) -> Evidence:
+        return encode_evidence(self.schema, conditions, unknown)
+
+    def _positions(self, names: Names | None) -> list[int] | None:
+        return None if names is None else self.schema.find_all(names)
+
+    def _marginal(self, variable: Name, given: Conditions, unknown: Unknown) -> NumericMarginal:
+        (marginal,) = self.inference.numeric_marginals(self._evidence(given, unknown), [self.schema.find(variable)])
+        return marginal
+
+
+def are_conditions(given: object) -> bool:
+    """Return whether an argument is one set of conditions, as opposed to rows or names. None is the empty set."""
+    return given is None or isinstance(given, Mapping | pd.Series)
+
+
+def _refuse_conditions_as_names(variables: object) -> None:
+    if isinstance(variables, Mapping | pd.DataFrame):
+        raise InputError("The first argument names the variables to find. Pass conditions or rows as given=.")
+
+
+def _shaped_like(argument: Any, results: list[Any]) -> Any:
+    """Return one result for a scalar argument, and otherwise an array of the argument's shape."""
+    return results[0] if np.ndim(argument) == 0 else np.reshape(results, np.shape(argument))
