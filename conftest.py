@@ -12,3 +12,4 @@ elif not os.path.exists("/dev/nvidiactl"):
     os.environ.setdefault("TRITON_INTERPRET", "1")  # Triton reads this when it is first imported
 if find_spec("transformers") is None:
     collect_ignore += ["src/sumprod/nn/generation/guided_logits.py", "tests/nn/test_guide.py"]
+    collect_ignore += ["tests/nn/test_language_models.py"]

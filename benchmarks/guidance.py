@@ -1,11 +1,13 @@
 """Guided generation on CommonGen, beside masking with the automaton alone.
 
     python benchmarks/guidance.py GUIDE [quality] [speed] [--sets 200] [--split dev] [--no-repeat N]
+        [--length-penalty 0]
 
 The file GUIDE is distilled from DistilGPT2 first if it does not exist. Every method has the same prompt, automaton
 and search. A concept may appear in any inflection, which a regular expression checks on the tokenizer's own decoding.
 GPT-2 judges perplexity, without the prompt. The settings were chosen with `--split train`. `--no-repeat` forbids every
-method to repeat N tokens, since loops lower the perplexity. It needs transformers, lemminflect and sacrebleu.
+method to repeat N tokens, since loops lower the perplexity. `--length-penalty` is that of beam search: 0 as in
+`Guide.generate`, or 1 as is the default of transformers. It needs transformers, lemminflect and sacrebleu.
 """
 
 import argparse
@@ -21,7 +23,7 @@ import torch
 from timing import DATA, print_row
 
 import sumprod as sp
-from sumprod.nn.generation.language_models import open_language_model
+from sumprod.nn import open_language_model
 
 MODEL, JUDGE = "distilbert/distilgpt2", "openai-community/gpt2"
 PROMPT = "<|endoftext|>Photo captions:\nA man rides a horse on the beach.\nChildren play in a park.\n"
@@ -136,7 +138,9 @@ if __name__ == "__main__":
     parser.add_argument("--sets", type=int, default=200)
     parser.add_argument("--split", choices=["train", "dev"], default="dev")
     parser.add_argument("--no-repeat", type=int, default=0)
+    parser.add_argument("--length-penalty", type=float, default=0.0)
     arguments = parser.parse_args()
+    SEARCH["length_penalty"] = arguments.length_penalty
     SEARCH["no_repeat_ngram_size"] = arguments.no_repeat
     if not arguments.guide.exists():
         sp.nn.distill_guide(MODEL, texts=32768, length=LENGTH, prompt=PROMPT, stop=".!?\n").save(arguments.guide)

@@ -8,13 +8,11 @@ defaults of `distill_guide` give better sentences. It needs `pip install 'sumpro
 
 import sys
 
-from transformers import AutoModelForCausalLM, AutoTokenizer
-
 import sumprod as sp
 from sumprod.logic import Banned, Keywords, Length
 
 name = sys.argv[1] if len(sys.argv) > 1 else "distilbert/distilgpt2"
-model, tokenizer = AutoModelForCausalLM.from_pretrained(name), AutoTokenizer.from_pretrained(name)
+model, tokenizer = sp.nn.open_language_model(name)
 guide = sp.nn.distill_guide(
     model, tokenizer, states=64, texts=1024, length=20, prompt="It was a fine day.", stop=".!?\n"
 )

@@ -16,7 +16,7 @@ import sumprod as sp
 from sumprod.cli import main
 from sumprod.logic import Automaton, Banned, Keywords, Length
 from sumprod.nn import Guide, distill_guide
-from sumprod.nn.generation import language_models
+from sumprod.nn.generation import language_models, tokenizers
 from sumprod.nn.generation.teacher import draw_texts
 from sumprod.structures import HMM
 
@@ -154,7 +154,7 @@ def test_other_models_with_byte_tokens_and_spare_outputs(kind, sizes):
 
 @pytest.mark.parametrize("tokenizer", [byte_level(), byte_fallback()], ids=["byte level", "byte fallback"])
 def test_spellings_give_the_text_back(tokenizer):
-    vocabulary = language_models.vocabulary_of(tokenizer, language_models.token_names(tokenizer), "")
+    vocabulary = tokenizers.vocabulary_of(tokenizer, tokenizers.token_names(tokenizer), "")
     text = " a dog, café 猫’s \ufffd\n"
     assert vocabulary.spell(tokenizer.encode(text)).decode() == text
 
@@ -183,6 +183,26 @@ def test_beam_search_finds_the_likeliest_accepted_text():
     found = model.generate(**inputs, logits_processor=[processor], max_new_tokens=3, **search)
     assert found.sequences[0].tolist() == texts[logs.argmax()].tolist()
     assert found.sequences_scores.item() == pytest.approx(logs.max().item(), abs=1e-4)
+
+
+@pytest.mark.parametrize("asked_by", ["option", "generation_config", "model"])
+def test_finished_beams_of_any_length_are_ranked_by_the_language_model(asked_by):
+    backend = Tokenizer(models.WordLevel({"<end>": 0, "a": 1, "b": 2, "c": 3}))
+    model, tokenizer = tiny(wrapped(backend)), wrapped(backend)
+    guide, logs = Guide.of(HMM.random(3, 4), tokenizer), {}
+    for words in (np.add(text, 1).tolist() for size in (1, 2, 3) for text in np.ndindex(*[3] * size) if 0 in text):
+        row = torch.tensor([[3, *words, 0]])
+        with torch.no_grad():
+            log = model(row[:, :-1]).logits.log_softmax(2).gather(2, row[:, 1:, None]).sum().item()
+        logs[guide.vocabulary.spell(words).decode()] = log
+    options = {"num_beams": 40, "num_return_sequences": 8}
+    if asked_by == "generation_config":
+        options = {"generation_config": transformers.GenerationConfig(**options)}
+    elif asked_by == "model":
+        model.generation_config.num_beams = options.pop("num_beams")
+    found = guide.generate(model, tokenizer, Keywords("a"), "c", 4, must_end=True, **options)
+    assert found == sorted(logs, key=logs.get, reverse=True)[:8]
+    assert found != guide.generate(model, tokenizer, Keywords("a"), "c", 4, must_end=True, length_penalty=1, **options)
 
 
 def test_the_teacher_is_sampled_faithfully(made):

@@ -1,7 +1,5 @@
 """The commands for text with a guarantee: `distill` and `generate`."""
 
-import functools
-import operator
 import re
 import secrets
 import sys
@@ -42,11 +40,21 @@ def distill(
     from sumprod.nn import distill_guide
 
     check_output(output)
-    model, tokenizer = _open(model_name, device, rough=True)
-    sizes = {"states": states, "texts": texts, "length": length, "epochs": epochs, "batch_size": batch_size}
+    model, tokenizer = _open(model_name, device, low_precision=True)
     with progress("Distilling") as show:
-        stop = stop.replace(r"\n", "\n")
-        guide = distill_guide(model, tokenizer, prompt=prompt, stop=stop, seed=seed, on_progress=show, **sizes)
+        guide = distill_guide(
+            model,
+            tokenizer,
+            states=states,
+            texts=texts,
+            length=length,
+            prompt=prompt,
+            stop=stop.replace(r"\n", "\n"),
+            epochs=epochs,
+            batch_size=batch_size,
+            seed=seed,
+            on_progress=show,
+        )
     guide.save(output)
     print(
         f"Wrote {printable(output)}: {counted(states, 'state')} from {counted(guide.notes['tokens'], 'token')}; "
@@ -94,24 +102,40 @@ def generate(
     if beams is not None and count > beams:
         raise InputError(f"A search with {counted(beams, 'beam')} cannot give {count} texts. Raise --beams.")
     choices = [keyword.split("|") for keyword in keywords or ()]
-    parts: list[TextConstraint] = [Keywords(*choices, ordered=ordered, ignore_case=ignore_case)]
-    parts += [Banned(*(word.split("|") for word in banned))] if banned else []
-    parts += [] if words is None else [Length(words=_range(words))]
-    guide, (model, tokenizer) = Guide.load(guide_path), _open(model_name, device)
+    constraint: TextConstraint = Keywords(*choices, ordered=ordered, ignore_case=ignore_case)
+    if banned:
+        constraint &= Banned(*(word.split("|") for word in banned))
+    if words is not None:
+        constraint &= Length(words=_range(words))
+    guide = Guide.load(guide_path)
+    model, tokenizer = _open(model_name, device)
     from transformers import set_seed
 
-    options: dict[str, Any] = {"do_sample": beams is None, "num_beams": beams or 1, "num_return_sequences": count}
-    options |= {"temperature": temperature} if beams is None else {}
-    options |= {"weight": weight, "candidates": candidates, "must_end": must_end}
+    if beams is None:
+        decoding: dict[str, Any] = {"do_sample": True, "num_beams": 1, "temperature": temperature}
+    else:
+        decoding = {"do_sample": False, "num_beams": beams}
     set_seed(secrets.randbits(32) if seed is None else seed % 2**32)
-    texts = guide.generate(model, tokenizer, functools.reduce(operator.and_, parts), prompt, max_tokens, **options)
+    texts = guide.generate(
+        model,
+        tokenizer,
+        constraint,
+        prompt,
+        max_tokens,
+        weight=weight,
+        candidates=candidates,
+        must_end=must_end,
+        num_return_sequences=count,
+        **decoding,
+    )
     if as_json:
         print_json(texts)
     else:  # a line for each text
         print(*(printable(" ".join(text.split())) for text in texts), sep="\n")
 
 
-def _open(name: str, device: str, rough: bool = False) -> tuple[Any, Any]:
+def _open(name: str, device: str, low_precision: bool = False) -> tuple[Any, Any]:
+    """Return a language model and its tokenizer. Progress bars show only on a terminal."""
     from sumprod.nn.generation.language_models import open_language_model, require_transformers
 
     require_transformers()
@@ -119,11 +143,15 @@ def _open(name: str, device: str, rough: bool = False) -> tuple[Any, Any]:
         import transformers
 
         transformers.logging.disable_progress_bar()
-    return open_language_model(name, device, rough)
+    return open_language_model(name, device, low_precision=low_precision)
 
 
 def _range(text: str) -> int | tuple[int | None, int | None]:
-    if not (match := re.fullmatch(r"\s*(\d*)\s*(?:([-–])\s*(\d*)\s*)?", text)) or not (match[1] or match[3]):
+    match = re.fullmatch(r"\s*(?P<least>\d*)\s*(?:(?P<dash>[-–])\s*(?P<most>\d*)\s*)?", text)
+    if match is None or not (match["least"] or match["most"]):
         raise InputError(f"--words takes a number or a range such as 5-10, 5- or -10, not {text!r}.")
-    least, most = (int(part) if part else None for part in (match[1], match[3]))
-    return (least, most) if match[2] else int(match[1])
+    if not match["dash"]:
+        return int(match["least"])
+    least = int(match["least"]) if match["least"] else None
+    most = int(match["most"]) if match["most"] else None
+    return least, most

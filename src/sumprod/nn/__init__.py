@@ -16,6 +16,7 @@ from sumprod.nn.flows.transform_circuit import TransformCircuit
 from sumprod.nn.flows.transform_maps import Affine, Bijection, Transform, Warp
 from sumprod.nn.generation.distilling import distill_guide
 from sumprod.nn.generation.guide import Guide
+from sumprod.nn.generation.language_models import open_language_model
 from sumprod.nn.knowledge_graphs import KnowledgeGraph, read_triples
 from sumprod.nn.module import CircuitModule
 from sumprod.nn.semantic.layer import SemanticDistribution, SemanticLayer, SemanticLoss
@@ -37,6 +38,7 @@ __all__ = [
     "TransformCircuit",
     "Warp",
     "distill_guide",
+    "open_language_model",
     "read_triples",
     "train",
     "with_spline_leaves",

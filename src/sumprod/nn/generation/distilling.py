@@ -1,8 +1,8 @@
-"""Distilling a language model into the HMM that guides it."""
+"""Distilling a language model into the HMM that guides it, by latent variable distillation and then EM."""
 
 import os
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,14 +14,21 @@ from sumprod.learn.parameters.distillation import cluster, distill_hmm
 from sumprod.limits import require_room
 from sumprod.logic.text.guidance import TokenModel
 from sumprod.logic.text.vocabulary import Vocabulary
-from sumprod.nn.generation import language_models
+from sumprod.nn.generation import language_models, tokenizers
 from sumprod.nn.generation.guide import Guide
-from sumprod.nn.generation.teacher import draw_texts
+from sumprod.nn.generation.teacher import Texts, draw_texts
 
-_OFTEN, _RARE_CLASSES = 20, 256  # a token that is expected less often than this shares one of so many classes
-_DIMENSIONS, _EMBEDDINGS_PER_STATE = 96, 50  # of the embeddings that are clustered
-_PSEUDOCOUNT, _STEP_SIZES, _TEXTS_PER_STEP, _HELD_OUT = 0.01, (0.9, 0.2), 1024, 0.03
-_DRAWING = 0.8  # its share of the time
+# These were chosen by hand.
+_OFTEN = 20  # a token that the texts are expected to hold less often than this is rare
+_RARE_CLASSES = 256  # the rare tokens share so many classes
+_DIMENSIONS = 96  # the principal components of an embedding that are clustered
+_POINTS_PER_PROJECTION = 4096  # of the rare tokens' embeddings, from which their components are found
+_EMBEDDINGS_PER_STATE = 50  # to find the states' clusters from
+_PSEUDOCOUNT = 0.01
+_STEP_SIZES = (0.9, 0.2)  # of mini-batch EM, at its start and at its end
+_TEXTS_PER_STEP = 1024
+_HELD_OUT_SHARE = 0.03
+_SAMPLING_SHARE = 0.8  # of the time, for the progress bar
 
 
 def distill_guide(
@@ -49,69 +56,109 @@ def distill_guide(
     if texts < 2:
         raise InputError("Distillation needs at least 2 texts: one to learn from and one to judge by.")
     if isinstance(model, str | os.PathLike):
-        model, own = language_models.open_language_model(model, rough=True)
-        tokenizer = own if tokenizer is None else tokenizer
-    rng, names, vocabulary = generator(seed), *_tokens_of(model, tokenizer, stop)
-    prompt_tokens = language_models.encode(tokenizer, prompt)
+        model, its_tokenizer = language_models.open_language_model(model, low_precision=True)
+        tokenizer = its_tokenizer if tokenizer is None else tokenizer
+    rng = generator(seed)
+    names, vocabulary = _tokens_of(model, tokenizer, stop)
+    prompt_tokens = tokenizers.encode(tokenizer, prompt)
     language_models.require_positions(model, len(prompt_tokens) + length)
 
-    rows: list[Integers] = []
-    embeddings: list[Floats] = []
-    expected, project = np.zeros(len(names)), None
-    while len(rows) < texts:
-        is_embedded = sum(map(len, embeddings)) < _EMBEDDINGS_PER_STATE * states
-        count = min(batch_size, texts - len(rows))
-        drawn = draw_texts(model, prompt_tokens, count, length, vocabulary, rng, is_embedded)
-        rows, expected = rows + drawn.tokens, expected + drawn.expected
-        project = project or _projection(np.concatenate(drawn.hidden))
-        # A hidden state has to tell which token it emitted, so the layer after a token serves better than that before.
-        embeddings += [np.pad(project(before[1:]), [(0, 1), (0, 0)]) for before in drawn.hidden]
-        on_progress(_DRAWING * len(rows) / texts)
+    def batches() -> Iterator[Texts]:
+        embeddings_wanted = _EMBEDDINGS_PER_STATE * states
+        for done in range(0, texts, batch_size):
+            count = min(batch_size, texts - done)
+            batch = draw_texts(model, prompt_tokens, count, length, vocabulary, rng, keep_hidden=embeddings_wanted > 0)
+            embeddings_wanted -= sum(map(len, batch.hidden))
+            on_progress(_SAMPLING_SHARE * (done + count) / texts)
+            yield batch
 
-    classes = _classes(expected, vocabulary, model.get_input_embeddings().weight, rng)
-    expected += 1e-30  # float32 has rounded some probabilities to 0, but any token may be asked for
-    shares = expected / np.bincount(classes, expected)[classes]
-    sequences, held_out = [classes[row] for row in rows], max(1, int(_HELD_OUT * texts))
+    corpus = _Corpus.of(batches(), len(names))
+    classes = _classes(corpus.expected_counts, vocabulary, model.get_input_embeddings().weight, rng)
+    counts = corpus.expected_counts + 1e-30  # float32 has rounded some probabilities to 0, but any token may be wanted
+    shares = counts / np.bincount(classes, counts)[classes]
+
+    sequences = [classes[text] for text in corpus.texts]
+    held_out_count = max(1, int(_HELD_OUT_SHARE * texts))
+    held_out = sequences[-held_out_count:]
+    embedded = sequences[: len(corpus.embeddings)]
+    start = distill_hmm(embedded, corpus.embeddings, states, classes.max() + 1, _PSEUDOCOUNT, rng)
     hmm = baum_welch(
-        distill_hmm(sequences[: len(embeddings)], embeddings, states, classes.max() + 1, _PSEUDOCOUNT, rng),
-        sequences[:-held_out],
-        epochs,
-        _TEXTS_PER_STEP,
-        _PSEUDOCOUNT,
-        validation=sequences[-held_out:],
+        start,
+        sequences[:-held_out_count],
+        epochs=epochs,
+        batch_size=_TEXTS_PER_STEP,
+        pseudocount=_PSEUDOCOUNT,
+        validation=held_out,
         step_size=_STEP_SIZES,
         seed=rng,
-        on_epoch=lambda epoch, _: on_progress(_DRAWING + (1 - _DRAWING) * epoch / epochs),
+        on_epoch=lambda epoch, _: on_progress(_SAMPLING_SHARE + (1 - _SAMPLING_SHARE) * epoch / epochs),
     )
-    judged = np.concatenate(rows[-held_out:])
-    nats = -(hmm.log_prob(sequences[-held_out:]).sum() + log(shares[judged]).sum()) / len(judged)
-    notes = {"model": model.name_or_path, "tokenizer": tokenizer.name_or_path, "stop": stop, "prompt": prompt}
-    notes |= {"prompt_tokens": prompt_tokens, "tokens": sum(map(len, rows)), "nats_per_token": float(nats)}
+
+    held_out_tokens = np.concatenate(corpus.texts[-held_out_count:])
+    log_likelihood = hmm.log_prob(held_out).sum() + log(shares[held_out_tokens]).sum()
+    notes = {
+        "model": model.name_or_path,
+        "tokenizer": tokenizer.name_or_path,
+        "stop": stop,
+        "prompt": prompt,
+        "prompt_tokens": prompt_tokens,
+        "tokens": sum(map(len, corpus.texts)),
+        "nats_per_token": float(-log_likelihood / len(held_out_tokens)),
+    }
     return Guide(TokenModel(hmm, classes, shares), vocabulary, names, notes)
+
+
+class _Corpus(NamedTuple):
+    """All that the language model wrote."""
+
+    texts: list[Integers]
+    embeddings: list[Floats]  # for each of the first texts, a row for each of its tokens
+    expected_counts: Floats  # by token
+
+    @staticmethod
+    def of(batches: Iterable[Texts], token_count: int) -> "_Corpus":
+        texts: list[Integers] = []
+        embeddings: list[Floats] = []
+        expected_counts = np.zeros(token_count)
+        project = None
+        for batch in batches:
+            texts += batch.tokens
+            expected_counts += batch.expected
+            if project is None:
+                project = _projection(np.concatenate(batch.hidden))
+            # A hidden state has to tell which token it emitted, so the layer after a token serves better than the one
+            # before it. The last token has none after it, and gets zeros.
+            embeddings += [np.pad(project(before[1:]), [(0, 1), (0, 0)]) for before in batch.hidden]
+        return _Corpus(texts, embeddings, expected_counts)
 
 
 def _tokens_of(model: Any, tokenizer: Any, stop: str) -> tuple[list[str | None], Vocabulary]:
     """Return the names and spellings of the tokens that both the model and its tokenizer have."""
-    if not getattr(model, "can_generate", lambda: False)() or model.config.is_encoder_decoder:
+    if not (hasattr(model, "can_generate") and model.can_generate()) or model.config.is_encoder_decoder:
         raise InputError(f"Expected a causal language model, as of AutoModelForCausalLM, not {type(model).__name__}.")
-    names, size = language_models.token_names(tokenizer), model.config.get_text_config().vocab_size
+    names = tokenizers.token_names(tokenizer)
+    size = model.config.get_text_config().vocab_size
     if tokenizer.vocab_size > size:
         raise InputError(f"The tokenizer has {len(names):,} tokens and the model only {size:,}: they are no pair.")
     ends = np.ravel(model.generation_config.eos_token_id).tolist()
-    return names[:size], language_models.vocabulary_of(tokenizer, names[:size], stop, ends)
+    return names[:size], tokenizers.vocabulary_of(tokenizer, names[:size], stop, ends)
 
 
-def _classes(expected: Floats, vocabulary: Vocabulary, weights: torch.Tensor, rng: np.random.Generator) -> Integers:
-    """Return the class of each token. Rare ones are clustered by the model's embeddings, apart from those that end."""
-    is_rare = expected < _OFTEN
-    labels = np.where(is_rare, -1, _RARE_CLASSES + np.arange(len(expected)))
-    if len(clustered := np.flatnonzero(is_rare & ~vocabulary.ends)) > _RARE_CLASSES:
+def _classes(counts: Floats, vocabulary: Vocabulary, embeddings: torch.Tensor, rng: np.random.Generator) -> Integers:
+    """Return the class of each token: its own if it is frequent, or else a cluster of the model's input embeddings.
 
-        def embedded(tokens: Integers) -> np.ndarray:
-            return weights.detach()[torch.as_tensor(tokens)].float().cpu().numpy()
+    The rare tokens that end a text form one class by themselves.
+    """
+    is_rare = counts < _OFTEN
+    labels = np.where(is_rare, -1, _RARE_CLASSES + np.arange(len(counts)))
+    clustered = np.flatnonzero(is_rare & ~vocabulary.ends)
 
-        project = _projection(embedded(rng.permutation(clustered)[:4096]))
-        points = np.concatenate([project(embedded(part)) for part in np.array_split(clustered, 64)])
+    def embed(tokens: Integers) -> np.ndarray:
+        return embeddings.detach()[torch.as_tensor(tokens)].float().cpu().numpy()
+
+    if len(clustered) > _RARE_CLASSES:
+        project = _projection(embed(rng.permutation(clustered)[:_POINTS_PER_PROJECTION]))
+        points = np.concatenate([project(embed(part)) for part in np.array_split(clustered, 64)])  # to spare memory
         lengths = np.linalg.norm(points, axis=1, keepdims=True)
         labels[clustered] = cluster(points / np.where(lengths > 0, lengths, 1), _RARE_CLASSES, rng)
     else:
@@ -121,8 +168,10 @@ def _classes(expected: Floats, vocabulary: Vocabulary, weights: torch.Tensor, rn
 
 def _projection(points: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     """Return the map to the principal components of standardised points: a few features of a transformer are huge."""
-    mean, spread = points.mean(axis=0), points.std(axis=0)
-    spread[spread == 0] = 1
-    standard = (points - mean) / spread
-    components = np.linalg.eigh(standard.T @ standard)[1][:, -_DIMENSIONS:] / spread[:, None]
+    mean = points.mean(axis=0)
+    deviation = points.std(axis=0)
+    deviation[deviation == 0] = 1
+    standardised = (points - mean) / deviation
+    _, eigenvectors = np.linalg.eigh(standardised.T @ standardised)
+    components = eigenvectors[:, -_DIMENSIONS:] / deviation[:, None]
     return lambda others: (others - mean) @ components

@@ -1,4 +1,4 @@
-"""Text generation with a guarantee: an HMM that looks ahead on behalf of a language model."""
+"""Constrained generation with a guarantee: an HMM that looks ahead for a language model (Zhang et al. 2023)."""
 
 import functools
 import weakref
@@ -16,7 +16,7 @@ from sumprod.logic.text.automata import Automaton
 from sumprod.logic.text.constraints import TextConstraint
 from sumprod.logic.text.guidance import Guidance, TokenModel
 from sumprod.logic.text.vocabulary import Vocabulary
-from sumprod.nn.generation import language_models
+from sumprod.nn.generation import language_models, tokenizers
 from sumprod.sequences.hmm import HMM
 from sumprod.sequences.hmm_passes import Tables
 
@@ -40,15 +40,18 @@ class Guide:
             raise InputError(
                 f"The HMM was made for another tokenizer: it has {len(model.classes):,} tokens, not {len(names):,}."
             )
-        self.model, self.vocabulary, self.names, self.notes = model, vocabulary, list(names), dict(notes)
-        self._checked: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._guidance = functools.lru_cache(1)(Guidance)  # for one constraint, many calls
+        self.model = model
+        self.vocabulary = vocabulary
+        self.names = list(names)
+        self.notes = dict(notes)
+        self._checked_tokenizers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._guidance = functools.lru_cache(1)(Guidance)  # the last tables are kept, as one constraint has many calls
 
     @staticmethod
     def of(hmm: HMM, tokenizer: Any, stop: str = "") -> "Guide":
         """Return the guide of an HMM whose tokens are those of a tokenizer. Any character in `stop` ends a text."""
-        names = language_models.token_names(tokenizer)
-        vocabulary = language_models.vocabulary_of(tokenizer, names, stop)
+        names = tokenizers.token_names(tokenizer)
+        vocabulary = tokenizers.vocabulary_of(tokenizer, names, stop)
         return Guide(TokenModel(hmm), vocabulary, names, {"tokenizer": tokenizer.name_or_path, "stop": stop})
 
     def __repr__(self) -> str:
@@ -76,23 +79,29 @@ class Guide:
         prompt already asks for the constraint, it is p(v)^(1-w) · P(v | constraint)^w; 0 is masking alone.
         `candidates` limits the choice to so many of the model's best tokens, and those that advance the constraint.
         With `must_end`, a text ends by an end token of its own, and is never cut off at the limit.
+
+        Give beam search `length_penalty=0`, or transformers divides the score of each finished text by its length.
         """
         language_models.require_transformers()
-        from sumprod.nn.generation.guided_logits import GuidedLogits
+        from sumprod.nn.generation.guided_logits import GuidedLogits, Rule
 
         self.check(tokenizer)
         require_counts(max_new_tokens=max_new_tokens, candidates=1 if candidates is None else candidates)
         if weight is not None and not (isinstance(weight, Real) and 0 <= weight <= 1):
             raise InputError(f"The weight must be from 0 to 1, or None, not {weight!r}.")
         tokens, prompts = _prompts(inputs)
-        distinct: dict[Automaton, int] = {}
-        numbers, automaton = [], functools.cache(self._automaton)
-        for constraint, prompt in zip(_for_each(constraints, len(prompts)), prompts, strict=True):
-            own = automaton(constraint, self.vocabulary.spell(prompt), max_new_tokens, must_end)
-            numbers.append(distinct.setdefault(own, len(distinct)))
-        guidance = self._guidance(self._uniform if weight == 0 else self.model, tuple(distinct), max_new_tokens)
-        beginnings = [guidance.begin(number, self._context(own)) for number, own in zip(numbers, prompts, strict=True)]
-        return GuidedLogits(guidance, self.vocabulary, tokens.clone(), beginnings, weight, candidates)
+        automaton_for = functools.cache(self._automaton)
+        automata = [
+            automaton_for(constraint, self.vocabulary.spell(prompt), max_new_tokens, must_end)
+            for constraint, prompt in zip(_one_for_each(constraints, len(prompts)), prompts, strict=True)
+        ]
+        numbers = {automaton: number for number, automaton in enumerate(dict.fromkeys(automata))}
+        guidance = self._guidance(self._uniform if weight == 0 else self.model, tuple(numbers), max_new_tokens)
+        beginnings = [
+            guidance.begin(numbers[automaton], self._context(prompt))
+            for automaton, prompt in zip(automata, prompts, strict=True)
+        ]
+        return GuidedLogits(guidance, self.vocabulary, tokens.clone(), beginnings, Rule(weight, candidates))
 
     def generate(
         self,
@@ -110,28 +119,36 @@ class Guide:
         """Return what the model writes after each prompt under its constraint. Each text is checked once more.
 
         One prompt serves many constraints, and one constraint many prompts. The default prompt is the one that the
-        guide was distilled with. `options` go to `model.generate`, and the others to `processor`.
+        guide was distilled with. `options` go to `model.generate`, and the others to `processor`. Beam search ranks
+        finished texts by their probability, unless it is given a `length_penalty`.
         """
-        prompts = self.notes.get("prompt", "") if prompts is None else prompts
+        if prompts is None:
+            prompts = self.notes.get("prompt", "")
         if isinstance(prompts, str):
             prompts = [prompts] * (len(constraints) if isinstance(constraints, list | tuple) else 1)
         self.check(tokenizer)
-        if not (rows := [language_models.encode(tokenizer, prompt) for prompt in prompts]):
+        rows = [tokenizers.encode(tokenizer, prompt) for prompt in prompts]
+        if not rows:
             return []
-        width, last = max(map(len, rows)), self.vocabulary.silent_ends[0]
-        inputs = {
-            "input_ids": torch.tensor([[last] * (width - len(row)) + row for row in rows], device=model.device),
-            "attention_mask": torch.tensor([[0] * (width - len(r)) + [1] * len(r) for r in rows], device=model.device),
-        }
+        padding = self.vocabulary.silent_ends[0]
+        inputs = _padded_on_the_left(rows, padding, model.device)
+        width = inputs["input_ids"].shape[1]
         require_counts(max_new_tokens=max_new_tokens)
         language_models.require_positions(model, width + max_new_tokens)
-        settings: dict[str, Any] = {"weight": weight, "candidates": candidates, "must_end": must_end}
-        processor = self.processor(tokenizer, inputs, constraints, max_new_tokens, **settings)
-        processors = [*options.pop("logits_processor", ()), processor]
-        options = {"eos_token_id": self.vocabulary.silent_ends, "pad_token_id": last, **options}
-        options |= {"max_new_tokens": max_new_tokens, "return_dict_in_generate": False}
-        sequences = model.generate(**inputs, logits_processor=processors, **options)
-        if not all(satisfied := processor.satisfied(sequences)):
+        processor = self.processor(
+            tokenizer, inputs, constraints, max_new_tokens, weight=weight, candidates=candidates, must_end=must_end
+        )
+
+        options.setdefault("eos_token_id", self.vocabulary.silent_ends)
+        options.setdefault("pad_token_id", padding)
+        if _needs_length_penalty(model, options):
+            options["length_penalty"] = 0.0
+        options["logits_processor"] = [*options.get("logits_processor", ()), processor]
+        options["return_dict_in_generate"] = False
+        sequences = model.generate(**inputs, max_new_tokens=max_new_tokens, **options)
+
+        satisfied = processor.satisfied(sequences)
+        if not all(satisfied):
             raise InputError(
                 f"Text {satisfied.index(False)} does not meet its constraint: an option of `generate` cut it short, or "
                 "asked for more beams than there are such texts."
@@ -140,25 +157,26 @@ class Guide:
 
     def check(self, tokenizer: Any) -> None:
         """Raise unless this is the guide's tokenizer. Tokens added later, as for padding, are never written."""
-        if tokenizer in self._checked:
+        if tokenizer in self._checked_tokenizers:
             return
-        names = language_models.token_names(tokenizer)
-        if names[: len(self.names)] != self.names:
-            number = next(n for n, name in enumerate(self.names) if n >= len(names) or names[n] != name)
-            theirs = repr(names[number]) if number < len(names) else "missing"
-            raise InputError(
-                f"The guide was made for another tokenizer ({self.notes.get('tokenizer') or 'unnamed'}): its token "
-                f"{number} is {self.names[number]!r}, but {theirs} in this one. Distil a guide from this model."
-            )
-        self._checked.add(tokenizer)
+        names = tokenizers.token_names(tokenizer)
+        for token, expected in enumerate(self.names):
+            if token >= len(names) or names[token] != expected:
+                found = repr(names[token]) if token < len(names) else "missing"
+                raise InputError(
+                    f"The guide was made for another tokenizer ({self.notes.get('tokenizer') or 'unnamed'}): its token "
+                    f"{token} is {expected!r}, but {found} in this one. Distil a guide from this model."
+                )
+        self._checked_tokenizers.add(tokenizer)
 
     def save(self, path: PathLike) -> None:
         """Write the guide to a file, which `Guide.load` reads."""
-        model, vocabulary = self.model, self.vocabulary
+        model = self.model
+        vocabulary = self.vocabulary
         arrays = {**model.hmm.tables._asdict(), "classes": model.classes.astype(np.int32), "shares": model.shares}
         description = {
             "names": self.names,
-            "spellings": [None if own is None else own.decode("latin-1") for own in vocabulary.spellings],
+            "spellings": [None if data is None else data.decode("latin-1") for data in vocabulary.spellings],
             "ends": np.flatnonzero(vocabulary.ends).tolist(),
             "whole_characters": vocabulary.whole_characters,
             "notes": self.notes,
@@ -170,7 +188,7 @@ class Guide:
         """Return the guide in a file."""
         with storage.reading(path, _KIND) as (arrays, description):
             model = TokenModel(HMM(*(arrays[name] for name in Tables._fields)), arrays["classes"], arrays["shares"])
-            spellings = [None if own is None else own.encode("latin-1") for own in description["spellings"]]
+            spellings = [None if text is None else text.encode("latin-1") for text in description["spellings"]]
             vocabulary = Vocabulary(spellings, description["ends"], description["whole_characters"])
             return Guide(model, vocabulary, description["names"], description["notes"])
 
@@ -181,22 +199,46 @@ class Guide:
         return TokenModel(HMM([1.0], [[1.0]], [[1.0]]), np.zeros(size, int), np.full(size, 1 / size))
 
     def _automaton(self, constraint: Constraint, prompt: bytes, length: int, must_end: bool) -> Automaton:
-        own = constraint if isinstance(constraint, Automaton) else constraint.automaton(self.vocabulary, prompt)
-        automaton = self.vocabulary.finished(own, must_end)
-        if (least := automaton.distances[0]) == np.inf:
-            if own.distances[0] < np.inf and (stop := self.notes.get("stop")):
+        """Return the automaton of the texts that meet a constraint after a prompt, or raise if none is short enough."""
+        endless = constraint if isinstance(constraint, Automaton) else constraint.automaton(self.vocabulary, prompt)
+        automaton = self.vocabulary.finished(endless, must_end)
+        fewest_tokens = automaton.distances[0]
+        if fewest_tokens == np.inf:
+            stop = self.notes.get("stop")
+            if stop and endless.distances[0] < np.inf:
                 raise InputError(f"No text meets {constraint!r}, since this guide ends a text at any of {stop!r}.")
             raise InputError(f"No text meets {constraint!r}: it contradicts itself, or this tokenizer cannot spell it.")
-        if least > length:
-            raise InputError(f"{constraint!r} cannot be met in {length} new tokens; it needs at least {least:.0f}.")
+        if fewest_tokens > length:
+            raise InputError(
+                f"{constraint!r} cannot be met in {length} new tokens; it needs at least {fewest_tokens:.0f}."
+            )
         return automaton
 
     def _context(self, prompt: list[int]) -> list[int]:
         """Return what the HMM reads of a prompt: what follows both that of distillation and any end of a text."""
-        known, size = self.notes.get("prompt_tokens", []), len(self.vocabulary)
-        rest = prompt[len(known) :] if prompt[: len(known)] == known else prompt
+        distilled_prompt = self.notes.get("prompt_tokens", [])
+        if prompt[: len(distilled_prompt)] == distilled_prompt:
+            prompt = prompt[len(distilled_prompt) :]
         is_text = self.vocabulary.usable & ~self.vocabulary.ends
-        return rest[max((n + 1 for n, token in enumerate(rest) if token >= size or not is_text[token]), default=0) :]
+        breaks = [place for place, token in enumerate(prompt) if token >= len(is_text) or not is_text[token]]
+        return prompt[breaks[-1] + 1 :] if breaks else prompt
+
+
+def _padded_on_the_left(rows: list[list[int]], padding: int, device: torch.device) -> dict[str, torch.Tensor]:
+    width = max(map(len, rows))
+    tokens = [[padding] * (width - len(row)) + row for row in rows]
+    mask = [[0] * (width - len(row)) + [1] * len(row) for row in rows]
+    return {"input_ids": torch.tensor(tokens, device=device), "attention_mask": torch.tensor(mask, device=device)}
+
+
+def _needs_length_penalty(model: Any, options: Mapping[str, Any]) -> bool:
+    """Return whether `generate` will search with beams, and its caller has not said how length is to count."""
+
+    def chosen(setting: str) -> Any:
+        return options.get(setting, getattr(options.get("generation_config"), setting, None))
+
+    beams = chosen("num_beams") or model.generation_config.num_beams or 1
+    return beams > 1 and chosen("length_penalty") is None
 
 
 def _prompts(inputs: Any) -> tuple[torch.Tensor, list[list[int]]]:
@@ -204,16 +246,21 @@ def _prompts(inputs: Any) -> tuple[torch.Tensor, list[list[int]]]:
     tokens = inputs.get("input_ids") if isinstance(inputs, Mapping) else None
     if not isinstance(tokens, torch.Tensor) or tokens.ndim != 2 or not tokens.numel():
         raise InputError('`inputs` must be what tokenizer(prompts, return_tensors="pt") returns, with some tokens.')
-    real = inputs.get("attention_mask", torch.ones_like(tokens)).bool()
-    if not real[:, -1].all():
+    is_real = inputs.get("attention_mask", torch.ones_like(tokens)).bool()
+    if not is_real[:, -1].all():
         raise InputError('A prompt is empty or padded on the right. Give the tokenizer padding_side="left".')
-    return tokens, [row[kept].tolist() for row, kept in zip(tokens, real, strict=True)]
+    return tokens, [row[kept].tolist() for row, kept in zip(tokens, is_real, strict=True)]
 
 
-def _for_each(constraints: Any, count: int) -> list[Constraint]:
-    listed = list(constraints) if isinstance(constraints, list | tuple) else [constraints] * count
-    if wrong := [own for own in listed if not isinstance(own, Constraint)]:
-        raise InputError(f"A constraint is such as sumprod.logic.Keywords('dog'), or an Automaton, not {wrong[0]!r}.")
-    if len(listed) != count:
-        raise InputError(f"There are {len(listed)} constraints for {count} prompts. Join those of one prompt with &.")
+def _one_for_each(constraints: Any, prompt_count: int) -> list[Constraint]:
+    listed = list(constraints) if isinstance(constraints, list | tuple) else [constraints] * prompt_count
+    for constraint in listed:
+        if not isinstance(constraint, Constraint):
+            raise InputError(
+                f"A constraint is such as sumprod.logic.Keywords('dog'), or an Automaton, not {constraint!r}."
+            )
+    if len(listed) != prompt_count:
+        raise InputError(
+            f"There are {len(listed)} constraints for {prompt_count} prompts. Join those of one prompt with &."
+        )
     return listed
