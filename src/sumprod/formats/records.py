@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
+from sumprod.decoding import plain_text
 from sumprod.errors import InputError
 from sumprod.formats.draft import Draft
-from sumprod.tables.decoding import plain_text
 
 Item = TypeVar("Item")
 

@@ -11,12 +11,12 @@ from sumprod import leaves
 from sumprod.bayesnet.formats.scanner import Scanner
 from sumprod.circuit import Circuit
 from sumprod.data.variables import Date, Discrete, Variable
+from sumprod.decoding import plain_text
 from sumprod.errors import InputError, LimitError, suggestion
 from sumprod.formats.draft import Draft, Names
 from sumprod.formats.units import Unit, normalized_units
 from sumprod.graph.graph import INPUT, SUM
 from sumprod.limits import MAX_NESTING
-from sumprod.tables.decoding import plain_text
 
 MAX_LENGTH = 100_000_000  # of the text that is written, in characters
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from sumprod.decoding import as_utf8, decode, wrong_encoding
 from sumprod.errors import LimitError
 from sumprod.files import opened
 from sumprod.limits import MAX_LINE
-from sumprod.tables.decoding import as_utf8, decode, wrong_encoding
 from sumprod.tables.delimited import HEAD_ROWS, Delimited
 
 

@@ -12,11 +12,11 @@ import pandas as pd
 from sumprod import limits
 from sumprod.data.schema import Schema, refuse_duplicates
 from sumprod.data.variables import Column, Variable
+from sumprod.decoding import as_utf8
 from sumprod.errors import CellError, FileFormatError, InputError, require_type, suggestion
 from sumprod.files import PathLike, as_path, read_bytes
 from sumprod.parallel import in_order
 from sumprod.tables import columns, workbooks
-from sumprod.tables.decoding import as_utf8
 from sumprod.tables.delimited import Delimited
 from sumprod.tables.grid import Grid
 from sumprod.tables.numbers import decimal_hints

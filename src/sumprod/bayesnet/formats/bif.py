@@ -13,8 +13,8 @@ from sumprod.bayesnet.core.tables import describe_row
 from sumprod.bayesnet.formats.draft import Draft, rows_as_text, shape_of
 from sumprod.bayesnet.formats.scanner import Scanner, without_comments
 from sumprod.data.variables import Discrete
+from sumprod.decoding import plain_text
 from sumprod.errors import suggestion
-from sumprod.tables.decoding import plain_text
 
 COMMENT = "// {}"
 LEGAL_NAME = LEGAL_STATE = re.compile(r'[^"\x00-\x1f]+')

@@ -10,7 +10,7 @@ import numpy as np
 from sumprod.bayesnet.core.networks import PlainBayesianNetwork
 from sumprod.bayesnet.formats.draft import Draft, rows_as_text, shape_of, word_start
 from sumprod.bayesnet.formats.scanner import Scanner, without_comments
-from sumprod.tables.decoding import plain_text
+from sumprod.decoding import plain_text
 
 COMMENT = "% {}"
 LEGAL_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)

@@ -11,7 +11,7 @@ from xml.parsers import expat
 
 from sumprod.bayesnet.formats.draft import Draft, shape_of, word_start
 from sumprod.data.variables import Discrete
-from sumprod.tables.decoding import plain_text
+from sumprod.decoding import plain_text
 
 
 class _Stop(Exception):

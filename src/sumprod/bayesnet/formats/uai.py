@@ -11,9 +11,9 @@ from sumprod.bayesnet.core.dag import FamilyError
 from sumprod.bayesnet.core.networks import PlainBayesianNetwork, PlainMarkovNetwork
 from sumprod.bayesnet.formats.draft import Draft, rows_as_text, shape_of, word_start
 from sumprod.data.variables import Discrete
+from sumprod.decoding import plain_text
 from sumprod.errors import LimitError
 from sumprod.limits import MAX_STATES
-from sumprod.tables.decoding import plain_text
 
 COMMENT = "# {}"
 
