@@ -31,7 +31,7 @@ def peak_megabytes():
 def pixel_tree():
     """Return the Chow-Liu tree that `ours` finds, for the peer, whose own search would dwarf its other memory."""
     from sumprod import Discrete
-    from sumprod.structures.hidden_trees import chow_liu_tree
+    from sumprod.structures.trees import chow_liu_tree
 
     return chow_liu_tree([Discrete("pixel", 256)] * 784, images(TREE_ROWS).T.astype(float))
 

@@ -9,7 +9,7 @@ from oracles import all_rows, shared
 from scipy.stats import chi2_contingency
 
 import sumprod as sp
-from sumprod.learn.cutset import describe, growing
+from sumprod.learn.cutset import describe, growing, pruning
 from sumprod.learn.cutset.assembly import assemble
 from sumprod.learn.job import read_training
 from sumprod.learn.ranges import Ranges
@@ -140,8 +140,8 @@ def test_other_circuits_are_not_misread():
 def test_held_out_rows_with_gaps_are_scored_as_the_circuit_scores_them():
     table = mixed(300)[["switch", "a", "b", "c", "d", "same"]]
     data = read_training(table, None, None, None)[0]
-    root = growing.grow(growing.whole(data), growing.at_random(0), 10, 5)
-    logs = growing.log_likelihoods(root, data, np.array([0.5, 4]))
+    root = growing.grow(growing.Context.root(data), growing.at_random(0), 10, 5)
+    logs = pruning.log_likelihoods(root, data, np.array([0.5, 4]))
     for column, pseudocount in enumerate([0.5, 4]):
         model = assemble(Ranges.of(data), [root], lambda tree, added=pseudocount: tree.tables(added))
         np.testing.assert_allclose(logs[:, column], model.log_prob(table))

@@ -10,8 +10,8 @@ from sumprod import leaves
 from sumprod.engine import reference
 from sumprod.graph.graph import INPUT
 from sumprod.structures import RegionGraph, einsum, hclt, rat_spn, regions
-from sumprod.structures.hidden_trees import chow_liu_tree
 from sumprod.structures.layers import weight_count
+from sumprod.structures.trees import chow_liu_tree
 
 LAYERS = ["cp", "cp-transposed", "tucker"]
 SIX = [sp.Discrete(f"v{i}", 2 + i % 2) for i in range(6)]

@@ -183,3 +183,8 @@ def mean_log_likelihood(circuit: Circuit, sample: Sample, device: str = "cpu") -
 def weighted_sum(logs: Floats, weights: Floats) -> float:
     """Return the weighted sum of log-likelihoods, in which a row with no weight may be impossible."""
     return float((logs[weights > 0] * weights[weights > 0]).sum())
+
+
+def finite_logs(logs: Floats) -> Floats:
+    """Return log-likelihoods that can be subtracted. With no pseudocount, a held-out row may be impossible."""
+    return np.maximum(logs, -1e9)

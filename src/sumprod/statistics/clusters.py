@@ -1,4 +1,4 @@
-"""Two clusters of rows, by EM on a mixture of two products of leaves."""
+"""Two clusters of the rows of a slice, by EM on a naive Bayes mixture of two components."""
 
 from typing import NamedTuple
 
@@ -8,17 +8,22 @@ from sumprod.arrays import Flags, Floats, Integers
 from sumprod.jit import helper, kernel
 from sumprod.statistics.tallies import estimate, tally
 
+# All chosen by hand.
 _MOST_ROWS = 1000  # EM runs on a sample of the slice
-_FIRST_STEPS, _MOST_STEPS = 2, 22
-_PSEUDOCOUNT, _SMOOTHING = 1.0, 0.5
+_POWER_STEPS = 2
+_MOST_STEPS = 22
+_LEAST_CHANGE = 0.002  # of the mean responsibility, for EM to go on
+_PSEUDOCOUNT = 1.0
+_SMOOTHING = 0.5
 
 
-class _Sparse(NamedTuple):
+class _SparseRows(NamedTuple):
     """Rows as their differences from the commonest outcomes, which are few in a slice of like rows."""
 
-    modes: Integers  # by variable: a place in the tally
-    outcomes: Integers  # the places of all other cells, row after row
-    ends: Integers  # by row, after a first 0
+    modes: Integers  # by place: the entry of the tally that has most weight
+    entries: Integers  # those of all cells that are not at their mode, row after row
+    row_starts: Integers
+    weights: Floats
 
 
 @kernel
@@ -33,103 +38,142 @@ def two_clusters(
     marginal_starts: Integers,
     seed: int,
 ) -> Flags:
-    """Return whether each row is in the second cluster. `marginal_starts` follows `variables`."""
+    """Return whether each row is in the second cluster. `marginal_starts` follows `variables`.
+
+    A row's log-odds of the second cluster are linear in its outcomes: a `bias`, which is that of the row of modes, plus
+    the `log_odds` of each cell that differs.
+    """
     np.random.seed(seed)  # noqa: NPY002 (Numba keeps this state per thread)
     count = min(len(rows), _MOST_ROWS)
-    sample, own_weights, shares = np.empty(count, np.int64), np.empty(count), np.empty(count)
-    for index in range(count):
-        first, stop = index * len(rows) // count, (index + 1) * len(rows) // count
+    sample = np.empty(count, np.int64)
+    responsibilities = np.empty(count)  # of the second cluster
+    for index in range(count):  # one row from each of `count` strata
+        first = index * len(rows) // count
+        stop = (index + 1) * len(rows) // count
         sample[index] = rows[first + int(np.random.random() * (stop - first))]  # noqa: NPY002
-        own_weights[index], shares[index] = weights[sample[index]], np.random.random()  # noqa: NPY002
+        responsibilities[index] = np.random.random()  # noqa: NPY002
     counts, starts = tally(codes, weights, sample, variables, sizes)
-    columns = (starts, lengths, marginals, marginal_starts)
-    pooled = estimate(counts, *columns, marginals, marginal_starts, _PSEUDOCOUNT, 0.0)
-    outcomes = np.empty(count * len(variables) + 1, np.uint32)
-    sparse = _Sparse(np.empty(len(variables), np.int64), outcomes, np.zeros(count + 1, np.int64))
-    _fill(sparse, codes, sample, variables, counts, starts)
+    layout = (starts, lengths, marginals, marginal_starts)
+    pooled = estimate(counts, *layout, marginals, marginal_starts, _PSEUDOCOUNT, 0.0)
+    sparse = _SparseRows(
+        np.empty(len(variables), np.int64),
+        np.empty(count * len(variables) + 1, np.uint32),
+        np.zeros(count + 1, np.int64),
+        np.empty(count),
+    )
+    _fill(sparse, codes, weights, sample, variables, counts, starts)
 
-    tallies, odds, scores = np.empty((2, len(counts))), np.empty(len(counts)), np.empty(count)
-    bias, mean, smaller = 0.0, 0.0, 0
+    cluster_counts = np.empty((2, len(counts)))
+    log_odds = np.empty(len(counts))
+    scores = np.empty(count)
+    bias = 0.0
+    mean_score = 0.0
+    in_second = 0
     for step in range(_MOST_STEPS):
-        bias = _share_out(sparse, own_weights, shares, counts, starts, tallies)
-        one = estimate(tallies[0], *columns, pooled, starts, _PSEUDOCOUNT, _SMOOTHING)
-        two = estimate(tallies[1], *columns, pooled, starts, _PSEUDOCOUNT, _SMOOTHING)
+        bias = _count_clusters(sparse, responsibilities, counts, starts, cluster_counts)
+        first_masses = estimate(cluster_counts[0], *layout, pooled, starts, _PSEUDOCOUNT, _SMOOTHING)
+        second_masses = estimate(cluster_counts[1], *layout, pooled, starts, _PSEUDOCOUNT, _SMOOTHING)
         for place, mode in enumerate(sparse.modes):
-            at_mode = np.log(two[mode] / one[mode])
+            at_mode = np.log(second_masses[mode] / first_masses[mode])
             bias += at_mode
-            for outcome in range(starts[place], starts[place + 1]):
-                is_used = outcome != mode and (counts[outcome] > 0 or count < len(rows))
-                odds[outcome] = np.log(two[outcome] / one[outcome]) - at_mode if is_used else 0.0
-        mean, spread = _score(sparse, own_weights, odds, bias, scores)
-        # The first steps standardise the scores. That is a power iteration, which finds the main axis of the slice.
-        centre, scale = (mean, 2 / spread) if step < _FIRST_STEPS else (0.0, 1.0)
-        change, in_second = 0.0, 0
+            for entry in range(starts[place], starts[place + 1]):
+                is_used = entry != mode and (counts[entry] > 0 or count < len(rows))
+                log_odds[entry] = np.log(second_masses[entry] / first_masses[entry]) - at_mode if is_used else 0.0
+
+        mean_score, spread = _score(sparse, log_odds, bias, scores)
+        centre = 0.0
+        scale = 1.0
+        if step < _POWER_STEPS:  # standardised scores make EM a power iteration, which finds the slice's main axis
+            centre = mean_score
+            scale = 2 / spread
+        change = 0.0
+        in_second = 0
         for index in range(count):
-            share = 1 / (1 + np.exp((centre - scores[index]) * scale))
-            shares[index], change, in_second = share, change + abs(share - shares[index]), in_second + (share > 0.5)
-        smaller = min(in_second, count - in_second)
-        if step >= _FIRST_STEPS and change < 0.002 * count:
+            responsibility = 1 / (1 + np.exp((centre - scores[index]) * scale))
+            change += abs(responsibility - responsibilities[index])
+            in_second += responsibility > 0.5
+            responsibilities[index] = responsibility
+        if step >= _POWER_STEPS and change < _LEAST_CHANGE * count:
             break
 
+    threshold = 0.0 if 0 < in_second < count else mean_score  # one component may be the likelier for every row
     labels = np.empty(len(rows), np.bool_)
     for index in range(len(rows)):
-        cells, score = codes[rows[index]], bias
+        cells = codes[rows[index]]
+        score = bias
         for place in range(len(variables)):
-            score += odds[np.uint64(starts[place] + cells[np.uint64(variables[place])])]
-        labels[index] = score > (0.0 if smaller else mean)  # one component may be the likelier for every row
+            score += log_odds[np.uint64(starts[place] + cells[np.uint64(variables[place])])]
+        labels[index] = score > threshold
     return labels
 
 
 @helper
 def _fill(
-    sparse: _Sparse, codes: Integers, rows: Integers, variables: Integers, counts: Floats, starts: Integers
+    sparse: _SparseRows,
+    codes: Integers,
+    weights: Floats,
+    rows: Integers,
+    variables: Integers,
+    counts: Floats,
+    starts: Integers,
 ) -> None:
-    modes, filled = sparse.modes, 0
+    """Write a slice, whose tally is `counts`, into `sparse`."""
+    modes = sparse.modes
     for place in range(len(variables)):
         modes[place] = starts[place]
-        for outcome in range(starts[place], starts[place + 1]):
-            if counts[outcome] > counts[modes[place]]:
-                modes[place] = outcome
+        for entry in range(starts[place], starts[place + 1]):
+            if counts[entry] > counts[modes[place]]:
+                modes[place] = entry
+    filled = 0
     for index in range(len(rows)):
         cells = codes[rows[index]]
         for place in range(len(variables)):
-            outcome = starts[place] + cells[np.uint64(variables[place])]
-            sparse.outcomes[np.uint64(filled)] = outcome
-            filled += outcome != modes[place]
-        sparse.ends[index + 1] = filled
+            entry = starts[place] + cells[np.uint64(variables[place])]
+            sparse.entries[np.uint64(filled)] = entry  # a mode is written over next, which spares a branch
+            filled += entry != modes[place]
+        sparse.row_starts[index + 1] = filled
+        sparse.weights[index] = weights[rows[index]]
 
 
 @helper
-def _share_out(
-    sparse: _Sparse, weights: Floats, shares: Floats, counts: Floats, starts: Integers, tallies: Floats
+def _count_clusters(
+    sparse: _SparseRows, responsibilities: Floats, counts: Floats, starts: Integers, cluster_counts: Floats
 ) -> float:
-    """Write the tally of each cluster, given each row's share in the second. Return the log-odds of the second."""
-    second, first_weight, second_weight = tallies[1], 0.0, 0.0
-    for outcome in range(len(counts)):
-        second[outcome] = 0.0
-    for row in range(len(weights)):
-        weight = shares[row] * weights[row]
-        first_weight, second_weight = first_weight + (weights[row] - weight), second_weight + weight
-        for outcome in sparse.outcomes[sparse.ends[row] : sparse.ends[row + 1]]:
-            second[outcome] += weight
+    """Divide the tally `counts` between the two clusters, and return the prior log-odds of the second."""
+    second = cluster_counts[1]
+    for entry in range(len(counts)):
+        second[entry] = 0.0
+    first_weight = 0.0
+    second_weight = 0.0
+    for row in range(len(responsibilities)):
+        weight = responsibilities[row] * sparse.weights[row]
+        first_weight += sparse.weights[row] - weight
+        second_weight += weight
+        for entry in sparse.entries[sparse.row_starts[row] : sparse.row_starts[row + 1]]:
+            second[entry] += weight
     for place, mode in enumerate(sparse.modes):
         rest = second_weight
-        for outcome in range(starts[place], starts[place + 1]):
-            rest -= second[outcome]
+        for entry in range(starts[place], starts[place + 1]):
+            rest -= second[entry]
         second[mode] = rest
-    for outcome in range(len(counts)):
-        tallies[0, outcome] = counts[outcome] - second[outcome]
+    for entry in range(len(counts)):
+        cluster_counts[0, entry] = counts[entry] - second[entry]
     return np.log((second_weight + 1e-9) / (first_weight + 1e-9))
 
 
 @helper
-def _score(sparse: _Sparse, weights: Floats, odds: Floats, bias: float, scores: Floats) -> tuple[float, float]:
+def _score(sparse: _SparseRows, log_odds: Floats, bias: float, scores: Floats) -> tuple[float, float]:
     """Write each row's log-odds of the second cluster, and return their mean and standard deviation."""
-    total, first, second = 0.0, 0.0, 0.0
-    for row in range(len(weights)):
+    total_weight = 0.0
+    total = 0.0
+    total_of_squares = 0.0
+    for row in range(len(scores)):
         score = bias
-        for outcome in sparse.outcomes[sparse.ends[row] : sparse.ends[row + 1]]:
-            score += odds[outcome]
+        for entry in sparse.entries[sparse.row_starts[row] : sparse.row_starts[row + 1]]:
+            score += log_odds[entry]
         scores[row] = score
-        total, first, second = total + weights[row], first + weights[row] * score, second + weights[row] * score**2
-    return first / total, np.sqrt(max(second / total - (first / total) ** 2, 1e-18))
+        total_weight += sparse.weights[row]
+        total += sparse.weights[row] * score
+        total_of_squares += sparse.weights[row] * score**2
+    mean = total / total_weight
+    return mean, np.sqrt(max(total_of_squares / total_weight - mean**2, 1e-18))

@@ -18,10 +18,10 @@ from sumprod.graph.assembler import Assembler, Block
 from sumprod.leaves import Family
 from sumprod.limits import require_few_parts, require_room
 from sumprod.structures import regions as region_graphs
-from sumprod.structures.hidden_trees import chow_liu_tree
 from sumprod.structures.layers import Layer, add_layers, weight_count
 from sumprod.structures.regions import RegionGraph, Shape
 from sumprod.structures.starting import default_family, random_leaves, typical_cells
+from sumprod.structures.trees import chow_liu_tree
 
 RegionsName = Literal["random-tree", "chow-liu", "chain", "quad-tree", "quad-graph", "poon-domingos"]
 Precision = Literal["float32", "float64"]

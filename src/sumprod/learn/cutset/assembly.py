@@ -1,4 +1,4 @@
-"""Cutset networks as circuits, in the shape that `graph.cutsets` reads back."""
+"""Cutset networks as circuits, in the shape that `graph.cutset_networks` reads back."""
 
 from collections.abc import Callable, Sequence
 from itertools import repeat
@@ -15,7 +15,7 @@ from sumprod.learn.cutset.trees import Tree
 from sumprod.learn.ranges import Ranges
 from sumprod.leaves import Categorical
 
-Tables = Callable[[Tree], Floats]
+TablesOf = Callable[[Tree], Floats]  # gives a tree's parameters
 
 
 class TreeAssembler(Assembler):
@@ -23,62 +23,82 @@ class TreeAssembler(Assembler):
 
     def __init__(self, ranges: Ranges) -> None:
         super().__init__(ranges.data.schema)
-        self.ranges, self._selectors = ranges, dict[int, int]()
-        self._sizes = [len(ranges.shapes[v]) if v in ranges.shapes else n for v, n in enumerate(ranges.data.sizes)]
-        self._sizes = [*map(int, self._sizes), 1]  # the parent of a root, -1, has one state
-        self._categorical = self._families.setdefault(Categorical(), 0)
-        self._broadcasts = {size: self._map(((size, 0),)) for size in set(self._sizes)}
+        self.ranges = ranges
+        self._selectors: dict[int, int] = {}
+        self._state_counts = [*ranges.data.sizes.tolist(), 1]  # the parent of a root, -1, has one state
+        for variable, shape in ranges.shapes.items():
+            self._state_counts[variable] = len(shape)
+        self._categorical = self._family_number(Categorical())
+        self._broadcasts = {size: self._map(((size, 0),)) for size in set(self._state_counts)}
 
     def selector(self, variable: int) -> int:
         """Return the node whose unit k is positive only in the state or range k of a variable."""
         if variable not in self._selectors:
-            shape, family = self.ranges.shapes.get(variable), self.ranges.data.families[variable]
-            self._selectors[variable] = (
-                self.indicators(variable) if shape is None else self.input(variable, family, shape)
-            )
+            self._selectors[variable] = self.ranges.add_selector(self, variable)
         return self._selectors[variable]
 
     def tree(self, tree: Tree, tables: Floats) -> int:
-        """Add a tree network. A variable's node has a unit for each state of its parent, and its table as weights."""
-        variables, parents, sizes = tree.variables.tolist(), tree.parents.tolist(), self._sizes
-        below: dict[int, list[tuple[int, int, int]]] = {NONE: []}  # the edges of each variable's product
-        for variable in sorted({*parents, *self.ranges.shapes.keys() & variables} - {NONE}):
-            below[variable] = [(self.selector(variable), IDENTITY, 0)]
-        nodes, edges, first_block = self._nodes, self._edges, len(self._blocks)
-        self._blocks += [(sizes[u] * sizes[v], sizes[v]) for v, u in zip(variables, parents, strict=True)]
+        """Add a tree network. A variable's node has a unit for each state u of its parent.
+
+        That unit is Σ_x P(x | u) [X = x] Π_children (the child's unit x). For a discrete variable without children, it
+        is simply a categorical leaf.
+        """
+        variables = tree.variables.tolist()
+        parents = tree.parents.tolist()
+        state_counts = self._state_counts
+        # An edge is (child, map, offset), and a node is (kind, width, variable, family, block, row map, edge count).
+        edges = self._edges
+        nodes = self._nodes
+        factors: dict[int, list[tuple[int, int, int]]] = {NONE: []}  # by variable: the edges of its product
+        numeric = self.ranges.shapes.keys() & variables
+        for variable in sorted({*parents, *numeric} - {NONE}):
+            factors[variable] = [(self.selector(variable), IDENTITY, 0)]
+        first_block = len(self._blocks)
+        self._blocks += [
+            (state_counts[parent] * state_counts[variable], state_counts[variable])
+            for variable, parent in zip(variables, parents, strict=True)
+        ]
         self._parameters.append(tables)
+
         for place in reversed(range(len(variables))):
-            variable, parent = variables[place], parents[place]
-            size, width, factors = sizes[variable], sizes[parent], below.get(variable)
-            if factors is None:
-                nodes.append((INPUT, width, variable, self._categorical, first_block + place, IDENTITY, 0))
+            variable = variables[place]
+            parent = parents[place]
+            width = state_counts[parent]
+            if variable in factors:
+                states = state_counts[variable]
+                edges += factors[variable]
+                nodes.append((PRODUCT, states, NONE, NONE, NONE, IDENTITY, len(factors[variable])))
+                edges += zip(repeat(len(nodes) - 1), repeat(self._broadcasts[width]), range(states))
+                nodes.append((SUM, width, NONE, NONE, first_block + place, IDENTITY, states))
             else:
-                edges += factors
-                nodes.append((PRODUCT, size, NONE, NONE, NONE, IDENTITY, len(factors)))
-                edges += zip(repeat(len(nodes) - 1), repeat(self._broadcasts[width]), range(size))
-                nodes.append((SUM, width, NONE, NONE, first_block + place, IDENTITY, size))
-            below[parent].append((len(nodes) - 1, IDENTITY, 0))
-        edges += below[NONE]
-        nodes.append((PRODUCT, 1, NONE, NONE, NONE, IDENTITY, len(below[NONE])))
+                nodes.append((INPUT, width, variable, self._categorical, first_block + place, IDENTITY, 0))
+            factors[parent].append((len(nodes) - 1, IDENTITY, 0))
+        edges += factors[NONE]
+        nodes.append((PRODUCT, 1, NONE, NONE, NONE, IDENTITY, len(factors[NONE])))
         return len(nodes) - 1
 
-    def network(self, root: Context, tables: Tables) -> int:
+    def network(self, root: Context, tables_of: TablesOf) -> int:
         """Add a cutset network, which shares no parameter with those before it."""
-        self._selectors, made = {}, dict[Context, int]()
-        for context in reversed(root.below()):
+        self._selectors = {}
+        nodes: dict[Context, int] = {}
+        for context in reversed(root.subtree()):
             if context.split is None:
-                made[context] = self.tree(context.learned()[0], tables(context.learned()[0]))
-            else:
-                selector = self.selector(int(context.split.variables[0]))
-                branches = [self.product([View(selector, (), k), made[own]]) for k, own in enumerate(context.children)]
-                made[context] = self.sum(branches, tables(context.split))
-        return made[root]
+                nodes[context] = self.tree(context.tree(), tables_of(context.tree()))
+                continue
+            selector = self.selector(int(context.split.variables[0]))
+            branches = [
+                self.product([View(selector, (), state), nodes[child]]) for state, child in enumerate(context.children)
+            ]
+            nodes[context] = self.sum(branches, tables_of(context.split))
+        return nodes[root]
 
 
-def assemble(ranges: Ranges, roots: Sequence[Context], tables: Tables, notes: dict[str, Any] | None = None) -> Circuit:
+def assemble(
+    ranges: Ranges, roots: Sequence[Context], tables_of: TablesOf, notes: dict[str, Any] | None = None
+) -> Circuit:
     """Return the even mixture of some networks. Its parameters are those of each in turn, and then its weights."""
     assembler = TreeAssembler(ranges)
-    members = [assembler.network(root, tables) for root in roots]
+    members = [assembler.network(root, tables_of) for root in roots]
     if len(members) > 1:
         assembler.sum(members, np.full(len(members), 1 / len(members)))
     return Circuit.from_graph(*assembler.finish(), notes)

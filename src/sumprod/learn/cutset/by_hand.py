@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sumprod.arrays import Floats
 from sumprod.data.schema import Name, Schema
 from sumprod.data.variables import Discrete
 from sumprod.errors import InputError
@@ -36,19 +37,24 @@ class TreeNetwork(Product):
         if len(order) < len(schema):
             raise InputError(f"The parents above {schema.names[min(parent_of.keys() - order)]} form a cycle.")
 
-        nodes: dict[int, list[Node]] = {}  # by variable, and then by state of its parent
+        sums: dict[int, list[Node]] = {}  # by variable, and then by state of its parent
         for position in reversed(order):
-            variable, size = schema.variables[position], int(schema.state_counts[position])
+            variable = schema.variables[position]
             assert isinstance(variable, Discrete)
-            shape = (int(schema.state_counts[parent_of[position]]), size) if position in parent_of else (size,)
-            if (table := np.array(given.get(position), object)).shape != shape:
-                raise InputError(f"{variable.name} needs a table of shape {shape}, not {given.get(position)!r}.")
             branches = [
-                Product([Indicator(variable, state), *(nodes[child][place] for child in children[position])])
+                Product([Indicator(variable, state), *(sums[child][place] for child in children[position])])
                 for place, state in enumerate(variable.states)
             ]
-            rows = (
-                probabilities_of(row, size, f"The probabilities of {variable.name}") for row in table.reshape(-1, size)
-            )
-            nodes[position] = [Sum(branches, row) for row in rows]
-        super().__init__(nodes[root][0] for root in children[-1])
+            parent_states = int(schema.state_counts[parent_of[position]]) if position in parent_of else None
+            sums[position] = [Sum(branches, row) for row in _checked_rows(variable, parent_states, given.get(position))]
+        super().__init__(sums[root][0] for root in children[-1])
+
+
+def _checked_rows(variable: Discrete, parent_states: int | None, table: ArrayLike | None) -> list[Floats]:
+    """Return the distribution of a variable for each state of its parent, or its only one."""
+    size = len(variable.states)
+    shape = (size,) if parent_states is None else (parent_states, size)
+    entries = np.array(table, object)
+    if entries.shape != shape:
+        raise InputError(f"{variable.name} needs a table of shape {shape}, not {table!r}.")
+    return [probabilities_of(row, size, f"The probabilities of {variable.name}") for row in entries.reshape(-1, size)]

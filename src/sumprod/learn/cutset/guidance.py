@@ -1,4 +1,4 @@
-"""Choosing splits with stated knowledge in mind (Mathur, Gogate and Natarajan, 2023)."""
+"""Choosing splits with stated knowledge in mind, as KICN does (Mathur, Gogate and Natarajan, 2023)."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,37 +10,52 @@ from sumprod.circuit import Circuit
 from sumprod.knowledge.influences import Influence
 from sumprod.knowledge.probes import Probe
 from sumprod.learn.cutset.assembly import TreeAssembler
-from sumprod.learn.cutset.growing import Chooser, Context, by_dependence, log_likelihoods
+from sumprod.learn.cutset.growing import Chooser, Context, by_dependence
+from sumprod.learn.cutset.pruning import log_likelihoods
 from sumprod.learn.cutset.trees import Tree
 from sumprod.learn.ranges import Ranges
 
-_CANDIDATES, _GUIDED_SPLITS, _PSEUDOCOUNT = 5, 12, 3.0
+# All chosen by hand.
+_CANDIDATES = 5  # that are tried for a split
+_GUIDED_SPLITS = 12
+_PSEUDOCOUNT = 3.0
 
 
 def guided(ranges: Ranges, influences: Sequence[Influence]) -> Chooser:
-    """Return the choice of the split whose network of depth one has the best LL/n − ζ ln n.
+    """Return the choice of the split whose network of depth one has the best LL/n − ζ ln n, for the penalty ζ.
 
-    Only influences among the open variables count. Where there are none, and after the first splits, which hold most
-    rows, the choice is that of LearnCNet.
+    Only influences among the context's variables count. Where there are none, and after the first splits, which hold
+    most rows, the choice is that of LearnCNet.
     """
-    schema, splits = ranges.data.schema, count()
+    schema = ranges.data.schema
+    guided_so_far = count()
 
     def choose(context: Context) -> int | None:
         candidates = by_dependence(context)[:_CANDIDATES]
-        within = [own for own in influences if np.isin(schema.find_all(own.names), context.variables).all()]
-        if len(candidates) > 1 and within and next(splits) < _GUIDED_SPLITS:
-            return max(candidates, key=lambda variable: _score(ranges, replace(context).branch(variable), within))
-        return next(iter(candidates), None)
+        if not candidates:
+            return None
+        in_scope = [
+            influence for influence in influences if np.isin(schema.find_all(influence.names), context.variables).all()
+        ]
+        if len(candidates) > 1 and in_scope and next(guided_so_far) < _GUIDED_SPLITS:
+            return max(candidates, key=lambda variable: _score(ranges, replace(context).branch(variable), in_scope))
+        return candidates[0]
 
     return choose
 
 
 def _score(ranges: Ranges, context: Context, influences: Sequence[Influence]) -> float:
-    assembler, data = TreeAssembler(ranges), context.data.take(context.rows)
+    """Return LL/n − ζ ln n of the network below a context, on the n rows that reach it."""
+    assembler = TreeAssembler(ranges)
     network = assembler.network(context, lambda tree: tree.tables(_PSEUDOCOUNT))
-    if len(settled := np.setdiff1d(np.arange(len(data.sizes)), context.variables)):  # a circuit needs all its variables
-        rest = Tree.counted(context.data, context.rows, settled)
-        assembler.product([network, assembler.tree(rest, rest.tables(_PSEUDOCOUNT))])
-    circuit, weights = Circuit.from_graph(*assembler.finish()), data.sample.weights
-    mean = np.average(log_likelihoods(context, data, np.array([_PSEUDOCOUNT]))[:, 0], weights=weights)
-    return float(mean - np.log(weights.sum()) * Probe(circuit, influences).penalty(circuit.parameters)[0])
+    conditioned = np.setdiff1d(np.arange(len(context.data.sizes)), context.variables)
+    if len(conditioned):  # a circuit needs all its variables
+        independent = Tree.counted(context.data, context.rows, conditioned)
+        assembler.product([network, assembler.tree(independent, independent.tables(_PSEUDOCOUNT))])
+    circuit = Circuit.from_graph(*assembler.finish())
+    penalty, _ = Probe(circuit, influences).penalty(circuit.parameters)
+
+    data = context.data.take(context.rows)
+    logs = log_likelihoods(context, data, np.array([_PSEUDOCOUNT]))[:, 0]
+    weights = data.sample.weights
+    return float(np.average(logs, weights=weights) - np.log(weights.sum()) * penalty)

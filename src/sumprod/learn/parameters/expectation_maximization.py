@@ -1,6 +1,6 @@
 """Fitting the parameters of a circuit by expectation-maximisation (EM)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from numbers import Real
 
@@ -163,6 +163,15 @@ def em_with_prior(start: Circuit, sample: Sample, posterior_counts: Callable[[Fl
         return circuit.with_parameters(parameters), float(np.average(logs, weights=sample.weights))
 
     return run_full_batch(start, _UNTIL_CONVERGED, step)
+
+
+def with_member_parameters(mixture: Circuit, members: Iterable[Circuit]) -> Circuit:
+    """Return a mixture, whose parameters begin with those of each member in turn, with the members refitted.
+
+    An ensemble takes EM a member at a time. On the whole mixture, EM would share out the rows, and overfit.
+    """
+    refitted = np.concatenate([member.parameters for member in members])
+    return mixture.with_parameters(np.concatenate([refitted, mixture.parameters[len(refitted) :]]))
 
 
 def _without_causal_claim(fitted: Circuit) -> Circuit:

@@ -1,6 +1,7 @@
 """Even mixtures of runs of LearnSPN, with settings chosen on held-out rows."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,11 +14,12 @@ from sumprod.data.evidence import Evidence
 from sumprod.errors import require_count, require_known
 from sumprod.learn.binned import Binned
 from sumprod.learn.job import Job
+from sumprod.learn.parameters.expectation_maximization import with_member_parameters
 from sumprod.learn.parameters.loop import Schedule, run_epochs
 from sumprod.learn.parameters.smoothing import LeafSmoothing, SmoothedSteps
-from sumprod.learn.spn.learn_spn import Branch, Cutter, Settings, assemble, default_min_rows, grow
+from sumprod.learn.spn.learn_spn import Cutter, Run, Settings, assemble, default_min_rows, grow
 from sumprod.learn.spn.splitters import mixture_clusters, varied_clusters
-from sumprod.learn.training import Sample
+from sumprod.learn.training import Sample, finite_logs
 from sumprod.parallel import in_order
 
 
@@ -31,26 +33,34 @@ class _Budget(NamedTuple):
     em_work: float  # rows times nodes, over all runs
 
 
+_TUNABLE = ("significance", "min_rows", "smoothing", "pseudocount")
+# The budgets, the constants below them and the values that are tried were chosen by hand.
 _BUDGETS = {
-    "fast": _Budget(4, 3e5, ("significance",), 2e5, 0),
-    "normal": _Budget(12, 1e6, ("significance", "min_rows", "smoothing", "pseudocount"), 1e6, 1e8),
-    "best": _Budget(40, 6e6, ("significance", "min_rows", "smoothing", "pseudocount", "significance"), 1e7, 1e10),
+    "fast": _Budget(runs=4, parameters=3e5, tuned=("significance",), trial_cells=2e5, em_work=0),
+    "normal": _Budget(runs=12, parameters=1e6, tuned=_TUNABLE, trial_cells=1e6, em_work=1e8),
+    "best": _Budget(runs=40, parameters=6e6, tuned=(*_TUNABLE, "significance"), trial_cells=1e7, em_work=1e10),
 }
-_EM_EPOCHS = 3
-_SEARCH_SHARE = 0.6  # of the progress
+_HELD_OUT_SHARE = 0.25
+_LEAST_TRIAL_ROWS = 2000
+_MOST_SCORED_ROWS = 5000
+_EM = Schedule(epochs=3, pseudocount=0.1)
+_TUNING_PROGRESS = 0.6
+_GROWING_PROGRESS = 0.25
 
 
 def forest(job: Job, runs: int | None = None, em: bool | None = None, **options: Any) -> Circuit:
     """Return an even mixture of runs of LearnSPN, each improved by EM if that helps on held-out rows."""
     budget = _BUDGETS[job.effort]
-    require_count("runs", runs := budget.runs if runs is None else runs)
-    return _tuned(job, budget._replace(runs=runs), options, em)
+    if runs is not None:
+        require_count("runs", runs)
+        budget = budget._replace(runs=runs)
+    return _tuned(job, budget, options, uses_em=em)
 
 
 def cut_forest(job: Job, cut: Cutter, **options: Any) -> Circuit:
     """Return an even mixture of runs with given settings, which begin as decision trees."""
     settings = Settings(**options, split_rows=varied_clusters)
-    return assemble(job.data, _runs(job, _BUDGETS[job.effort], settings, cut))
+    return assemble(job.data, _grow_runs(job, _BUDGETS[job.effort], settings, cut))
 
 
 def single_run(job: Job, **options: Any) -> Circuit:
@@ -59,115 +69,134 @@ def single_run(job: Job, **options: Any) -> Circuit:
 
 
 def _tuned(job: Job, budget: _Budget, options: dict[str, Any], uses_em: bool | None = None) -> Circuit:
+    """Return the mixture, after choosing the settings that `options` leave open, and whether to use EM if that is."""
     require_known(options, [*(field.name for field in fields(Settings)), "bins"])
     data = job.data
-    defaults = {"min_rows": default_min_rows(data, budget.parameters), "significance": 0.01}
-    settings = Settings(
-        **{**defaults, "split_rows": varied_clusters if budget.runs > 1 else mixture_clusters, **options}
-    )
-    if settings.leaves == "tree":  # polishing smooths the leaves of products only
-        budget = budget._replace(em_work=0)
-    tuned = [name for name in budget.tuned if name not in options]
-    train, held_out = job.split(0.25) if tuned or uses_em is None else (data, None)
-    trials = None if held_out is None else _Trials(job, budget, train, held_out)
-    if trials is not None:
-        settings = trials.best_settings(settings, tuned)
+    defaults: dict[str, Any] = {
+        "min_rows": default_min_rows(data, budget.parameters),
+        "significance": 0.01,
+        "split_rows": varied_clusters if budget.runs > 1 else mixture_clusters,
+    }
+    settings = Settings(**(defaults | options))
+    open_settings = [name for name in budget.tuned if name not in options]
+    trials = None
+    if open_settings or uses_em is None:
+        train, held_out = job.split(_HELD_OUT_SHARE)
+        if held_out is not None:
+            trials = _Trials(job, budget, train, held_out)
+            settings = trials.best_settings(settings, open_settings)
 
-    runs = _runs(job, budget, settings)
+    runs = _grow_runs(job, budget, settings)
     model = assemble(data, runs)
     if uses_em is None:
+        can_smooth = settings.leaves == "product"
         is_affordable = len(model.graph) * len(data.codes) <= budget.em_work
-        uses_em = trials is not None and is_affordable and trials.em_helps(settings)
-    parameters = _polished_runs(model, data, runs, settings) if uses_em else model.parameters
-    chosen = {name: float(getattr(settings, name)) for name in _BUDGETS["normal"].tuned}
-    return model.with_parameters(parameters, {"settings": {**chosen, "runs": len(runs), "em": uses_em}})
+        uses_em = can_smooth and is_affordable and trials is not None and trials.em_helps(settings)
+    if uses_em:
+        model = with_member_parameters(model, in_order(partial(_after_em, data, settings), runs))
+    chosen = {name: float(getattr(settings, name)) for name in _TUNABLE}
+    return model.with_parameters(model.parameters, {"settings": {**chosen, "runs": len(runs), "em": uses_em}})
 
 
-def _runs(job: Job, budget: _Budget, settings: Settings, cut: Cutter | None = None) -> list[list[Branch]]:
-    first, *seeds = job.rng.integers(2**31, size=budget.runs).tolist()
-    runs = [grow(job.data, settings, first, cut)]
-    seeds = seeds[: int(budget.parameters / sum(len(branch.masses) for branch in runs[0]))]
+def _grow_runs(job: Job, budget: _Budget, settings: Settings, cut: Cutter | None = None) -> list[Run]:
+    """Return as many runs as the budget allows, judging by the size of the first."""
+    first_seed, *later_seeds = job.rng.integers(2**31, size=budget.runs).tolist()
+    runs = [grow(job.data, settings, first_seed, cut)]
+    parameters_per_run = sum(branch.size(job.data) for branch in runs[0])
+    later_seeds = later_seeds[: int(budget.parameters / parameters_per_run)]
     # All runs test the same rows at first, so one chance dependence there would mislead them all alike.
     strict = replace(settings, significance=settings.significance / 1000)
-    levels = [strict if number % 4 == 0 else settings for number in range(len(seeds))]
-    for run in in_order(lambda k: grow(job.data, levels[k], seeds[k], cut), range(len(seeds))):
+
+    def later_run(number: int) -> Run:
+        return grow(job.data, strict if number % 4 == 0 else settings, later_seeds[number], cut)
+
+    for run in in_order(later_run, range(len(later_seeds))):
         runs.append(run)
-        job.report(_SEARCH_SHARE + 0.25 * len(runs) / (len(seeds) + 1))
+        job.report(_TUNING_PROGRESS + _GROWING_PROGRESS * len(runs) / (len(later_seeds) + 1))
     return runs
 
 
-def _polished_runs(model: Circuit, data: Binned, runs: list[list[Branch]], settings: Settings) -> Floats:
-    """Return the parameters after EM on each run alone. EM on the mixture would share out the rows, and overfit."""
-    parts = in_order(lambda run: polished(assemble(data, [run]), data, settings).parameters, runs)
-    own = np.concatenate(list(parts))
-    return np.concatenate([own, model.parameters[len(own) :]])
-
-
-def polished(circuit: Circuit, data: Binned, settings: Settings) -> Circuit:
+def _after_em(data: Binned, settings: Settings, run: Run) -> Circuit:
     """Return one run after a few epochs of EM, which smooths each leaf toward what it was at first."""
-    leaves = LeafSmoothing(data, range(len(data.schema)), settings.pseudocount, settings.smoothing, circuit.parameters)
-    begin = partial(SmoothedSteps, train=data.sample, pseudocount=0.1, leaves=leaves)
-    return run_epochs(circuit, Schedule(epochs=_EM_EPOCHS), begin)
+    start = assemble(data, [run])
+    leaves = LeafSmoothing(data, range(len(data.schema)), settings.pseudocount, settings.smoothing, start.parameters)
+    return run_epochs(start, _EM, partial(SmoothedSteps, train=data.sample, pseudocount=_EM.pseudocount, leaves=leaves))
 
 
 class _Trials:
     """Small mixtures, learned from some of the rows and scored on others."""
 
     def __init__(self, job: Job, budget: _Budget, train: Binned, held_out: Sample) -> None:
-        most = max(int(budget.trial_cells / len(train.schema)), 2000)
-        self.train = train.some(most, job.rng)
-        self.held_out = held_out.take(np.sort(job.rng.permutation(len(held_out.weights))[: min(most, 5000)]))
-        self.scale = self.train.sample.weights.sum() / train.sample.weights.sum()
+        most_rows = max(int(budget.trial_cells / len(train.schema)), _LEAST_TRIAL_ROWS)
+        self._train = train.some(most_rows, job.rng)
+        scored_rows = job.rng.permutation(len(held_out.weights))[: min(most_rows, _MOST_SCORED_ROWS)]
+        self._held_out = held_out.take(np.sort(scored_rows))
+        self._train_share = self._train.sample.weights.sum() / train.sample.weights.sum()
         # A mixture wants deeper runs than one run alone does, so a trial has at least two if the model will.
-        runs = min(max(int(budget.trial_cells / self.train.codes.size), 2), -(-budget.runs // 3))
-        self.seeds, self.report = job.rng.integers(2**31, size=runs).tolist(), job.report
-        self.is_mixture = budget.runs > 1  # one run is there to be read, so it gets no lax test
-        self._tried: dict[Settings, Floats] = {}
+        affordable_runs = max(int(budget.trial_cells / self._train.codes.size), 2)
+        self._seeds = job.rng.integers(2**31, size=min(affordable_runs, math.ceil(budget.runs / 3))).tolist()
+        self._is_mixture = budget.runs > 1
+        self._report = job.report
+        self._known_logs: dict[tuple[Settings, bool], Floats] = {}
 
-    def best_settings(self, settings: Settings, names: Sequence[str]) -> Settings:
-        """Return the settings after moving each of some in turn, one way or else the other, while the gain is clear."""
-        least = settings.min_rows
-        ways: dict[str, list[tuple[float, ...]]] = {
-            "significance": [(1e-5, 1e-8), (0.15,) * self.is_mixture] if settings.split_columns == "g-test" else [],
-            "min_rows": [(4 * least, 16 * least)],
-            "smoothing": [(0.25,), (1.0,)] if self.train.is_ordered.any() else [],
-            "pseudocount": [(0.3,), (8.0, 32.0)],
-        }
+    def best_settings(self, start: Settings, names: Sequence[str]) -> Settings:
+        """Return the result of a coordinate search, which moves each named setting one way or else the other."""
+        directions = self._directions(start)
+        settings = start
         for done, name in enumerate(names, 1):
-            start = settings
-            for way in ways[name]:
-                for value in way if settings is start else ():
-                    changes: dict[str, Any] = {name: value}
-                    if not self._is_clear(
-                        self._plain(candidate := replace(settings, **changes)), self._plain(settings)
-                    ):
-                        break
-                    settings = candidate
-            self.report(_SEARCH_SHARE * done / len(names))
+            for values in directions[name]:
+                moved = self._climbed(settings, name, values)
+                if moved is not settings:
+                    settings = moved
+                    break
+            self._report(_TUNING_PROGRESS * done / len(names))
         return settings
 
     def em_helps(self, settings: Settings) -> bool:
         """Return whether EM raises the likelihood of the held-out rows."""
-        after = self._log_likelihoods(settings, lambda run: polished(run, self.train, settings))
-        return self._is_clear(after, self._plain(settings))
+        return self._gains_clearly(self._logs(settings, uses_em=True), self._logs(settings))
 
-    def _plain(self, settings: Settings) -> Floats:
-        if settings not in self._tried:
-            self._tried[settings] = self._log_likelihoods(settings)
-        return self._tried[settings]
+    def _directions(self, start: Settings) -> dict[str, list[list[float]]]:
+        """Return for each setting the values to try in each direction, nearest first."""
+        significances = [[1e-5, 1e-8]]
+        if self._is_mixture:  # one run is there to be read, so it gets no lax test
+            significances.append([0.15])
+        return {
+            "significance": significances if start.split_columns == "g-test" else [],
+            "min_rows": [[4 * start.min_rows, 16 * start.min_rows]],
+            "smoothing": [[0.25], [1.0]] if self._train.is_ordered.any() else [],
+            "pseudocount": [[0.3], [8.0, 32.0]],
+        }
 
-    def _log_likelihoods(self, settings: Settings, improve: Callable[[Circuit], Circuit] = lambda run: run) -> Floats:
-        if self.scale < 1:  # as many slices as the whole table will have, unless they would be tiny
-            settings = replace(settings, min_rows=max(settings.min_rows * self.scale, min(settings.min_rows, 10)))
+    def _climbed(self, settings: Settings, name: str, values: list[float]) -> Settings:
+        """Return the settings after one of them has taken these values in turn, for as long as the gain is clear."""
+        for value in values:
+            change: dict[str, Any] = {name: value}
+            candidate = replace(settings, **change)
+            if not self._gains_clearly(self._logs(candidate), self._logs(settings)):
+                break
+            settings = candidate
+        return settings
 
-        def score(seed: int) -> Floats:
-            run = improve(assemble(self.train, [grow(self.train, settings, seed)]))
-            return run.evaluator.log_mass(Evidence(self.held_out.cells, {}))
+    def _logs(self, settings: Settings, uses_em: bool = False) -> Floats:
+        """Return the log-likelihood of each held-out row, up to a constant, under the mixture of a trial."""
+        if (settings, uses_em) not in self._known_logs:
+            by_run = in_order(partial(self._logs_of_run, settings, uses_em), self._seeds)
+            self._known_logs[settings, uses_em] = np.logaddexp.reduce(list(by_run))
+        return self._known_logs[settings, uses_em]
 
-        return np.logaddexp.reduce(list(in_order(score, self.seeds)))
+    def _logs_of_run(self, settings: Settings, uses_em: bool, seed: int) -> Floats:
+        if self._train_share < 1:  # as many slices as the whole table will have, unless they would be tiny
+            min_rows = max(settings.min_rows * self._train_share, min(settings.min_rows, 10))
+            settings = replace(settings, min_rows=min_rows)
+        run = grow(self._train, settings, seed)
+        circuit = _after_em(self._train, settings, run) if uses_em else assemble(self._train, [run])
+        return circuit.evaluator.log_mass(Evidence(self._held_out.cells, {}))
 
-    def _is_clear(self, new: Floats, old: Floats) -> bool:
-        """Return whether the rows gain more than one standard error. With no pseudocount, some may be impossible."""
-        gains, weights = np.maximum(new, -1e9) - np.maximum(old, -1e9), self.held_out.weights
+    def _gains_clearly(self, new_logs: Floats, old_logs: Floats) -> bool:
+        """Return whether the mean gain of the held-out rows exceeds its standard error."""
+        weights = self._held_out.weights
+        gains = finite_logs(new_logs) - finite_logs(old_logs)
         mean = np.average(gains, weights=weights)
-        return bool(mean > np.sqrt(np.average((gains - mean) ** 2, weights=weights) / weights.sum()))
+        variance = np.average((gains - mean) ** 2, weights=weights)
+        return bool(mean > np.sqrt(variance / weights.sum()))

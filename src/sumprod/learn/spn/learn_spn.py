@@ -3,11 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sumprod.arrays import Flags, Floats, Integers, Seed, generator, starts_of
 from sumprod.circuit import Circuit
@@ -17,13 +17,17 @@ from sumprod.errors import InputError, require_number, require_type, suggestion
 from sumprod.graph.assembler import Assembler
 from sumprod.learn.binned import Binned
 from sumprod.learn.cutset.assembly import TreeAssembler
-from sumprod.learn.cutset.trees import Tree, chow_liu
+from sumprod.learn.cutset.trees import Tree, learn_tree
 from sumprod.learn.job import read_training
 from sumprod.learn.ranges import Ranges
 from sumprod.learn.spn.splitters import Slice, Splitter, g_test, mixture_clusters, rdc
+from sumprod.learn.training import Weights
 from sumprod.parallel import in_order
 from sumprod.statistics.tallies import estimate, tally
 
+_COLUMN_SPLITTERS = ("g-test", "rdc")
+_LEAF_KINDS = ("product", "tree")
+# Both chosen by hand.
 _CELLS_PER_BATCH = 100_000  # less work than this is not worth handing to a thread
 _LEAK = 1e-4  # what is left of an outcome's mass on the other side of a cut
 
@@ -43,10 +47,11 @@ class Settings:
     def __post_init__(self) -> None:
         for name in ("min_rows", "significance", "pseudocount", "smoothing"):
             require_number(name, getattr(self, name))
-        if not callable(self.split_columns) and self.split_columns not in (names := ("g-test", "rdc")):
-            raise InputError(f"{self.split_columns!r} does not split columns. {suggestion(self.split_columns, names)}")
-        if self.leaves not in (kinds := ("product", "tree")):
-            raise InputError(f"There are no leaves {self.leaves!r}. {suggestion(self.leaves, kinds)}")
+        if not callable(self.split_columns) and self.split_columns not in _COLUMN_SPLITTERS:
+            hint = suggestion(self.split_columns, _COLUMN_SPLITTERS)
+            raise InputError(f"{self.split_columns!r} does not split columns. {hint}")
+        if self.leaves not in _LEAF_KINDS:
+            raise InputError(f"There are no leaves {self.leaves!r}. {suggestion(self.leaves, _LEAF_KINDS)}")
 
     def column_splitter(self) -> Splitter:
         """Return the function that `split_columns` is or names."""
@@ -56,24 +61,14 @@ class Settings:
 
 
 class Cut(NamedTuple):
-    """A split of rows by one variable. The leaves on each side all but rule out the outcomes of the other."""
+    """A split of rows by one variable, as in a decision tree. Each side all but rules out the other's outcomes."""
 
     variable: int
-    side: Flags  # by outcome
-    labels: Flags  # by row
+    side: Flags  # by outcome: whether it is on the second side
+    labels: Flags  # the same by row
 
 
 Cutter = Callable[[Slice], Cut | None]
-
-
-class _Task(NamedTuple):
-    """A slice that waits in the queue, with the masses of its parent, toward which its own are shrunk."""
-
-    part: Slice
-    parent: Floats
-    parent_starts: Integers
-    marginals: Floats  # of the whole table, within the cuts above
-    cut: Cutter | None = None
 
 
 class Branch(NamedTuple):
@@ -82,7 +77,25 @@ class Branch(NamedTuple):
     variables: Integers  # of the leaves
     masses: Floats  # of the leaves, laid out as a tally
     sums: list[Floats]  # the weights of each
-    tree: tuple[Tree, Floats] | None = None  # with its tables; it stands in place of the leaves
+    tree: tuple[Tree, Floats] | None = None  # a tree network with its tables, which is one more factor
+
+    def size(self, data: Binned) -> int:
+        """Return about how many parameters the leaves have. A tree counts as a product of leaves would."""
+        return len(self.masses) if self.tree is None else int((data.sizes[self.tree[0].variables] + 1).sum())
+
+
+Run = list[Branch]  # breadth first
+
+
+class _Task(NamedTuple):
+    """A slice that waits in the queue, with the masses toward which its own are shrunk."""
+
+    rows: Integers
+    variables: Integers
+    parent_masses: Floats  # of the slice above, laid out as a tally
+    parent_starts: Integers  # where each of `variables` begins in it
+    marginals: Floats  # of the whole table, within the cuts above
+    cut: Cutter | None = None
 
 
 def learnspn(
@@ -97,17 +110,18 @@ def learnspn(
     leaves: str = "product",
     bins: int | None = None,
     kinds: Kinds = None,
-    weights: Any = None,
-    survey_weights: Any = None,
+    weights: Weights = None,
+    survey_weights: Weights = None,
     seed: Seed = 0,
 ) -> Circuit:
-    """Return the circuit of one run of LearnSPN on a table with any kinds of column and any missing cells.
+    """Return the sum-product network of one run of LearnSPN, on a table with any kinds of column and missing cells.
 
     The variables of a slice are split into independent groups by `split_columns`: "g-test" at the level `significance`,
     "rdc" or a function. The rows of each group are clustered by `split_rows`, and each cluster is a new slice. One with
-    fewer than `min_rows` rows is a product of leaves. Each leaf is smoothed across neighbouring bins, the more the
-    greater `smoothing` is, and gains `pseudocount` rows that are spread like those of the slice above it. With
-    `leaves="tree"`, such a small slice is a Chow-Liu tree instead.
+    fewer than `min_rows` rows is a product of leaves, or with `leaves="tree"` a Chow-Liu tree.
+
+    Each leaf is smoothed across neighbouring bins, the more the greater `smoothing` is, and gains `pseudocount` rows
+    that are spread like those of the slice above it. The other arguments are those of `fit`.
 
     >>> rows = [[0, 0], [1, 1]] * 50
     >>> round(learnspn(rows, pseudocount=0).prob({"0": 1}, given={"1": 1}), 6)
@@ -115,96 +129,156 @@ def learnspn(
     """
     require_type("split_rows", split_rows, Callable, "a function")
     data, notes = read_training(table, kinds, weights, bins, survey_weights=survey_weights)
-    least = default_min_rows(data) if min_rows is None else min_rows
-    settings = Settings(least, significance, pseudocount, smoothing, split_columns, split_rows, leaves)
+    settings = Settings(
+        min_rows=default_min_rows(data) if min_rows is None else min_rows,
+        significance=significance,
+        pseudocount=pseudocount,
+        smoothing=smoothing,
+        split_columns=split_columns,
+        split_rows=split_rows,
+        leaves=leaves,
+    )
     return assemble(data, [grow(data, settings, seed)], notes)
 
 
 def default_min_rows(data: Binned, parameters: float = 2e6) -> float:
     """Return a smallest slice to split that keeps a run under about so many parameters, however long the table is."""
-    slices = np.clip(parameters / data.sizes.sum(), 8, 4000)
-    if len(data.codes) <= slices:  # however heavy its rows are, a table of counts has no more slices than rows
+    affordable_slices = np.clip(parameters / data.sizes.sum(), 8, 4000)
+    if len(data.codes) <= affordable_slices:  # however heavy its rows are, a table has no more slices than rows
         return 10.0
-    return max(10.0, 2 * float(data.sample.weights.sum() / slices))
+    return max(10.0, 2 * float(data.sample.weights.sum() / affordable_slices))
 
 
-def grow(data: Binned, settings: Settings, seed: Seed, cut: Cutter | None = None) -> list[Branch]:
-    """Return the branches of one run, breadth first. The slices of one depth are split on all cores.
+def grow(data: Binned, settings: Settings, seed: Seed, cut: Cutter | None = None) -> Run:
+    """Return the branches of one run. The slices of one depth are split on all cores.
 
     A run begins as a decision tree for as long as `cut` finds splits.
     """
     rng = generator(seed)
-    rows, variables = map(np.arange, data.codes.shape)
-    queue = [_Task(Slice(data, rows, variables, 0), data.marginals, data.starts, data.marginals, cut)]
-    coarse = Ranges.of(data).coarse(data) if settings.leaves == "tree" else None
-    split = partial(_split, settings, settings.column_splitter(), coarse)
-    branches = []
+    grower = _Grower(data, settings)
+
+    def split_all(batch: list[tuple[_Task, int]]) -> list[tuple[Branch, list[_Task]]]:
+        return [grower.split(task, task_seed) for task, task_seed in batch]
+
+    row_count, variable_count = data.codes.shape
+    queue = [_Task(np.arange(row_count), np.arange(variable_count), data.marginals, data.starts, data.marginals, cut)]
+    run = []
     while queue:
-        seeds = rng.integers(2**31, size=len(queue)).tolist()
-        work = np.cumsum([len(task.part.rows) * len(task.part.variables) for task in queue]) // _CELLS_PER_BATCH
-        bounds = [0, *(np.flatnonzero(np.diff(work)) + 1).tolist(), len(queue)]
-        batches = [(queue[start:stop], seeds[start:stop]) for start, stop in pairwise(bounds)]
+        batches = _seeded_batches(queue, rng)
         queue = []
-        for branch, tasks in chain.from_iterable(in_order(lambda batch: list(map(split, *batch)), batches)):
-            branches.append(branch)
+        for branch, tasks in chain.from_iterable(in_order(split_all, batches)):
+            run.append(branch)
             queue += tasks
-    return branches
+    return run
 
 
-def _split(
-    settings: Settings, split_columns: Splitter, coarse: Binned | None, task: _Task, seed: int
-) -> tuple[Branch, list[_Task]]:
-    data, rows, variables, _ = task.part
-    counts, starts = tally(data.codes, data.sample.weights, rows, variables, data.sizes)
-    priors = task.marginals, data.starts[variables], task.parent, task.parent_starts
-    masses = estimate(counts, starts, data.lengths, *priors, float(settings.pseudocount), float(settings.smoothing))
-    if task.cut is not None and (cut := task.cut(Slice(data, rows, variables, seed))) is not None:
-        sides = [_side(task, masses, cut, is_second) for is_second in (False, True)]
-        shares = np.array([_weight(data, side.part.rows) for side in sides]) / _weight(data, rows)
-        return Branch(variables[:0], masses[:0], [shares]), sides
-    if _weight(data, rows) < settings.min_rows or len(variables) == 1:
-        tree = None if coarse is None or len(variables) == 1 else chow_liu(coarse, rows, variables)[0]
-        return Branch(variables, masses, [], tree and (tree, tree.tables(settings.pseudocount))), []
-
-    groups = _labels(split_columns(Slice(data, rows, variables, seed)), len(variables))
-    is_leaf, sums, tasks = np.ones(len(variables), bool), [], []
-    for group in (np.bincount(groups) > 1).nonzero()[0].tolist():
-        places = (groups == group).nonzero()[0]
-        own, own_starts = variables[places], starts[places]
-        labels = _labels(settings.split_rows(Slice(data, rows, own, seed + group)), len(rows))
-        members = (~labels, labels) if labels.dtype == bool else (labels == label for label in np.unique(labels))
-        clusters = [cluster for cluster in (rows.compress(member) for member in members) if len(cluster)]
-        if len(clusters) > 1:
-            is_leaf[places] = False
-            sums.append(np.array([_weight(data, cluster) for cluster in clusters]) / _weight(data, rows))
-            tasks += [_Task(Slice(data, cluster, own, 0), masses, own_starts, task.marginals) for cluster in clusters]
-    return Branch(variables[is_leaf], masses[is_leaf.repeat(starts[1:] - starts[:-1])], sums), tasks
+def _seeded_batches(tasks: list[_Task], rng: np.random.Generator) -> list[list[tuple[_Task, int]]]:
+    """Return the tasks, each with a seed, in batches of about `_CELLS_PER_BATCH` cells."""
+    seeded = list(zip(tasks, rng.integers(2**31, size=len(tasks)).tolist(), strict=True))
+    batch_numbers = np.cumsum([len(task.rows) * len(task.variables) for task in tasks]) // _CELLS_PER_BATCH
+    bounds = [0, *(np.flatnonzero(np.diff(batch_numbers)) + 1).tolist(), len(tasks)]
+    return [seeded[start:stop] for start, stop in pairwise(bounds)]
 
 
-def _side(task: _Task, masses: Floats, cut: Cut, is_second: bool) -> _Task:
-    """Return the task on one side of a cut. It has all variables, so its masses are laid out like the marginals."""
-    data, parent, marginals = task.part.data, masses.copy(), task.marginals.copy()
-    for tallied in (parent, marginals):
-        own = tallied[data.starts[cut.variable] :][: len(cut.side)]
-        is_beyond = (cut.side != is_second) & (own > _LEAK**2)  # so that many cuts do not leave nothing
-        own[is_beyond] *= _LEAK
-        own /= own.sum()
-    part = task.part._replace(rows=task.part.rows[cut.labels == is_second])
-    return _Task(part, parent, data.starts, marginals, task.cut)
+class _Grower:
+    """The step of LearnSPN, on the slices of one table."""
+
+    def __init__(self, data: Binned, settings: Settings) -> None:
+        self._data = data
+        self._settings = settings
+        self._split_columns = settings.column_splitter()
+        self._coarse = Ranges.of(data).coarse(data) if settings.leaves == "tree" else None
+
+    def split(self, task: _Task, seed: int) -> tuple[Branch, list[_Task]]:
+        """Return what a slice becomes, and the slices below it."""
+        data = self._data
+        counts, starts = tally(data.codes, data.sample.weights, task.rows, task.variables, data.sizes)
+        masses = estimate(
+            counts,
+            starts,
+            data.lengths,
+            task.marginals,
+            data.starts[task.variables],
+            task.parent_masses,
+            task.parent_starts,
+            float(self._settings.pseudocount),
+            float(self._settings.smoothing),
+        )
+        cut = None if task.cut is None else task.cut(Slice(data, task.rows, task.variables, seed))
+        if cut is not None:
+            sides = [self._side(task, masses, cut, is_second) for is_second in (False, True)]
+            weights = self._shares([side.rows for side in sides], task.rows)
+            return Branch(task.variables[:0], masses[:0], [weights]), sides
+        if len(task.variables) == 1 or self._weight(task.rows) < self._settings.min_rows:
+            return self._ending(task, masses), []
+        return self._product_of_sums(task, masses, starts, seed)
+
+    def _ending(self, task: _Task, masses: Floats) -> Branch:
+        """Return a slice that is not split: a product of leaves, or a tree network."""
+        if self._coarse is None or len(task.variables) == 1:
+            return Branch(task.variables, masses, [])
+        tree, _ = learn_tree(self._coarse, task.rows, task.variables)
+        return Branch(task.variables[:0], masses[:0], [], (tree, tree.tables(self._settings.pseudocount)))
+
+    def _product_of_sums(self, task: _Task, masses: Floats, starts: Integers, seed: int) -> tuple[Branch, list[_Task]]:
+        """Split the variables into independent groups, and the rows of each group into clusters.
+
+        A variable stays a leaf if it is alone in its group, or if the group's rows form only one cluster.
+        """
+        whole = Slice(self._data, task.rows, task.variables, seed)
+        groups = _checked_labels(self._split_columns(whole), len(task.variables))
+        is_leaf = np.ones(len(task.variables), bool)
+        sums = []
+        tasks = []
+        for group in (np.bincount(groups) > 1).nonzero()[0].tolist():
+            places = (groups == group).nonzero()[0]
+            variables = task.variables[places]
+            clusters = self._clusters(Slice(self._data, task.rows, variables, seed + group))
+            if len(clusters) > 1:
+                is_leaf[places] = False
+                sums.append(self._shares(clusters, task.rows))
+                group_starts = starts[places]
+                tasks += [_Task(rows, variables, masses, group_starts, task.marginals) for rows in clusters]
+        leaf_masses = masses[is_leaf.repeat(starts[1:] - starts[:-1])]
+        return Branch(task.variables[is_leaf], leaf_masses, sums), tasks
+
+    def _clusters(self, part: Slice) -> list[Integers]:
+        """Return the rows of each cluster that has any."""
+        labels = _checked_labels(self._settings.split_rows(part), len(part.rows))
+        memberships = [~labels, labels] if labels.dtype == bool else [labels == label for label in np.unique(labels)]
+        clusters = [part.rows.compress(is_member) for is_member in memberships]
+        return [rows for rows in clusters if len(rows)]
+
+    def _side(self, task: _Task, masses: Floats, cut: Cut, is_second: bool) -> _Task:
+        """Return the task on one side of a cut. It has all variables, so its masses are laid out like the marginals."""
+        starts = self._data.starts
+
+        def confined(all_masses: Floats) -> Floats:
+            result = all_masses.copy()
+            of_variable = result[starts[cut.variable] :][: len(cut.side)]
+            is_beyond = (cut.side != is_second) & (of_variable > _LEAK**2)  # so that many cuts do not leave nothing
+            of_variable[is_beyond] *= _LEAK
+            of_variable /= of_variable.sum()
+            return result
+
+        rows = task.rows[cut.labels == is_second]
+        return _Task(rows, task.variables, confined(masses), starts, confined(task.marginals), task.cut)
+
+    def _shares(self, parts: list[Integers], rows: Integers) -> Floats:
+        return np.array([self._weight(part) for part in parts]) / self._weight(rows)
+
+    def _weight(self, rows: Integers) -> float:
+        return self._data.sample.weights[rows].sum() if self._data.is_weighted else len(rows)
 
 
-def _weight(data: Binned, rows: Integers) -> float:
-    return data.sample.weights[rows].sum() if data.is_weighted else len(rows)
-
-
-def _labels(given: Any, count: int) -> Integers:
+def _checked_labels(given: ArrayLike, count: int) -> Integers:
     labels = np.asarray(given)
     if labels.shape != (count,) or labels.dtype.kind not in "biu" or (labels.dtype.kind == "i" and labels.min() < 0):
         raise InputError(f"A splitter must return {count} whole numbers from 0 up, not {given!r}.")
     return labels
 
 
-def assemble(data: Binned, runs: Sequence[list[Branch]], notes: dict[str, Any] | None = None) -> Circuit:
+def assemble(data: Binned, runs: Sequence[Run], notes: dict[str, Any] | None = None) -> Circuit:
     """Return the even mixture of some runs. Its parameters are those of each run in turn, and then its weights."""
     has_trees = any(branch.tree for run in runs for branch in run)
     assembler = TreeAssembler(Ranges.of(data)) if has_trees else Assembler(data.schema)
@@ -214,23 +288,34 @@ def assemble(data: Binned, runs: Sequence[list[Branch]], notes: dict[str, Any] |
     return Circuit.from_graph(*assembler.finish(), notes)
 
 
-def _add_run(assembler: Assembler, data: Binned, run: list[Branch]) -> int:
-    run = [own._replace(variables=own.variables[:0], masses=own.masses[:0]) if own.tree else own for own in run]
-    variables = np.concatenate([branch.variables for branch in run])
-    masses, starts = np.concatenate([branch.masses for branch in run]), starts_of(data.sizes[variables] + 1)
-    order, nodes = np.argsort(variables, kind="stable"), np.empty(len(variables), np.int64)
-    for position, own in enumerate(np.split(order, np.cumsum(np.bincount(variables))[:-1])):
-        table = masses[starts[own, None] + np.arange(data.sizes[position])]
-        made = assembler.scalar_inputs(position, data.families[position], table)
-        nodes[own] = np.arange(made.start, made.stop)
+def _add_run(assembler: Assembler, data: Binned, run: Run) -> int:
+    """Add a run, and return its root.
 
-    # Read backward, the queue gives every branch before its parent, and in the order in which parents need them.
-    leaves, built = iter(nodes[::-1].tolist()), deque[int]()
+    Read backward, the run gives every branch before its parent, and in the order in which the parents need them.
+    """
+    leaves = reversed(_add_leaves(assembler, data, run))
+    finished: deque[int] = deque()  # the nodes of branches that still lack their parents
     for branch in reversed(run):
         factors = list(islice(leaves, len(branch.variables)))
-        if branch.tree and isinstance(assembler, TreeAssembler):
+        if branch.tree:
+            assert isinstance(assembler, TreeAssembler)
             factors.append(assembler.tree(*branch.tree))
         for weights in reversed(branch.sums):
-            factors.append(assembler.sum([built.popleft() for _ in weights][::-1], weights))
-        built.append(assembler.product(factors[::-1]) if len(factors) > 1 else factors[0])
-    return built[0]
+            children = [finished.popleft() for _ in weights]
+            factors.append(assembler.sum(children[::-1], weights))
+        finished.append(assembler.product(factors[::-1]) if len(factors) > 1 else factors[0])
+    return finished[0]
+
+
+def _add_leaves(assembler: Assembler, data: Binned, run: Run) -> list[int]:
+    """Add the leaves of a run, a variable at a time, and return their nodes in the order of the branches."""
+    variables = np.concatenate([branch.variables for branch in run])
+    masses = np.concatenate([branch.masses for branch in run])
+    mass_starts = starts_of(data.sizes[variables] + 1)
+    leaves_by_variable = np.split(np.argsort(variables, kind="stable"), np.cumsum(np.bincount(variables))[:-1])
+    nodes = np.empty(len(variables), np.int64)
+    for position, leaves in enumerate(leaves_by_variable):
+        table = masses[mass_starts[leaves, None] + np.arange(data.sizes[position])]
+        added = assembler.scalar_inputs(position, data.families[position], table)
+        nodes[leaves] = np.arange(added.start, added.stop)
+    return nodes.tolist()

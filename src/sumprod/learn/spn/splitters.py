@@ -4,19 +4,23 @@ import random
 from collections.abc import Callable
 from functools import partial
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy
+from numpy.typing import ArrayLike
 
-from sumprod.arrays import Floats, Integers
+from sumprod.arrays import Flags, Floats, Integers
 from sumprod.errors import InputError, require_type
 from sumprod.learn.binned import Binned
 from sumprod.statistics.clusters import two_clusters
-from sumprod.statistics.g_test import MOST_GROUPS, dependent_groups
+from sumprod.statistics.g_test import MOST_LEVELS, dependent_groups
 
-_RDC_FEATURES, _RDC_ROWS = 6, 2000
-_VARIED_SHARE = 0.6
+# All chosen by hand.
+_RDC_ROWS = 2000  # that the coefficients are estimated from
+_RDC_FEATURES = 6  # of each variable, at most
+_RDC_ROWS_PER_FEATURE = 25  # since many features of few rows correlate by chance
+_VARIED_SHARE = 0.6  # of the variables, that one run of a mixture clusters by
 
 
 class Slice(NamedTuple):
@@ -28,19 +32,23 @@ class Slice(NamedTuple):
     seed: int
 
 
-Splitter = Callable[[Slice], Any]  # gives a label from 0 up to each variable, or to each row
+Splitter = Callable[[Slice], ArrayLike]  # gives a label from 0 up to each variable, or to each row
 
 
 def g_test(significance: float = 0.001) -> Splitter:
-    """Return a splitter of columns that links a pair when the G-test rejects its independence at this level."""
+    """Return a splitter of columns that links a pair when the G-test rejects its independence at this level.
+
+    G = 2 Σ n_ab ln(n_ab n / (n_a n_b)) is compared with the χ² distribution of (r − 1)(c − 1) degrees of freedom.
+    """
     require_type("The significance", significance, Real, "a number")
     if not 0 < significance < 1:
         raise InputError(f"The significance of the G-test lies between 0 and 1, not at {significance!r}.")
-    thresholds = scipy.special.chdtri(np.maximum(np.arange(MOST_GROUPS**2), 1), significance)
+    degrees_of_freedom = np.maximum(np.arange(MOST_LEVELS**2), 1)
+    thresholds = scipy.special.chdtri(degrees_of_freedom, significance)
 
     def split(part: Slice) -> Integers:
         data = part.data
-        return dependent_groups(*_arrays(part), data.is_ordered, data.is_weighted, thresholds)
+        return dependent_groups(*_kernel_arguments(part), data.is_ordered, data.is_weighted, thresholds)
 
     return split
 
@@ -53,52 +61,66 @@ def rdc(threshold: float = 0.3) -> Splitter:
     return partial(_split_by_rdc, threshold)
 
 
-def dependence_coefficients(part: Slice) -> Floats:
-    """Return for each pair of variables the top canonical correlation of random features of their ranks or states.
+def _split_by_rdc(threshold: float, part: Slice) -> Integers:
+    _, labels = scipy.sparse.csgraph.connected_components(dependence_coefficients(part) > threshold, directed=False)
+    return labels
 
-    See Lopez-Paz, Hennig and Schölkopf, 2013. A missing cell takes the mean of each feature.
+
+def dependence_coefficients(part: Slice) -> Floats:
+    """Return the RDC (Lopez-Paz, Hennig and Schölkopf, 2013) of each pair of variables.
+
+    That is the top canonical correlation between random features of the two variables' ranks or states.
     """
-    data, rng = part.data, np.random.default_rng(part.seed)
+    rng = np.random.default_rng(part.seed)
     rows = part.rows if len(part.rows) <= _RDC_ROWS else rng.choice(part.rows, _RDC_ROWS, replace=False)
-    weights, count = data.sample.weights[rows], len(part.variables)
-    width = int(np.clip(len(rows) // 25, 1, _RDC_FEATURES))  # many features of few rows correlate by chance
-    features = np.zeros((count, len(rows), width))
-    for own, variable in zip(features, part.variables, strict=True):
-        codes, size = data.codes[rows, variable], data.sizes[variable]
-        shares = np.bincount(codes, weights, size + 1)[:size].astype(float)
-        if np.count_nonzero(shares) > 1:
-            shares /= shares.sum()
-            table = rng.normal(size=(size, width))
-            if data.is_ordered[variable]:
-                ranks = np.cumsum(shares) - shares / 2
-                table = np.cos(np.outer(ranks, np.pi * (np.arange(width) + rng.uniform(0.5, 1, width))))
-            own[:] = np.vstack([table - shares @ table, np.zeros(width)])[codes] * np.sqrt(weights)[:, None]
-    bases, lengths, _ = np.linalg.svd(features, full_matrices=False)
-    bases *= (lengths > 1e-8 * lengths[:, :1])[:, None, :]  # collinear features span less, and constants nothing
-    flat = bases.transpose(0, 2, 1).reshape(-1, len(rows))
-    coefficients = np.zeros((count, count))
-    for place in range(count):
-        blocks = (flat[place * width :] @ bases[place]).reshape(-1, width, width)
-        coefficients[place, place:] = coefficients[place:, place] = np.linalg.svd(blocks, compute_uv=False)[:, 0]
+    width = int(np.clip(len(rows) // _RDC_ROWS_PER_FEATURE, 1, _RDC_FEATURES))
+    features = np.array([_random_features(part.data, rows, variable, width, rng) for variable in part.variables])
+
+    # The canonical correlations are the singular values of the product of two orthonormal bases.
+    bases, singular_values, _ = np.linalg.svd(features, full_matrices=False)
+    is_spanned = singular_values > 1e-8 * singular_values[:, :1]  # collinear features span less, and constants nothing
+    bases *= is_spanned[:, None, :]
+    stacked = bases.transpose(0, 2, 1).reshape(-1, len(rows))
+    coefficients = np.zeros((len(features), len(features)))
+    for place, basis in enumerate(bases):
+        products = (stacked[place * width :] @ basis).reshape(-1, width, width)  # with this and each later variable
+        top_correlations = np.linalg.svd(products, compute_uv=False)[:, 0]
+        coefficients[place, place:] = top_correlations
+        coefficients[place:, place] = top_correlations
     return coefficients
 
 
-def _split_by_rdc(threshold: float, part: Slice) -> Integers:
-    return scipy.sparse.csgraph.connected_components(dependence_coefficients(part) > threshold, directed=False)[1]
+def _random_features(data: Binned, rows: Integers, variable: int, width: int, rng: np.random.Generator) -> Floats:
+    """Return centred features of a variable, as rows by features. A missing cell takes the mean of each."""
+    codes = data.codes[rows, variable]
+    weights = data.sample.weights[rows]
+    size = data.sizes[variable]
+    shares = np.bincount(codes, weights, size + 1)[:size].astype(float)
+    if np.count_nonzero(shares) < 2:
+        return np.zeros((len(rows), width))
+    shares /= shares.sum()
+    by_outcome = rng.normal(size=(size, width))
+    if data.is_ordered[variable]:
+        ranks = np.cumsum(shares) - shares / 2
+        frequencies = np.pi * (np.arange(width) + rng.uniform(0.5, 1, width))
+        by_outcome = np.cos(np.outer(ranks, frequencies))
+    centred = np.vstack([by_outcome - shares @ by_outcome, np.zeros(width)])
+    return centred[codes] * np.sqrt(weights)[:, None]
 
 
-def mixture_clusters(part: Slice) -> Any:
-    """Split rows in two, by EM on a mixture of two products of leaves."""
-    data, variables = part.data, part.variables
-    return two_clusters(*_arrays(part), data.lengths, data.marginals, data.starts[variables], part.seed)
+def mixture_clusters(part: Slice) -> Flags:
+    """Split rows in two, by EM on a naive Bayes mixture."""
+    data = part.data
+    return two_clusters(*_kernel_arguments(part), data.lengths, data.marginals, data.starts[part.variables], part.seed)
 
 
-def varied_clusters(part: Slice) -> Any:
-    """Split rows in two by a random part of the variables, so that the runs of a mixture differ more."""
+def varied_clusters(part: Slice) -> Flags:
+    """Split rows in two by a random subspace of the variables, so that the runs of a mixture differ more."""
     count = len(part.variables)
-    chosen = random.Random(part.seed).sample(range(count), max(2, round(_VARIED_SHARE * count)))  # quick to seed
+    rng = random.Random(part.seed)  # much quicker to seed than NumPy's
+    chosen = rng.sample(range(count), max(2, round(_VARIED_SHARE * count)))
     return mixture_clusters(part._replace(variables=part.variables[sorted(chosen)]))
 
 
-def _arrays(part: Slice) -> tuple[Any, ...]:
+def _kernel_arguments(part: Slice) -> tuple[Integers, Floats, Integers, Integers, Integers]:
     return part.data.codes, part.data.sample.weights, part.rows, part.variables, part.data.sizes
