@@ -10,13 +10,23 @@ from sumprod.files import PathLike
 if TYPE_CHECKING:
     from sumprod.algebra import SquaredCircuit
     from sumprod.bayesnet import CutsetConditioning
-    from sumprod.nn import Guide, KnowledgeGraph
+    from sumprod.nn import ConditionalCircuit, Guide, InterventionalCircuit, KnowledgeGraph, TransformCircuit
     from sumprod.sequences.hmm import HMM
 
-Saved: TypeAlias = "Circuit | SquaredCircuit | CutsetConditioning | HMM | KnowledgeGraph | Guide"
+    Saved: TypeAlias = (
+        Circuit
+        | SquaredCircuit
+        | CutsetConditioning
+        | HMM
+        | ConditionalCircuit
+        | InterventionalCircuit
+        | TransformCircuit
+        | KnowledgeGraph
+        | Guide
+    )
 
 
-def load(path: PathLike) -> Saved:
+def load(path: PathLike) -> "Saved":
     """Return the model in a file that its `save` method wrote, whatever its class. Nothing in the file is run.
 
     Each class also has a `load` of its own, such as `Circuit.load`, which refuses the other kinds.
@@ -36,6 +46,18 @@ def load(path: PathLike) -> Saved:
             from sumprod.bayesnet import CutsetConditioning
 
             return CutsetConditioning.load(path)
+        case "conditional circuit":
+            from sumprod.nn import ConditionalCircuit
+
+            return ConditionalCircuit.load(path)
+        case "interventional circuit":
+            from sumprod.nn import InterventionalCircuit
+
+            return InterventionalCircuit.load(path)
+        case "transform circuit":
+            from sumprod.nn import TransformCircuit
+
+            return TransformCircuit.load(path)
         case "knowledge graph":
             from sumprod.nn import KnowledgeGraph
 

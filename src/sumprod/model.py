@@ -70,7 +70,7 @@ class Model(ABC):
         """
         if in_parts(rows):
             return QuestionsInParts(self, rows).log_prob(given=given, unknown=unknown, device=device)
-        matched = Rows(rows, self.schema, unknown)
+        matched = self._rows(rows, unknown)
         if device != "cpu":
             if isinstance(given, Mapping | pd.Series):
                 raise InputError("On a GPU, `given` names columns. Put the conditions in the rows, or use the CPU.")
@@ -101,7 +101,7 @@ class Model(ABC):
 
         Its `unstack()` is the contingency table of two variables.
         """
-        _refuse_conditions_as_names(variables)
+        refuse_conditions_as_names(variables)
         return joint.joint(self.inference, self._evidence(given, unknown), self.schema.find_all(variables))
 
     def posteriors(
@@ -113,7 +113,7 @@ class Model(ABC):
         """
         if in_parts(rows):
             return QuestionsInParts(self, rows).posteriors(targets, unknown=unknown, device=device)
-        return posteriors.posteriors(self.inference, Rows(rows, self.schema, unknown), self._positions(targets), device)
+        return posteriors.posteriors(self.inference, self._rows(rows, unknown), self._positions(targets), device)
 
     @overload
     def expectation(self, variable: Name, given: Conditions = None, *, unknown: Unknown = "error") -> Value: ...
@@ -131,7 +131,7 @@ class Model(ABC):
         if in_parts(given):
             return QuestionsInParts(self, given).moment("expectation", variable, unknown)
         position = self.schema.find(variable)
-        means = self.inference.moments_by_row(Rows(given, self.schema, unknown), position, variance=False)
+        means = self.inference.moments_by_row(self._rows(given, unknown), position, variance=False)
         asked = self.variables[position]
         return asked.decode(means) if isinstance(asked, Date) else means
 
@@ -149,7 +149,7 @@ class Model(ABC):
             return self._marginal(variable, given, unknown).variance()
         if in_parts(given):
             return QuestionsInParts(self, given).moment("variance", variable, unknown)
-        rows = Rows(given, self.schema, unknown)
+        rows = self._rows(given, unknown)
         return self.inference.moments_by_row(rows, self.schema.find(variable), variance=True)
 
     def covariance(self, first: Name, second: Name, given: Conditions = None, *, unknown: Unknown = "error") -> float:
@@ -243,7 +243,7 @@ class Model(ABC):
         is conditions, or rows that each get an answer. With `k`, return a list of the k best. An answer that is not
         proved within `time_limit` seconds raises `NotProvedError`, unless `approximate` is set.
         """
-        _refuse_conditions_as_names(variables)
+        refuse_conditions_as_names(variables)
         limits = SearchLimits(time_limit, approximate)
         positions = self._positions(variables)
         if are_conditions(given):
@@ -258,7 +258,7 @@ class Model(ABC):
         if in_parts(given):
             names = [self.schema.names[position] for position in positions]
             return QuestionsInParts(self, given).most_probable(names, unknown=unknown, **limits._asdict())
-        return self.inference.most_probable_by_row(positions, Rows(given, self.schema, unknown), limits)
+        return self.inference.most_probable_by_row(positions, self._rows(given, unknown), limits)
 
     def sample(
         self, count: int, given: Conditions = None, seed: Seed = None, *, unknown: Unknown = "error"
@@ -296,10 +296,13 @@ class Model(ABC):
         """
         if in_parts(rows):
             return QuestionsInParts(self, rows).impute(draws, seed, unknown)
-        matched = Rows(rows, self.schema, unknown)
+        matched = self._rows(rows, unknown)
         if draws is None:
             return self.inference.impute(matched)
         return self.inference.impute_draws(matched, draws, seed)
+
+    def _rows(self, table: Table, unknown: Unknown) -> Rows:
+        return Rows(table, self.schema, unknown)
 
     def _evidence(self, conditions: Conditions, unknown: Unknown) -> Evidence:
         return encode_evidence(self.schema, conditions, unknown)
@@ -317,7 +320,8 @@ def are_conditions(given: object) -> bool:
     return given is None or isinstance(given, Mapping | pd.Series)
 
 
-def _refuse_conditions_as_names(variables: object) -> None:
+def refuse_conditions_as_names(variables: object) -> None:
+    """Raise if conditions or rows stand where the names of variables should."""
     if isinstance(variables, Mapping | pd.DataFrame):
         raise InputError("The first argument names the variables to find. Pass conditions or rows as given=.")
 

@@ -61,7 +61,7 @@ def test_marginals_and_conditioning(case):
     assert_allclose(distribution.log_prob({"a": 1}).exp().detach(), joint @ is_a)
     assert_allclose(distribution.marginals()["b"], joint @ is_b.T)
     given, posterior = distribution.given({"a": 1}), (joint * is_a) @ is_b.T / (joint @ is_a)[:, None]
-    assert_allclose(given.marginals("b")["b"], posterior)
+    assert_allclose(given.marginals(targets="b")["b"], posterior)
     assert_allclose(given.log_prob({"b": -1}).exp().detach(), posterior[:, 1])
     assert_allclose(given.prob({"b": sp.Interval(low=0)}), 1 - posterior[:, 1])
     assert_allclose(given.prob({"b": -1}), posterior[:, 1])
@@ -162,6 +162,9 @@ def test_only_an_action_that_was_trained_on_counts_as_known():
 
 def test_columns_of_inputs_are_matched_by_name():
     model, frame = randomised(deep()), pd.DataFrame(X.numpy(), columns=list("pqr"))
+    with pytest.raises(sp.InputError, match="does not know the names of its inputs"):
+        model(frame)  # its weights came from elsewhere, so any order of the columns would be a guess
+    model.input_names = list(frame)
     assert torch.equal(model(frame).raw, model(frame[list("rpq")].assign(note="other")).raw)
     with pytest.raises(sp.InputError, match="lack the column 'q'"):
         model(frame.rename(columns={"q": "s"}))

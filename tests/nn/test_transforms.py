@@ -175,7 +175,7 @@ def doubling(levels):
 
 
 def test_too_many_copies_are_refused(monkeypatch):
-    monkeypatch.setattr("sumprod.nn.flows.transform_unfolding.MAX_COPIES", 1000)
+    monkeypatch.setattr("sumprod.nn.flows.unfolding.MAX_COPIES", 1000)
     with pytest.raises(sp.LimitError, match="fewer levels"):
         TransformCircuit(doubling(40))
 

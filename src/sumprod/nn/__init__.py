@@ -9,11 +9,12 @@ if find_spec("torch") is None:
         "sumprod.nn needs PyTorch. Install it with: pip install 'sumprod[torch]', or 'sumprod[text]' to guide text"
     )
 
-from sumprod.nn.conditional.circuit import ConditionalCircuit, InterventionalCircuit
+from sumprod.nn.conditional.circuit import ConditionalCircuit
 from sumprod.nn.conditional.distribution import ConditionalDistribution
+from sumprod.nn.conditional.interventional import InterventionalCircuit
+from sumprod.nn.flows.maps import Affine, Bijection, Transform, Warp
 from sumprod.nn.flows.spline_leaves import with_spline_leaves
 from sumprod.nn.flows.transform_circuit import TransformCircuit
-from sumprod.nn.flows.transform_maps import Affine, Bijection, Transform, Warp
 from sumprod.nn.generation.distilling import distill_guide
 from sumprod.nn.generation.guide import Guide
 from sumprod.nn.generation.language_models import open_language_model

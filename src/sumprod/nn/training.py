@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sumprod.data.rows import Table
 from sumprod.errors import ImpossibleEvidenceError, InputError, require_count, require_counts
-from sumprod.nn.conditional.circuit import InterventionalCircuit
+from sumprod.nn.conditional.interventional import InterventionalCircuit
 
 
 def train(

@@ -1,39 +1,43 @@
 """Sum-product-transform networks (Pevný et al. 2020)."""
 
-import copy
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterable, Sequence
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sumprod.arrays import Floats, Seed
-from sumprod.circuit import Circuit, Names
-from sumprod.data.rows import Table
-from sumprod.data.variables import Variable
-from sumprod.errors import ImpossibleEvidenceError, StructureError
+from sumprod import storage
+from sumprod.arrays import Seed
+from sumprod.circuit import Circuit
+from sumprod.data.evidence import Conditions
+from sumprod.data.rows import Rows, Table
+from sumprod.data.schema import Names, Schema
+from sumprod.data.variables import Unknown, Variable
+from sumprod.errors import FileFormatError, InputError, StructureError
+from sumprod.files import PathLike
 from sumprod.graph.nodes import Node
 from sumprod.graph.properties import Verdict
-from sumprod.leaves import Family
-from sumprod.nn.backends import queries
-from sumprod.nn.backends.choice import chunk_rows
-from sumprod.nn.backends.passes import Inputs, LayerPass, log_mass
+from sumprod.model import Model
+from sumprod.nn import saving
 from sumprod.nn.derivatives import log_ratio, untraced
-from sumprod.nn.flows.spline_leaves import with_leaves
-from sumprod.nn.flows.transform_maps import Map, pulled_back
-from sumprod.nn.flows.transform_unfolding import Unfolding
-from sumprod.nn.folded.folding import Folding
-from sumprod.nn.folded.leaves import Densities
+from sumprod.nn.flows import files
+from sumprod.nn.flows.inference import TransformInference
+from sumprod.nn.flows.maps import Map
+from sumprod.nn.flows.passes import TransformPasses
+from sumprod.nn.flows.unfolding import Unfolding
 from sumprod.nn.module import CircuitModule
 from sumprod.nn.tensors import seeded
+from sumprod.queries.inference import Inference
+
+_KIND = "transform circuit"
 
 
-class TransformCircuit(torch.nn.Module):
+class TransformCircuit(torch.nn.Module, Model):
     """A circuit with `Transform` nodes, as a module whose output is the log-density of each row.
 
-    NaN cells are summed out, as long as the variables that a transform mixes are all missing or all there.
+    It also answers the questions of a `Model`, without gradients. Variables that a transform mixes can be given values,
+    summed out or sampled, and only all together; any other question about them raises a `StructureError`.
 
     >>> import sumprod as sp
     >>> x, y = sp.Real("x"), sp.Real("y")
@@ -50,7 +54,16 @@ class TransformCircuit(torch.nn.Module):
         self._unfolding = Unfolding(root, variables)
         self.base = CircuitModule(self._unfolding.circuit, dtype=dtype)
         self.maps = torch.nn.ModuleList(dict.fromkeys(step.map for step in self._unfolding.steps))
-        self.schema, self.variables = self.base.schema, self.base.variables
+
+    @property
+    def schema(self) -> Schema:
+        return self.base.schema
+
+    @property
+    def inference(self) -> Inference:
+        """The algorithms under the present parameters. They are set up for each question, since training goes on."""
+        inference = TransformInference(self.base, self._unfolding)
+        return inference if inference.opaque else inference.plain_circuit().inference
 
     def encode(self, rows: Table) -> Tensor:
         """Return a table as a float64 tensor."""
@@ -64,100 +77,84 @@ class TransformCircuit(torch.nn.Module):
     def forward(self, rows: Table, given: Names | None = None) -> Tensor:
         """Return the log-density of each row, or that of the rest of each row given the columns that are named."""
         cells = self.base.codec.cells(rows, self.base.raw.device)
-        folding, parameters = self._folding(), self.base.constrained()
-
-        def logs_of(part: Tensor) -> Tensor:
-            inputs = (Inputs.of(folding, self._columns(own), parameters) for own in self._chunks(part))
-            logs = [log_mass(partial(LayerPass, folding), own, parameters.weights) for own in inputs]
-            return torch.cat(logs) if logs else parameters.weights.new_empty(0)
-
-        if given is None and folding.is_normalized:
-            return logs_of(cells)
+        passes = TransformPasses(self.base, self._unfolding, self.base.raw)
+        if given is None and self.base.folding.is_normalized:
+            return passes.log_mass(cells)
         known = cells.masked_fill(~self.base.codec.is_given(given, cells.device), torch.nan)
-        return log_ratio(logs_of(cells), logs_of(known[:, :1] if given is None else known))
+        if given is None:
+            known = known[:, :1]  # one empty row gives the total mass for all
+        return log_ratio(passes.log_mass(cells), passes.log_mass(known))
 
     @torch.no_grad()
-    def sample(self, rows: int | Table, seed: Seed = None) -> Tensor:
-        """Return some number of samples, or some rows with their missing cells drawn from their posterior."""
-        cells, folding, rng = self.base.codec.cells_to_fill(rows, self.base.raw.device), self._folding(), seeded(seed)
-        parameters, parts = self.base.constrained(), [cells[:, :0]]
-        for own in self._chunks(cells):
-            logs, columns = queries.sample(folding, self._columns(own), parameters, rng)
-            if impossible := (logs == -torch.inf).nonzero()[:1, 0].tolist():
-                row = impossible[0] + sum(part.shape[1] for part in parts)
-                raise ImpossibleEvidenceError(f"Row {row} has probability zero, so nothing can be drawn for it.")
-            for part, sources, targets in reversed(self._unfolding.steps):  # only the chosen leaves' columns are filled
-                x, z = columns[sources], columns[targets]
-                columns[sources] = torch.where(x.isnan() & ~z.isnan(), part.inverse(z.nan_to_num().T).T, x)
-            parts.append(columns[: len(cells)])
-        return self.base.codec.rows(torch.cat(parts, 1))
+    def sample(  # type: ignore[override]  # a module gives tensors
+        self, count: int | Table, given: Conditions = None, seed: Seed = None, *, unknown: Unknown = "error"
+    ) -> Tensor:
+        """Return samples as a tensor, given some conditions.
 
-    @torch.no_grad()
+        With rows in place of a count, return those rows with their missing cells drawn from their posterior.
+        """
+        device = self.base.raw.device
+        if given is None:
+            cells = self.base.codec.cells_to_fill(count, device)
+            passes = TransformPasses(self.base, self._unfolding, self.base.raw)
+            return self.base.codec.rows(passes.fill(cells, seeded(seed)))
+        evidence = self._evidence(given, unknown)
+        if not isinstance(count, int | np.integer):
+            raise InputError("Conditions go with a number of samples. With rows, put the values in the rows.")
+        drawn = self.inference.sample(int(count), evidence, seeded(seed))
+        return self.base.codec.rows(torch.from_numpy(drawn).to(device))
+
     def to_circuit(self) -> Circuit:
         """Return the same distribution as a plain circuit, by pushing every transform down into the leaves."""
-        if not (verdict := self.tau_decomposability()):
+        verdict = self.tau_decomposability()
+        if not verdict:
             raise StructureError(f"The transforms cannot be pushed down to the leaves. {verdict.reason}")
-        circuit, columns = self.base.to_circuit(), self._unfolding.columns
-        origins = {
-            target: (part, place, source)
-            for part, sources, targets in self._unfolding.steps
-            for place, (source, target) in enumerate(zip(sources, targets, strict=True))
+        inference = TransformInference(self.base, self._unfolding)
+        if inference.opaque:
+            raise StructureError(next(iter(inference.opaque.values())))
+        return inference.plain_circuit()
+
+    def save(self, path: PathLike) -> None:
+        """Write the model to an `.spc` file, which `sumprod.load` reads.
+
+        The file holds no code. Of a `Bijection` it holds only the weights, and `TransformCircuit.load` then needs it.
+        """
+        maps = cast(list[Map], list(self.maps))
+        settings = {
+            "maps": [files.describe_map(transform_map) for transform_map in maps],
+            "transforms": files.describe_transforms(self._unfolding, maps),
         }
+        saving.write_module(path, _KIND, self, self.base, settings)
 
-        def push(node: int, family: Family, parameters: Floats) -> tuple[Family, Floats]:
-            chain: list[tuple[Map, int]] = []
-            column = columns[node]
-            while column in origins:
-                part, place, column = origins[column]
-                chain.append((part, place))
-            if (leaf := pulled_back(chain, family, parameters[0])) is None:
-                raise StructureError(
-                    f"No leaf family holds the {circuit.graph.describe(node)} with the maps above it. Only Affine and "
-                    "Warp can be pushed down, and only into Normal and Spline leaves."
+    @staticmethod
+    def load(path: PathLike, bijections: Sequence[Map] = ()) -> "TransformCircuit":
+        """Return the model in an `.spc` file, on the CPU.
+
+        `bijections` are built as the saved model's were, in their order in its `maps`, and receive the saved weights.
+        """
+        with storage.reading(path, _KIND) as (arrays, description):
+            needed = [record for record in description["maps"] if record["has_code"]]
+            if len(needed) != len(bijections):
+                listed = ", ".join(f"{record['type']}({', '.join(record['variables'])})" for record in needed)
+                raise FileFormatError(
+                    f"{path} holds the weights of {listed or 'no Bijection'}, but not the code. Build those as before, "
+                    "and pass a list of them to sumprod.nn.TransformCircuit.load(path, bijections)."
                 )
-            return leaf
+            circuit = saving.read_circuit(arrays, description)
+            supplied = iter(bijections)
+            maps = [
+                files.rebuild_map(record, saving.read_state(arrays, f"maps.{number}."), circuit.schema, supplied)
+                for number, record in enumerate(description["maps"])
+            ]
+            root = files.rebuild_nodes(circuit, description["transforms"], maps)
+            state = saving.read_state(arrays)
+            model = TransformCircuit(root, circuit.variables, dtype=state["base.raw"].dtype)
+            model.maps = torch.nn.ModuleList(maps)  # in the order of the saved weights
+            model.train(bool(description["training"]))
+        saving.load_state(model, state)
+        return model
 
-        return with_leaves(circuit, push, lambda node: columns[node] if columns[node] in origins else None)
-
-    def _chunks(self, cells: Tensor) -> Iterable[Tensor]:
-        """Return the cells in parts, or raise if one of the rows asks for an intractable marginal."""
-        missing = cells.isnan()
-        for variables, _, words in self._unfolding.mixings if missing.any() else ():
-            own = missing[variables]
-            if rows := (own.any(0) & ~own.all(0)).nonzero()[:1, 0].tolist():
-                absent, there = (variables[own[:, rows[0]].tolist().index(flag)] for flag in (True, False))
-                raise StructureError(
-                    f"{self.schema.names[absent]} cannot be summed out while {self.schema.names[there]} is known, as "
-                    f"in row {rows[0]}: the {words} mixes them."
-                )
-        return cells.split(chunk_rows(self.base.folding, cells.device), 1) if cells.shape[1] else ()
-
-    def _columns(self, cells: Tensor) -> Tensor:
-        """Return all columns, and then for each its share of the log-determinants on its path."""
-        columns, shares = list(cells), list(torch.zeros_like(cells))
-        for part, sources, _ in self._unfolding.steps:
-            x = torch.stack([columns[source] for source in sources], 1)
-            z, logs = part(x.masked_fill(missing := x.isnan(), 0.0))
-            columns += z.masked_fill(missing, torch.nan).unbind(1)
-            shares += (torch.stack([shares[source] for source in sources], 1) + logs.masked_fill(missing, 0)).unbind(1)
-        return torch.stack(columns + shares)
-
-    def _folding(self) -> Folding:
-        """Return the layers of the plain circuit, rewired to read `_columns` in place of cells."""
-        folding, count, width = copy.copy(self.base.folding), self._unfolding.column_count, len(self.variables)
-        by_unit = np.empty(folding.unit_count, np.int64)
-        by_unit[folding.first_unit] = self._unfolding.columns
-        columns = torch.as_tensor(by_unit, device=self.base.raw.device)
-        folding.densities = [replace(_Mapped(**vars(own)), variables=columns[own.units]) for own in folding.densities]
-        folding.tables = [  # the states that tables read after those of the cells now come later
-            replace(own, states=own.states + (own.states >= width) * (2 * count - width)) for own in folding.tables
-        ]
-        return folding
-
-
-@dataclass(frozen=True, eq=False)
-class _Mapped(Densities):
-    """Leaves that also carry their column's share of the determinants, as each term has one leaf per variable."""
-
-    def logs(self, cells: Tensor, parameters: Tensor) -> Tensor:
-        return super().logs(cells, parameters) + cells[len(cells) // 2 + self.variables]
+    def _rows(self, table: Table, unknown: Unknown) -> Rows:
+        if isinstance(table, Tensor):  # it holds text and dates as numbers
+            table = self.schema.to_frame(self.base.codec.cells(table, torch.device("cpu")).numpy(force=True))
+        return super()._rows(table, unknown)

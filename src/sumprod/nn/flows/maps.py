@@ -20,7 +20,7 @@ from sumprod.leaves import Family, Normal, Spline
 from sumprod.nn.constants import ModuleWithConstants
 from sumprod.nn.folded.splines import spline_of
 
-Leaves = tuple[Family, Floats]  # a normal or spline family, and the parameters of one leaf
+LeafSpec = tuple[Family, Floats]  # a family, and the parameters of one leaf
 
 
 class Map(ModuleWithConstants, ABC):
@@ -34,7 +34,7 @@ class Map(ModuleWithConstants, ABC):
         self.variables = tuple(variables) if isinstance(variables, Iterable) else (variables,)
         if not self.variables or not all(isinstance(variable, Real) for variable in self.variables):
             raise InputError(f"{type(self).__name__} needs variables such as Real('x') first, not {variables!r}.")
-        self.blocks = [list(range(len(self.variables)))]
+        self.blocks = [list(range(len(self.variables)))]  # of the Jacobian, as places among the variables
 
     def extra_repr(self) -> str:
         return ", ".join(variable.name for variable in self.variables)
@@ -43,7 +43,7 @@ class Map(ModuleWithConstants, ABC):
     def inverse(self, z: Tensor) -> Tensor:
         """Return x."""
 
-    def pull_back(self, place: int, family: Family, parameters: Floats) -> Leaves | None:
+    def pull_back(self, place: int, family: Family, parameters: Floats) -> LeafSpec | None:
         """Return the leaf of x, given that of z, for a variable that is a block by itself; or None if there is none."""
         return None
 
@@ -59,15 +59,15 @@ class Affine(Map):
         if matrix is None:
             matrix = torch.nn.init.orthogonal_(torch.empty(count, count, dtype=torch.float64))
         matrix = _numbers(matrix, (count, count), "The matrix")
-        lengths = matrix.abs().amax(0)
-        if not lengths.all() or torch.linalg.matrix_rank(matrix / lengths) < count:
+        column_sizes = matrix.abs().amax(0)
+        if not column_sizes.all() or torch.linalg.matrix_rank(matrix / column_sizes) < count:
             raise InputError(f"The matrix over {self.extra_repr()} has no inverse.")
-        self.raw = torch.nn.Parameter(matrix / lengths)
+        self.raw = torch.nn.Parameter(matrix / column_sizes)
         self.shift = torch.nn.Parameter(_numbers(np.zeros(count) if shift is None else shift, (count,), "The shift"))
-        self.register_buffer("scales", lengths * (matrix != 0))
+        self.register_buffer("scales", column_sizes * (matrix != 0))
         self.register_load_state_dict_pre_hook(Affine._require_same_zeros)
-        total, labels = scipy.sparse.csgraph.connected_components((matrix != 0).numpy(), directed=False)
-        self.blocks = [np.flatnonzero(labels == label).tolist() for label in range(total)]
+        block_count, block_of = scipy.sparse.csgraph.connected_components((matrix != 0).numpy(), directed=False)
+        self.blocks = [np.flatnonzero(block_of == block).tolist() for block in range(block_count)]
 
     @property
     def matrix(self) -> Tensor:
@@ -81,7 +81,8 @@ class Affine(Map):
             )
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        matrix, shares = self.matrix.to(x), x.new_zeros(x.shape[1])
+        matrix = self.matrix.to(x)
+        shares = x.new_zeros(x.shape[1])
         for block in self.blocks:
             shares[block] = matrix[block][:, block].slogdet().logabsdet / len(block)
         return x @ matrix.T + self.shift, shares.expand_as(x)
@@ -89,16 +90,22 @@ class Affine(Map):
     def inverse(self, z: Tensor) -> Tensor:
         return torch.linalg.solve(self.matrix.to(z).T, z - self.shift, left=False)
 
-    def pull_back(self, place: int, family: Family, parameters: Floats) -> Leaves:
-        slope, shift = self.matrix[place, place].item(), self.shift[place].item()
-        moved = np.array([(parameters[0] - shift) / abs(slope), parameters[1] / abs(slope), *parameters[2:]])
+    def pull_back(self, place: int, family: Family, parameters: Floats) -> LeafSpec:
+        slope = self.matrix[place, place].item()
+        location, scale, *shape = parameters  # both families start with these two
+        moved = np.array([(location - self.shift[place].item()) / abs(slope), scale / abs(slope), *shape])
         if slope > 0:
             return family, moved
-        return family, family.mirrored(moved) if isinstance(family, Spline) else moved * [-1, 1]
+        if isinstance(family, Spline):
+            return family, family.mirrored(moved)
+        return family, moved * [-1, 1]
 
 
 class Warp(Map):
-    """A rising spline of one variable. It starts straight, and bends within four `scale`s of `location`."""
+    """A rising rational-quadratic spline of one variable (Durkan et al. 2019).
+
+    It starts straight, and bends within four `scale`s of `location`.
+    """
 
     def __init__(self, variable: Real, bins: int = 8, location: float = 0.0, scale: float = 1.0) -> None:
         super().__init__([variable])
@@ -106,6 +113,7 @@ class Warp(Map):
         self.location, self.scale = _numbers([location, scale], (2,), "The location and the scale").tolist()
         if self.scale <= 0:
             raise InputError(f"The scale must be above 0, not {scale!r}.")
+        # The widths and the heights of the bins, and the slopes between them.
         self.shape = torch.nn.Parameter(torch.zeros(3 * bins - 1, dtype=torch.float64))
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -115,8 +123,9 @@ class Warp(Map):
     def inverse(self, z: Tensor) -> Tensor:
         return self.location + self.scale * spline_of(self.shape.to(z)).inv((z - self.location) / self.scale)
 
-    def pull_back(self, place: int, family: Family, parameters: Floats) -> Leaves:
-        inner = (parameters[0] - self.location) / self.scale, parameters[1] / self.scale, *parameters[2:]
+    def pull_back(self, place: int, family: Family, parameters: Floats) -> LeafSpec:
+        location, scale, *shape = parameters
+        inner = [(location - self.location) / self.scale, scale / self.scale, *shape]
         chain = Spline((self.bins, *family.bins) if isinstance(family, Spline) else self.bins)
         return chain, np.array([self.location, self.scale, *self.shape.tolist(), *inner])
 
@@ -141,9 +150,10 @@ class Bijection(Map):
             raise InputError(f"The flow must take {self.extra_repr()} and no context, but it failed: {error}") from None
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        transform, own = self.flow(), x.to(next(self.flow.parameters(), x))
-        z = transform(own)
-        log_dets = transform.log_abs_det_jacobian(own, z).reshape(len(x), -1).sum(1, keepdim=True)
+        transform = self.flow()
+        flow_input = x.to(next(self.flow.parameters(), x))  # in the flow's own precision
+        z = transform(flow_input)
+        log_dets = transform.log_abs_det_jacobian(flow_input, z).reshape(len(x), -1).sum(1, keepdim=True)
         return z.to(x), (log_dets.to(x) / x.shape[1]).expand_as(x)
 
     def inverse(self, z: Tensor) -> Tensor:
@@ -157,19 +167,23 @@ class Transform(Node):
         if not isinstance(child, Node) or not maps or not all(isinstance(part, Map) for part in maps):
             raise InputError("A Transform needs a node and then some maps, as in Transform(node, Affine([x, y])).")
         refuse_duplicates([variable.name for part in maps for variable in part.variables], "variables of a Transform")
-        self.children, self.maps, self.name = (child,), maps, name
+        self.children = (child,)
+        self.maps = maps
+        self.name = name
 
     @property
     def parameters(self) -> NoReturn:  # type: ignore[override]
         raise StructureError("A Circuit cannot hold a Transform. Use sumprod.nn.TransformCircuit and its to_circuit().")
 
 
-def pulled_back(chain: Iterable[tuple[Map, int]], family: Family, parameters: Floats) -> Leaves | None:
+def pulled_back(chain: Iterable[tuple[Map, int]], family: Family, parameters: Floats) -> LeafSpec | None:
     """Return the one leaf that equals a leaf below some maps, innermost first, or None if no family can hold it."""
-    leaf: Leaves | None = family, parameters
-    for part, place in chain:
-        leaf = part.pull_back(place, *leaf) if leaf and type(leaf[0]) in (Normal, Spline) else None
-    return leaf
+    for transform_map, place in chain:
+        leaf = transform_map.pull_back(place, family, parameters) if type(family) in (Normal, Spline) else None
+        if leaf is None:
+            return None
+        family, parameters = leaf
+    return family, parameters
 
 
 def _numbers(values: Any, shape: tuple[int, ...], what: str) -> Tensor:
