@@ -9,7 +9,7 @@ import sumprod
 
 PACKAGE = Path(sumprod.__file__).parent
 LAYERS = """
-    wording errors limits arrays files decoding jit parallel drawing
+    wording errors limits arrays files decoding scanner jit parallel drawing
     tables data leaves graph engine queries storage model circuit large
     algebra information sequences statistics structures knowledge learn bayesnet formats logic
     explain nn estimators loading cli __init__ __main__

@@ -21,11 +21,16 @@ MAX_SHEET_CELLS = 50_000_000  # from A1 to the last row and column in use
 # Circuits and networks
 MAX_SIZE = 2_000_000_000  # units, edges between units, or parameters: the engine counts each in 32 bits
 MAX_VARIABLES = 100_000  # a scope takes one bit for each
-MAX_STATES = 5_000_000  # of one variable, and of all that a file merely counts
+MAX_STATES = 5_000_000  # of one variable, and of all in a UAI file or in another tool's circuit
 MAX_ENTRIES = 100_000_000  # of all the probability tables that a file or a fit asks for
 MAX_PARTS = 2_000_000  # of all the partitions of a region graph together
 MAX_AXES = 32  # variables in one table
 MAX_NESTING = 200_000  # brackets that are open at once in SPFlow's text
+
+# What a file may imply without listing it. Each was chosen so that a query on a tiny file stays well under 1 GB.
+MAX_IMPLIED_VARIABLES = 10_000  # that a header counts and no line mentions
+MAX_IMPLIED_STATES = 250_000  # that are counted, but have no name, leaf or probability
+MAX_IMPLIED_ENTRIES = 10_000_000  # of tables, from a default row or as zeros
 
 # Logic
 MAX_DIAGRAM_TERMS = 3_000_000  # of a compiled formula

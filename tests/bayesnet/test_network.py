@@ -269,3 +269,23 @@ def test_fitting_finds_states_as_learning_does():
     assert network.table("smokes").tolist() == [[0.5, 0.5], [0, 1]]
     with pytest.raises(sp.InputError, match="smokes is empty"):
         sp.bayesnet.fit(rows.assign(smokes=None), {"smokes": ["age"]})
+
+
+def test_pyagrum_nodes_that_compute_their_entries_become_tables():
+    gum = pytest.importorskip("pyagrum")
+    model = gum.BayesNet()
+    for name in "ab":
+        model.add(name, 2)
+        model.cpt(name).fillWith([0.9, 0.1])
+    model.addNoisyORNet(gum.LabelizedVariable("noisy", "", 2), 0.01)
+    model.addWeightedArc("a", "noisy", 0.5)
+    model.addWeightedArc("b", "noisy", 0.2)
+    model.addOR(gum.LabelizedVariable("either", "", 2))
+    model.addSUM(gum.RangeVariable("total", "", 0, 2))
+    for parent, child in itertools.product("ab", ["either", "total"]):
+        model.addArc(parent, child)
+    network = sp.bayesnet.from_pyagrum(model)
+    assert network.parents["noisy"] == ("a", "b")
+    assert network.table("noisy")[..., 0] == pytest.approx(0.99 * np.outer([1, 0.5], [1, 0.8]))
+    assert network.table("either")[..., 1].tolist() == [[0, 1], [1, 1]]
+    assert network.table("total").argmax(axis=-1).tolist() == [[0, 1], [1, 2]]

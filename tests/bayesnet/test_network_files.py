@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -259,6 +260,56 @@ def test_sizes_are_refused_before_anything_is_allocated(file, monkeypatch):
         read(file("bif.gz", gzip.compress(b" " * 2**21)))
 
 
+def wide_family(ending, count):
+    """Return a short file in which c has `count` binary parents, and one row for all their states."""
+    names = [f"v{number}" for number in range(count)]
+    if ending == "bif":
+        lines = [f"variable {name} {{ type discrete [2] {{ a b }}; }}" for name in [*names, "c"]]
+        lines += [f"probability ({name}) {{ table 0.5 0.5; }}" for name in names]
+        return "\n".join([*lines, f"probability (c | {', '.join(names)}) {{ default 0.5 0.5; }}"])
+    lines = [f'node {name} {{ states = ("a" "b"); }}' for name in [*names, "c"]]
+    lines += [f"potential ({name}) {{ data = (0.5 0.5); }}" for name in names]
+    return "\n".join([*lines, f"potential (c | {' '.join(names)}) {{ model_data = (); }}"])
+
+
+def large_function(count):
+    """Return XDSL in which y is a function of x, and each has `count` states."""
+    states = "".join(f'<state id="s{number}"/>' for number in range(count))
+    root = f'<cpt id="x">{states}<probabilities>1{" 0" * (count - 1)}</probabilities></cpt>'
+    results = f"<parents>x</parents><resultingstates>{'s0 ' * count}</resultingstates>"
+    return f'<smile><nodes>{root}<deterministic id="y">{states}{results}</deterministic></nodes></smile>'
+
+
+@pytest.mark.parametrize(
+    ("ending", "text", "cause"),
+    [
+        ("bif", wide_family("bif", 25), "implies 67,108,864 table entries.*line 52"),
+        ("bif", wide_family("bif", 25).replace("default", "table"), "needs 67,108,864 numbers, but has 2"),
+        ("net", wide_family("net", 25), "implies 67,108,864 table entries.*line 52"),
+        ("xdsl", large_function(4000), "implies 15,996,000 table entries"),
+        ("uai", "MARKOV\n1\n4999999\n0\n", "4,999,999 states.*line 3"),
+        ("uai", "MARKOV 30 " + "200000 " * 30 + "0", "400,000 states"),
+    ],
+    ids=["default row", "short table", "empty model", "deterministic node", "one count", "many counts"],
+)
+def test_a_short_file_cannot_ask_for_much_memory(file, ending, text, cause):
+    path = file(ending, text)
+    read(file("xmlbif", FILES["xmlbif"]))  # so that imports are not counted
+    tracemalloc.start()
+    try:
+        with pytest.raises(sp.InputError, match=cause):
+            read_any(path)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 50e6
+
+
+@pytest.mark.parametrize("ending", ["bif", "net"])
+def test_one_row_can_stand_for_many(file, ending):
+    assert np.array_equal(read(file(ending, wide_family(ending, 12))).table("c"), np.full([2] * 13, 0.5))
+
+
 @pytest.mark.parametrize("ending", FILES)
 def test_absent_empty_and_cut_files_are_refused(file, tmp_path, ending):
     for contents in (b"", bytes(range(256)), gzip.compress(FILES[ending].encode())[:-20]):
@@ -354,7 +405,32 @@ def test_evidence_may_follow_a_sample_count(file, text, expected):
     assert read_evidence(file("evid", text)) == expected
 
 
-@pytest.mark.parametrize("text", [" ", "2 1 0", "2\n1 0 0\n1 0 1", "2 1 0 1 1", "1 a 0"])
+@pytest.mark.parametrize("text", ["2 0 1 3 1", "2\n0 1\n3 1", "2\n0 1 3 1\n"])
+def test_evidence_that_only_happens_to_parse_as_samples_is_one(file, text):
+    assert read_evidence(file("evid", text)) == {"0": 1, "3": 1}
+
+
+@pytest.mark.parametrize("text", ["2\n0\n1 3 1", "2\n1 3 1\n0\n", "2\n1\n3 1\n0", "2\n1 0 0\n1 0 1", "2 1 0 0 1 0 1"])
+def test_evidence_with_two_samples_is_refused(file, text):
+    with pytest.raises(sp.FileFormatError, match="holds 2 samples"):
+        read_evidence(file("evid", text))
+
+
+@pytest.mark.parametrize("reader", [read, read_markov])
+def test_uai_tables_in_the_layout_of_pgmpy_are_refused(file, reader):
+    # C given A and B as pgmpy 1.1 writes it: the scope is B, A, C, and B changes fastest.
+    text = "BAYES\n3\n2 2 2\n3\n1 0\n1 1\n3 1 0 2\n\n2\n0.25 0.75\n2\n0.5 0.5\n8\n0.1 0.2 0.3 0.4 0.9 0.8 0.7 0.6"
+    with pytest.raises(sp.FileFormatError, match=r"how pgmpy 1\.1 writes them.*line 14") as refusal:
+        reader(file("uai", text))
+    assert "read_markov" not in str(refusal.value)
+
+
+def test_uai_tables_with_evidence_folded_in_are_factors(file):
+    network = read_markov(file("uai", "BAYES 2 2 2 2 1 0 2 0 1  2 0.25 0.75  4 0 0.9 0 0.2"))
+    assert network.compile().log_partition == pytest.approx(np.log(0.25 * 0.9 + 0.75 * 0.2))
+
+
+@pytest.mark.parametrize("text", [" ", "2 1 0", "2 1 0 1 1", "1 a 0"])
 def test_damaged_evidence_is_refused(file, text):
     with pytest.raises(sp.FileFormatError, match="line"):
         read_evidence(file("evid", text))
@@ -389,6 +465,19 @@ def test_pgmpy_reads_what_is_written(file, tmp_path, ending):
     (network := read(file("bif", FILES["bif"]))).save(path := tmp_path / f"out.{ending}")
     model = getattr(readers, f"{ending.upper()}Reader")(str(path)).get_model()
     assert_same(network, sp.bayesnet.from_pgmpy(model))
+
+
+@pytest.mark.parametrize("ending", FILES)
+def test_what_pgmpy_writes_is_read_rightly_or_refused(file, tmp_path, ending):
+    writers = pytest.importorskip("pgmpy.readwrite")
+    network = read(file("bif", FILES["bif"]))
+    path = tmp_path / f"out.{ending}"
+    getattr(writers, f"{ending.upper()}Writer")(network.to_pgmpy()).write(str(path))
+    if ending == "uai":
+        with pytest.raises(sp.FileFormatError, match="pgmpy"):
+            read_markov(path)
+    else:
+        assert read(path).frame("C").reorder_levels(["A", "B"]).sort_index()["c0"].tolist() == [0.1, 0.2, 0.3, 0.4]
 
 
 @pytest.mark.parametrize("ending", ["bif", "net"])

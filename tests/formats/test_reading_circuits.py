@@ -3,6 +3,7 @@
 import gzip
 import itertools
 import json
+import math
 import pickle
 import random
 import re
@@ -220,7 +221,10 @@ BERNOULLI = leaf("Bernoulli", 0, p=0.5)
         ("a.jpc", "jpc 1\nC 0 0 1 nan 0", "not a number.*line 2"),
         ("a.jpc", "jpc 1\nI 0 0 1 9000000000", "limit.*line 2"),
         ("a.jpc", "jpc 99999999999999\nL 0 0 1", "announces"),
+        ("a.jpc", "jpc 1\nI 0 0 1 4999999", "4,999,999 states that the file does not list.*line 2"),
         ("a.nnf", "nnf 1 0 99999999999999\nL 1", "limit"),
+        ("a.nnf", "nnf 1 0 100000\nA 0", "100,000 variables that the file never mentions"),
+        ("a.nnf", "o 1 0\nt 2 0\n1 2 100000 0", "99,999 variables that the file never mentions"),
         ("a.nnf", "nnf 3 2 2\nL 1\nL 2\nO 0 2 0 1", "not deterministic.*line 4"),
         ("a.nnf", "nnf 5 2 2\nL 1\nL -1\nL 2\nO 0 2 0 2\nA 2 1 3", "not decomposable.*line 6"),
         ("a.nnf", C2D.replace("L 2", "L 4"), "announces 3 variables.*line 4"),
@@ -232,6 +236,7 @@ BERNOULLI = leaf("Bernoulli", 0, p=0.5)
         ("a.ac", C2D, "needs Ace's literal map: a.lmap"),
         ("m.lmap", LMAP.replace("NORMAL", "LOG_E"), "LOG_E.*m.lmap, line 3"),
         ("m.lmap", LMAP.replace("x$2", "x$9000000000"), "limit.*line 6"),
+        ("m.lmap", LMAP.replace("x$2", "x$4000000"), "states that the file does not list.*line 6"),
         ("m.lmap", LMAP.replace("cc$C$-3", "c"), "literal -3 is not in m.lmap.*m.ac, line 7"),
         ("a.txt", "(0.5*Bernoulli(V0|p=0.5) +\n0.5*Bernoulli(V0|p=0.5)", "the file ends.*line 2"),
         ("a.txt", "Bernoulli(V0|p=0.5)\n)", "the end of the text.*line 2"),
@@ -307,3 +312,31 @@ def test_a_damaged_file_is_read_or_refused(name, trials=150):
             except sp.InputError:
                 refused += 1
     assert refused > trials / 4
+
+
+def test_models_are_counted_without_making_the_unused_variables(tmp_path):
+    (path := tmp_path / "a.nnf").write_text("nnf 1 0 100000\nL 100000")
+    assert sp.formats.count_models(path) == 2**99_999
+
+
+@pytest.mark.parametrize("name", ["a.jpc", "a.spflow", "a.json"])
+def test_short_leaves_are_not_padded_to_gigabytes(tmp_path, name):
+    count = 4000  # of states in the first leaf, and of further leaves, which list one state
+    rows = [[1.0] + [0.0] * (count - 1), *[[1.0]] * count]
+    weights = [1 / len(rows)] * len(rows)
+    if name == "a.jpc":
+        lines = [f"C {number} 0 1 0{' -Inf' * (len(row) - 1)}" for number, row in enumerate(rows)]
+        terms = " ".join(f"{number} {math.log(weight)}" for number, weight in enumerate(weights))
+        text = "\n".join(["jpc 1", *lines, f"S {len(rows)} 0 {len(rows)} {terms}"])
+    elif name == "a.spflow":
+        text = "(" + " + ".join(f"{weights[0]}*(Categorical(V0|p={row}))" for row in rows) + ")"
+    else:
+        nodes = [{"id": 0, "class": "Sum", "weights": weights}]
+        for row in rows:
+            parameters = {"categories": list(range(len(row))), "probabilities": row}
+            nodes.append({"id": len(nodes), "class": "Categorical", "scope": [0], "params": parameters})
+        links = [{"source": place + 1, "target": 0, "idx": place} for place in range(len(rows))]
+        text = json.dumps({"nodes": nodes, "links": links})
+    (tmp_path / name).write_text(text)
+    with pytest.raises(sp.LimitError, match="15,996,000 probabilities that the file does not list"):
+        sp.formats.read(tmp_path / name)

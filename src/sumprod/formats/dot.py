@@ -1,4 +1,4 @@
-"""A circuit in Graphviz's language, unit by unit."""
+"""A circuit in Graphviz's DOT language, unit by unit."""
 
 from collections.abc import Iterator
 
@@ -19,20 +19,22 @@ def lines(circuit: Circuit) -> Iterator[str]:
     yield '  node [fontname="Helvetica"]; edge [fontname="Helvetica", fontsize=10];'
     for number, unit in enumerate(units):
         if unit.kind == INPUT:
-            yield f"  n{number} [shape=box, label={dot_label(_label(unit, circuit))}];"
+            yield f"  n{number} [shape=box, label={dot_label(_leaf_label(unit, circuit))}];"
         else:
-            yield f'  n{number} [shape=circle, label="{"×" if unit.kind == PRODUCT else "+"}"];'
+            sign = "×" if unit.kind == PRODUCT else "+"
+            yield f'  n{number} [shape=circle, label="{sign}"];'
         for place, child in enumerate(unit.children):
-            label = f' [label="{unit.parameters[place]:.4g}"]' if unit.kind == SUM else ""
-            yield f"  n{number} -> n{child}{label};"
+            weight = f' [label="{unit.parameters[place]:.4g}"]' if unit.kind == SUM else ""
+            yield f"  n{number} -> n{child}{weight};"
     yield "}"
 
 
-def _label(unit: Unit, circuit: Circuit) -> str:
-    numbers = [f"{number:.4g}" for number in unit.parameters]
-    if unit.variable == NONE:
+def _leaf_label(leaf: Unit, circuit: Circuit) -> str:
+    numbers = [f"{number:.4g}" for number in leaf.parameters]
+    if leaf.variable == NONE:
         return numbers[0]
-    variable, family = circuit.variables[unit.variable], unit.family
+    variable = circuit.variables[leaf.variable]
+    family = leaf.family
     if isinstance(variable, Discrete):
         if isinstance(family, leaves.Indicator):
             return f"{variable.name} = {variable.states[family.first]}"

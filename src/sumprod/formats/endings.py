@@ -28,13 +28,23 @@ def format_of(path: PathLike) -> str | None:
     return ENDINGS.get(ending_of(path))
 
 
-def chosen_format(path: PathLike, format: str | None, choices: tuple[str, ...]) -> str:
-    """Return the format that is given or that the ending names, if it is among the READABLE or the WRITABLE."""
-    name, verb = format or format_of(path), "read" if choices is READABLE else "written"
-    if name is None and verb == "read" and (reader := FORMULA_READERS.get(ending_of(path))):
+def format_to_read(path: PathLike, format: str | None) -> str:
+    """Return the format that is given or that the ending names, if it can be read."""
+    if not format and ending_of(path) in FORMULA_READERS:
+        reader = FORMULA_READERS[ending_of(path)]
         raise InputError(f"{path} holds a logical constraint, which sumprod.logic.{reader} reads.")
+    return _chosen_format(path, format, READABLE, "read")
+
+
+def format_to_write(path: PathLike, format: str | None) -> str:
+    """Return the format that is given or that the ending names, if it can be written."""
+    return _chosen_format(path, format, WRITABLE, "written")
+
+
+def _chosen_format(path: PathLike, format: str | None, choices: tuple[str, ...], participle: str) -> str:
+    name = format or format_of(path)
     if name is None:
         raise InputError(f"The ending of {path} names no format of circuits, so give one. {suggestion(None, choices)}")
     if name not in choices:
-        raise InputError(f"The format {name!r} cannot be {verb}. {suggestion(name, choices)}")
+        raise InputError(f"The format {name!r} cannot be {participle}. {suggestion(name, choices)}")
     return name

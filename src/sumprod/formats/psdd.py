@@ -1,4 +1,8 @@
-"""Probabilistic sentential decision diagrams (Kisa et al. 2014), and their vtrees."""
+"""Probabilistic sentential decision diagrams (PSDDs; Kisa et al. 2014), and their vtrees.
+
+A line is a literal (L), a Bernoulli terminal (T) or a decision node (D), which is a sum of prime × sub elements. Each
+gives its id and then that of its vtree node. Weights are natural logarithms.
+"""
 
 import math
 from typing import NamedTuple
@@ -7,7 +11,7 @@ from sumprod.data.variables import Binary
 from sumprod.formats.draft import Draft
 from sumprod.formats.records import Ids, counted, for_each_record, lines_of
 from sumprod.formats.units import below
-from sumprod.graph.graph import INPUT
+from sumprod.graph.graph import INPUT, positions_in
 from sumprod.limits import MAX_VARIABLES
 
 
@@ -18,6 +22,11 @@ class Region(NamedTuple):
     left: int
 
 
+class _Node(NamedTuple):
+    number: int  # in the draft
+    scope: int  # of its vtree node, or 0 without a vtree
+
+
 def parse_vtree(data: bytes, source: str) -> dict[int, Region]:
     """Return the nodes of a vtree by id, the root last."""
     draft = Draft(source)
@@ -26,13 +35,15 @@ def parse_vtree(data: bytes, source: str) -> dict[int, Region]:
     def take(tag: str, name: str = "", *fields: str) -> None:
         if tag == "L":
             (variable,) = map(int, fields)
+            if variable < 1:
+                raise ValueError
             draft.require_few(variable, MAX_VARIABLES, "variables")
-            ids.define(name, Region(2 << variable - 1, 0))
+            ids.define(name, Region(scope=1 << variable, left=0))
         elif tag == "I":
             left, right = ids.find(fields)
             if left.scope & right.scope:
                 draft.fail("The two children of a vtree node share a variable.")
-            ids.define(name, Region(left.scope | right.scope, left.scope))
+            ids.define(name, Region(scope=left.scope | right.scope, left=left.scope))
         elif tag != "vtree":
             raise ValueError
 
@@ -45,60 +56,81 @@ def parse_vtree(data: bytes, source: str) -> dict[int, Region]:
 
 def parse(data: bytes, source: str, vtree: dict[int, Region] | None = None) -> tuple[Draft, int]:
     """Return the nodes of a PSDD and its root. With a vtree, each node must respect it."""
-    draft = Draft(source, first=1)
-    draft.gaps = "uniform"  # so that the weight of an element stays its probability
-    ids: Ids[tuple[int, int]] = Ids(draft)  # each node, and the variables of its vtree node
-    elements: dict[tuple[int, int], int] = {}
-
-    def region(name: str, variable: int = 0) -> Region:
-        number = int(name)
-        if vtree is None:
-            return Region(0, 0)
-        if number not in vtree:
-            draft.fail(f"The vtree has no node {number}.")
-        if variable and (vtree[number].left or vtree[number].scope.bit_length() - 1 != variable):
-            draft.fail(f"Node {number} of the vtree is not the leaf of the variable {variable}.")
-        return vtree[number]
-
-    def decision(own: Region, fields: tuple[str, ...]) -> int:
-        children = []
-        for (prime, left), (sub, right) in zip(ids.find(fields[::3]), ids.find(fields[1::3]), strict=True):
-            if left & ~own.left or right & ~(own.scope ^ own.left):
-                draft.fail("The primes and subs of this node are not left and right of its node in the vtree.")
-            if (prime, sub) not in elements:
-                elements[prime, sub] = draft.product((prime, sub))
-            children.append(elements[prime, sub])
-        return draft.sum(children, draft.exp(fields[2::3]))
-
-    def take(tag: str, name: str = "", place: str = "", *fields: str) -> None:
-        if tag == "D":
-            own = region(place)
-            ids.define(name, (decision(own, counted(fields, 3)), own.scope))
-        elif tag == "L":
-            (literal,) = map(int, fields)
-            ids.define(name, (draft.literal(literal), region(place, abs(literal)).scope))
-        elif tag == "T" and len(fields) in (2, 3):
-            variable, probabilities = int(fields[0]), draft.exp(fields[1:])
-            if len(probabilities) == 1:
-                if probabilities[0] > 1:
-                    draft.fail("A log-probability is above 0.")
-                probabilities.insert(0, abs(math.expm1(float(fields[1]))))
-            ids.define(name, (draft.categorical(variable, probabilities), region(place, variable).scope))
-        elif tag != "psdd":  # its count is often wrong
-            raise ValueError
-
-    for_each_record(lines_of(data), draft, take, "an L, T or D line of a PSDD")
-    root, scope = ids.root()
-    numbers = {node.variable for node in draft.nodes if node.kind == INPUT}
+    reader = _Reader(source, vtree)
+    draft = reader.draft
+    for_each_record(lines_of(data), draft, reader.take, "an L, T or D line of a PSDD")
+    root = reader.ids.root()
     # With no count to go by, a file that lacks its end shows only in a last node that is not above everything.
     if vtree is not None:
-        is_whole = scope == next(reversed(vtree.values())).scope
-        numbers = {number for number, bit in enumerate(f"{scope:b}"[::-1]) if bit == "1"}
+        variables = set(positions_in(root.scope))
+        is_whole = root.scope == next(reversed(vtree.values())).scope
     else:
-        is_whole = len(numbers) == max(numbers) and numbers == {
-            n.variable for n in below(draft.nodes, root) if n.kind == INPUT
-        }
+        variables = {node.variable for node in draft.nodes if node.kind == INPUT}
+        below_root = {node.variable for node in below(draft.nodes, root.number) if node.kind == INPUT}
+        is_whole = below_root == variables and len(variables) == max(variables)
     if not is_whole:
         draft.fail("The last node is not above all variables. Is the file cut short?")
-    draft.variables = {number: Binary(str(number)) for number in numbers}
-    return draft, root
+    draft.variables = {number: Binary(str(number)) for number in variables}
+    return draft, root.number
+
+
+class _Reader:
+    """The nodes of a PSDD, a line at a time."""
+
+    def __init__(self, source: str, vtree: dict[int, Region] | None) -> None:
+        self.draft = Draft(source, first=1)
+        self.draft.gaps = "uniform"  # so that the weight of an element stays its probability
+        self.ids: Ids[_Node] = Ids(self.draft)
+        self._vtree = vtree
+        self._elements: dict[tuple[int, int], int] = {}  # by prime and sub
+
+    def take(self, tag: str, name: str = "", vtree_id: str = "", *fields: str) -> None:
+        if tag == "D":
+            region = self._region(vtree_id)
+            number = self._decision(region, counted(fields, 3))
+        elif tag == "L":
+            (literal,) = map(int, fields)
+            number = self.draft.literal(literal)
+            region = self._region(vtree_id, leaf_of=abs(literal))
+        elif tag == "T" and len(fields) in (2, 3):
+            variable = int(fields[0])
+            number = self._terminal(variable, fields[1:])
+            region = self._region(vtree_id, leaf_of=variable)
+        elif tag == "psdd":  # its count of nodes is often wrong
+            return
+        else:
+            raise ValueError
+        self.ids.define(name, _Node(number, region.scope))
+
+    def _region(self, vtree_id: str, leaf_of: int | None = None) -> Region:
+        number = int(vtree_id)
+        if self._vtree is None:
+            return Region(scope=0, left=0)
+        if number not in self._vtree:
+            self.draft.fail(f"The vtree has no node {number}.")
+        region = self._vtree[number]
+        if leaf_of is not None and (region.left or region.scope.bit_length() - 1 != leaf_of):
+            self.draft.fail(f"Node {number} of the vtree is not the leaf of the variable {leaf_of}.")
+        return region
+
+    def _terminal(self, variable: int, logs: tuple[str, ...]) -> int:
+        """Add a Bernoulli leaf, given ln P(true), or ln P(false) and then ln P(true)."""
+        probabilities = self.draft.exp(logs)
+        if len(logs) == 1:
+            if probabilities[0] > 1:
+                self.draft.fail("A log-probability is above 0.")
+            probabilities.insert(0, abs(math.expm1(float(logs[0]))))
+        return self.draft.categorical(variable, probabilities)
+
+    def _decision(self, region: Region, fields: tuple[str, ...]) -> int:
+        """Add a decision node, given the prime, the sub and the log-weight of each element."""
+        right = region.scope ^ region.left
+        elements = []
+        for prime, sub in zip(self.ids.find(fields[::3]), self.ids.find(fields[1::3]), strict=True):
+            if prime.scope & ~region.left or sub.scope & ~right:
+                self.draft.fail("The primes and subs of this node are not left and right of its node in the vtree.")
+            pair = prime.number, sub.number
+            if pair not in self._elements:
+                self._elements[pair] = self.draft.product(pair)
+            elements.append(self._elements[pair])
+        return self.draft.sum(elements, self.draft.exp(fields[2::3]))

@@ -7,11 +7,13 @@ from sumprod.circuit import Circuit
 from sumprod.data.variables import Variable
 from sumprod.errors import FileFormatError, InputError
 from sumprod.files import PathLike, beside, ending_of, read_bytes, without_gz
-from sumprod.formats import ace, deeprob, jpc, nnf, psdd, spflow
-from sumprod.formats.draft import Draft, Names
-from sumprod.formats.endings import READABLE, chosen_format
+from sumprod.formats import ace, ddnnf, deeprob, jpc, nnf, psdd, spflow
+from sumprod.formats.endings import format_to_read
+from sumprod.formats.finishing import GivenVariables, finished_circuit
 
 Variables = int | Iterable[str | Variable] | None
+
+_PICKLE_STARTS = (b"\x80", b"PK\x03\x04")  # protocol 2 and later, and the zip file in which PyTorch wraps one
 
 
 def read(
@@ -35,64 +37,70 @@ def read(
     (0.6667, 6)
     """
     data = _contents(path)
-    if data[4:9] == b"\0\0\0\0{" and (format, variables, vtree, lmap) == (None,) * 4:  # our own, under another ending
+    has_options = any(option is not None for option in (format, variables, vtree, lmap))
+    if _is_spc(data) and not has_options:
         return Circuit.load(path)
-    format, source = chosen_format(path, format, READABLE), str(path)
-    count, names = _count_and_names(variables)
-    for option, is_given, own in (
+    format = format_to_read(path, format)
+    source = str(path)
+    count, given = _count_and_list(variables)
+    for option, is_given, its_format in (
         ("vtree", vtree is not None, "psdd"),
         ("lmap", lmap is not None, "ace"),
-        ("A count of variables", count is not None and names is None, "nnf"),
+        ("A count of variables", count is not None and given is None, "nnf"),
     ):
-        if is_given and format != own:
-            raise InputError(f"{option} applies only to the format {own!r}, and {path} is read as {format!r}.")
+        if is_given and format != its_format:
+            raise InputError(f"{option} applies only to the format {its_format!r}, and {path} is read as {format!r}.")
+
     if format == "nnf":
-        return _formula(*nnf.parse(data, source, count), names)
+        return ddnnf.uniform_on_models(nnf.parse(data, source, count), given, is_count_given=count is not None)
     if format == "ace":
-        if (lmap := lmap or beside(path, ".lmap")) is None:
-            raise InputError(f"{path} needs Ace's literal map: {without_gz(path).with_suffix('.lmap')}, or `lmap`.")
-        draft, root = ace.parse(data, source, ace.LiteralMap(_contents(lmap), str(lmap)))
-        if root == nnf.FALSE:
-            raise InputError(f"{path} is 0 everywhere, so it is no distribution.")
+        draft, root = ace.parse(data, source, _literal_map(path, lmap))
     elif format == "psdd":
-        vtree = vtree or beside(path, ".vtree")
-        draft, root = psdd.parse(data, source, psdd.parse_vtree(_contents(vtree), str(vtree)) if vtree else None)
+        draft, root = psdd.parse(data, source, _vtree(path, vtree))
     elif format == "spflow":
-        draft, root = spflow.parse(data, source, names)
+        draft, root = spflow.parse(data, source, given)
+    elif format == "jpc":
+        draft, root = jpc.parse(data, source)
     else:
-        draft, root = (jpc if format == "jpc" else deeprob).parse(data, source)
-    return draft.circuit(root, names)
+        draft, root = deeprob.parse(data, source)
+    return finished_circuit(draft, root, given)
 
 
 def count_models(path: PathLike, variables: Variables = None) -> int:
-    """Return exactly how many assignments satisfy the formula in an NNF file of c2d or d4.
+    """Return the exact model count (#SAT) of the d-DNNF in a file of c2d or d4.
 
     d4 does not record how many `variables` there are; by default, the last is the largest in the file.
     """
-    draft, root = nnf.parse(_contents(path), str(path), _count_and_names(variables)[0])
-    if root == nnf.FALSE:
-        return 0
-    if draft.variables:
-        _formula(draft, root, None)
-    return nnf.model_count(draft, root)
+    count, _ = _count_and_list(variables)
+    return ddnnf.model_count(nnf.parse(_contents(path), str(path), count))
 
 
-def _formula(draft: Draft, root: int, names: Names | None) -> Circuit:
-    """Return the uniform distribution on the models of a formula."""
-    if root == nnf.FALSE:
-        raise InputError(f"The formula in {draft.source} has no model, so it is no distribution.")
-    circuit = draft.circuit(root, names)
-    nnf.require_deterministic(draft, root, circuit)
-    return circuit
+def _is_spc(data: bytes) -> bool:
+    """Return whether a file is one of our own under another ending: a length in eight bytes, and then JSON."""
+    return data[4:9] == b"\0\0\0\0{"
 
 
-def _count_and_names(variables: Variables) -> tuple[int | None, Names | None]:
+def _literal_map(circuit_path: PathLike, path: PathLike | None) -> ace.LiteralMap:
+    path = path or beside(circuit_path, ".lmap")
+    if path is None:
+        expected = without_gz(circuit_path).with_suffix(".lmap")
+        raise InputError(f"{circuit_path} needs Ace's literal map: {expected}, or `lmap`.")
+    return ace.LiteralMap(_contents(path), str(path))
+
+
+def _vtree(circuit_path: PathLike, path: PathLike | None) -> dict[int, psdd.Region] | None:
+    path = path or beside(circuit_path, ".vtree")
+    return None if path is None else psdd.parse_vtree(_contents(path), str(path))
+
+
+def _count_and_list(variables: Variables) -> tuple[int | None, GivenVariables | None]:
+    """Return how many variables the user gave and, unless that was all, the variables or their names."""
     if variables is None:
         return None, None
     if isinstance(variables, Iterable):
-        names = list(variables)
-        if not isinstance(variables, str | set) and all(isinstance(name, str | Variable) for name in names):
-            return len(names), names
+        given = list(variables)
+        if not isinstance(variables, str | set) and all(isinstance(name, str | Variable) for name in given):
+            return len(given), given
     elif hasattr(variables, "__index__") and variables >= 0:
         return int(variables), None
     raise InputError(f"variables must be a list of names or variables, or a count, not {variables!r}.")
@@ -100,7 +108,6 @@ def _count_and_names(variables: Variables) -> tuple[int | None, Names | None]:
 
 def _contents(path: PathLike) -> bytes:
     data = read_bytes(path, limits.MAX_MODEL_BYTES)
-    # From protocol 2 on a pickle starts with its version, and PyTorch wraps one in a zip file.
-    if data.startswith((b"\x80", b"PK\x03\x04")) or ending_of(path) in (".pkl", ".pickle"):
+    if data.startswith(_PICKLE_STARTS) or ending_of(path) in (".pkl", ".pickle"):
         raise FileFormatError(f"{path} is a pickle or an archive. It is not opened, because a pickle can run any code.")
     return data

@@ -17,15 +17,17 @@ def lines_of(data: bytes) -> list[str]:
 
 def for_each_record(lines: list[str], draft: Draft, take: Callable[..., None], expected: str) -> None:
     """Call `take` with the fields of each line that is no comment. A ValueError or IndexError marks it as malformed."""
-    for place, line in enumerate(lines, 1):
-        if (fields := line.split()) and fields[0][0] != "c":
-            draft.place = place
-            try:
-                take(*fields)
-            except InputError:
-                raise
-            except (ValueError, IndexError):
-                draft.fail(f"Expected {expected}, but found {line.strip()[:60]!r}.")
+    for number, line in enumerate(lines, 1):
+        fields = line.split()
+        if not fields or fields[0][0] == "c":
+            continue
+        draft.place = number
+        try:
+            take(*fields)
+        except InputError:
+            raise
+        except (ValueError, IndexError):
+            draft.fail(f"Expected {expected}, but found {line.strip()[:60]!r}.")
 
 
 def counted(fields: tuple[str, ...], size: int = 1) -> tuple[str, ...]:
@@ -44,7 +46,8 @@ class Ids(Generic[Item]):
 
     def define(self, name: str | int, item: Item) -> None:
         """Give an id its meaning."""
-        if (number := int(name)) in self.items:
+        number = int(name)
+        if number in self.items:
             self.draft.fail(f"The id {number} is defined twice.")
         self.items[number] = item
 

@@ -3,8 +3,8 @@
 from sumprod.circuit import Circuit
 from sumprod.errors import InputError
 from sumprod.files import PathLike, write_text
-from sumprod.formats import dot, jpc, spflow
-from sumprod.formats.endings import WRITABLE, chosen_format
+from sumprod.formats import dot, jpc, spflow_writing
+from sumprod.formats.endings import format_to_write
 
 
 def write(circuit: Circuit, path: PathLike, format: str | None = None, *, numbered: bool = False) -> None:
@@ -15,11 +15,13 @@ def write(circuit: Circuit, path: PathLike, format: str | None = None, *, number
     """
     if not isinstance(circuit, Circuit):
         raise InputError(f"Expected a circuit and then a path, not {type(circuit).__name__}.")
-    format = chosen_format(path, format, WRITABLE)
-    if format == "spflow":
-        text = spflow.text_of(circuit, numbered)
-    elif numbered:
+    format = format_to_write(path, format)
+    if numbered and format != "spflow":
         raise InputError(f"numbered applies only to the format 'spflow', and {path} is written as {format!r}.")
+    if format == "spflow":
+        lines = [spflow_writing.text_of(circuit, numbered)]
+    elif format == "jpc":
+        lines = list(jpc.lines(circuit))
     else:
-        text = "\n".join([*(jpc if format == "jpc" else dot).lines(circuit), ""])
-    write_text(path, text)
+        lines = list(dot.lines(circuit))
+    write_text(path, "\n".join([*lines, ""]))

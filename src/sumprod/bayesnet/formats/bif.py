@@ -1,7 +1,12 @@
-"""The Bayesian Interchange Format, as bnlearn and JavaBayes write it."""
+"""The Bayesian Interchange Format (BIF), as bnlearn and JavaBayes write it.
+
+    variable wet { type discrete [ 2 ] { no, yes }; }
+    probability ( wet | rain ) { (no) 0.9, 0.1; default 0.2, 0.8; }
+
+A CPT is given by labelled rows, by a `default` row, or as a whole `table` in which the child changes slowest.
+"""
 
 import itertools
-import math
 import re
 from collections.abc import Collection, Iterator, Sequence
 
@@ -9,54 +14,67 @@ import numpy as np
 
 from sumprod.arrays import Floats
 from sumprod.bayesnet.core.networks import PlainBayesianNetwork
-from sumprod.bayesnet.core.tables import describe_row
-from sumprod.bayesnet.formats.draft import Draft, rows_as_text, shape_of
-from sumprod.bayesnet.formats.scanner import Scanner, without_comments
+from sumprod.bayesnet.core.tables import describe_row, size_of
+from sumprod.bayesnet.formats.draft import NetworkDraft, rows_as_text
 from sumprod.data.variables import Discrete
-from sumprod.decoding import plain_text
 from sumprod.errors import suggestion
+from sumprod.scanner import Scanner, without_comments
 
 COMMENT = "// {}"
 LEGAL_NAME = LEGAL_STATE = re.compile(r'[^"\x00-\x1f]+')
 
-_BARE = re.compile(r"(?:[\w.<>=+%-]|/(?![/*]))+")
-_COMMENTS = re.compile(r'("[^"]*"|/\*(?!.*?\*/).*)|/(?:(?<!:/)/[^\n]*|\*.*?\*/)', re.DOTALL)  # an open one stays
+# Repeats are possessive (*+ and ++), so that a damaged file cannot make a pattern backtrack for ever.
+_QUOTED = r'"[^"]*"'
+_WORD = rf'(?:{_QUOTED}|[^\s,|"]++)'
+_UNCLOSED_COMMENT = r"/\*(?!.*?\*/).*"  # it stays in the text, to be refused
+_LINE_COMMENT = r"/(?<!:/)/[^\n]*"  # but not the // of a URL
+_COMMENTS = re.compile(rf"({_QUOTED}|{_UNCLOSED_COMMENT})|{_LINE_COMMENT}|/\*.*?\*/", re.DOTALL)
+_NEEDS_NO_QUOTES = re.compile(r"(?:[\w.<>=+%-]|/(?![/*]))+")
 _NAME = re.compile(r'"([^"]*)"|([^\s,|"]+)')
-_JOINT = re.compile(r'\s*+(?:"[^"]*"|[^\s,|"]++)[\s,]*+(?:"[^"]*"|[^\s,|"]++)(?:"[^"]*"|[^|"])*+\|')
-_NETWORK = re.compile(r'network\b(?:"[^"]*"|[^{};"]++)*+\{')
-_VARIABLE = re.compile(r'variable\b\s*+(?:"([^"]*)"\s*|([^{};"]++))\{')
-_TYPE = re.compile(r'type\s+discrete\s*\[\s*(\d{1,18})\s*\]\s*\{((?:"[^"]*"|[^{};"]++)*+)\}\s*;?\s*')
+_SEVERAL_CHILDREN = re.compile(rf'\s*+{_WORD}[\s,]*+{_WORD}(?:{_QUOTED}|[^|"])*+\|')
+_NETWORK = re.compile(rf'network\b(?:{_QUOTED}|[^{{}};"]++)*+\{{')
+_VARIABLE = re.compile(r'variable\b\s*+(?:"(?P<quoted>[^"]*)"\s*|(?P<bare>[^{};"]++))\{')
+_TYPE = re.compile(
+    rf'type\s+discrete\s*\[\s*(?P<count>\d{{1,18}})\s*\]\s*\{{(?P<states>(?:{_QUOTED}|[^{{}};"]++)*+)\}}\s*;?\s*'
+)
 _OTHER_TYPE = re.compile(r"type\s+(?!discrete)(\w+)")
-_PROBABILITY = re.compile(r'probability\s*\(((?:"[^"]*"|[^(){};"]++)*+)\)\s*\{')
-_PROPERTY = re.compile(r'property\b(?:"[^"]*"|[^;"]++)*+;\s*')
-_ENTRY = re.compile(r'(?:\(((?:"[^"]*"|[^();"]++)*+)\)|(table|default)\b)([^;(){}]*+);\s*')
+_PROBABILITY = re.compile(rf'probability\s*\((?P<family>(?:{_QUOTED}|[^(){{}};"]++)*+)\)\s*\{{')
+_PROPERTY = re.compile(rf'property\b(?:{_QUOTED}|[^;"]++)*+;\s*')
+_ENTRY = re.compile(
+    rf'(?:\((?P<labels>(?:{_QUOTED}|[^();"]++)*+)\)|(?P<keyword>table|default)\b)(?P<numbers>[^;(){{}}]*+);\s*'
+)
 _END = re.compile(r"\}\s*;?")
 
+_Match = re.Match[str]
 
-def parse(data: bytes, source: str) -> Draft:
+
+def parse(text: str, source: str) -> PlainBayesianNetwork:
     """Return the network in a file."""
-    text = plain_text(data)
-    scanner = Scanner(without_comments(text, _COMMENTS) if "//" in text or "/*" in text else text, source)
-    families = []
+    if "//" in text or "/*" in text:
+        text = without_comments(text, _COMMENTS)
+    scanner = Scanner(text, source)
+    draft = NetworkDraft(source, scanner.line_of)
+    cpts = []  # they may come before their variables
     while not scanner.is_done:
         if header := scanner.accept(_PROBABILITY):
-            families.append((header, _block(scanner, _ENTRY, "a row such as '(yes) 0.2, 0.8;', 'table', 'default'")))
+            entries = _block(scanner, draft, _ENTRY, "a row such as '(yes) 0.2, 0.8;', 'table', 'default'")
+            cpts.append((header, entries))
         elif header := scanner.accept(_VARIABLE):
-            _declare(scanner.draft, header, _block(scanner, _TYPE, "'type discrete [ 2 ] { yes, no };'"))
+            _declare(draft, header, _block(scanner, draft, _TYPE, "'type discrete [ 2 ] { yes, no };'"))
         else:
             scanner.expect(_NETWORK, "'network', 'variable' or 'probability'")
-            _block(scanner, _PROPERTY, "'property'")
-    for header, entries in families:
-        _define(scanner.draft, header, entries)
-    return scanner.draft
+            _block(scanner, draft, _PROPERTY, "'property'")
+    for header, entries in cpts:
+        _define(draft, header, entries)
+    return draft.network()
 
 
-def _block(scanner: Scanner, statement: re.Pattern[str], what: str) -> list[re.Match[str]]:
+def _block(scanner: Scanner, draft: NetworkDraft, statement: re.Pattern[str], what: str) -> list[_Match]:
     """Return the statements up to a closing brace, without the properties."""
     statements = scanner.accept_all(statement)
     while not scanner.accept(_END):
-        if found := scanner.accept(_OTHER_TYPE):
-            scanner.draft.fail(f"The type {found[1]!r} is not supported; variables must be discrete.", found.start())
+        if other := scanner.accept(_OTHER_TYPE):
+            draft.fail(f"The type {other[1]!r} is not supported; variables must be discrete.", other.start())
         scanner.expect(_PROPERTY, f"{what} or '}}'")
         statements += scanner.accept_all(statement)
     return statements
@@ -64,88 +82,130 @@ def _block(scanner: Scanner, statement: re.Pattern[str], what: str) -> list[re.M
 
 def _names(text: str, count: int | None = None) -> list[str]:
     """Return the names in a list. Commas are optional, but if there are `count - 1`, bare names may hold spaces."""
-    if count and text.count(",") == count - 1 and '"' not in text and all(names := [*map(str.strip, text.split(","))]):
-        return names
+    if count and text.count(",") == count - 1 and '"' not in text:
+        names = [name.strip() for name in text.split(",")]
+        if all(names):
+            return names
     return [quoted or bare for quoted, bare in _NAME.findall(text)]
 
 
-def _declare(draft: Draft, header: re.Match[str], types: Sequence[re.Match[str]]) -> None:
-    name = header[2].strip() if header[1] is None else header[1]
+def _declare(draft: NetworkDraft, header: _Match, types: Sequence[_Match]) -> None:
+    name = header["bare"].strip() if header["quoted"] is None else header["quoted"]
     if len(types) != 1:
         draft.fail(f"{name} needs one 'type' statement, but has {len(types)}.", header.start())
-    count = int(types[0][1])
-    states = _names(types[0][2], count)
+    (statement,) = types
+    count = int(statement["count"])
+    states = _names(statement["states"], count)
     if len(states) != count:
-        draft.fail(f"{name} is said to have {count} states, but lists {len(states)}.", types[0].start())
-    draft.declare(name, states, types[0].start())
+        draft.fail(f"{name} is said to have {count} states, but lists {len(states)}.", statement.start())
+    draft.declare(name, states, statement.start())
 
 
-def _define(draft: Draft, header: re.Match[str], entries: Sequence[re.Match[str]]) -> None:
-    names = _names(header[1])
-    if not names:
-        draft.fail("The probability block names no variable.", header.start())
-    if _JOINT.match(header[1]):
-        draft.fail("A joint table, with several variables before '|', is not supported.", header.start())
-    *parents, child = scope = draft.scope([*names[1:], names[0]], header.start())
-    height, width = math.prod(shape_of(parents)), len(child.states)
-    rows: dict[int | str, re.Match[str]] = {}
-    for row, entry in zip(_row_numbers(draft, entries, parents), entries, strict=True):
-        if rows.setdefault(row, entry) is not entry:
-            second = repr(row) if isinstance(row, str) else f"row{describe_row(parents, row)}"
-            draft.fail(f"{child.name} has a second {second}.", entry.start())
-    whole, default = rows.pop("table", None), rows.pop("default", None)
-    if not whole and not default and len(rows) < height:
-        missing = next(row for row in range(height) if row not in rows)
-        draft.fail(f"The row of {child.name}{describe_row(parents, missing)} is missing.", header.start())
+def _define(draft: NetworkDraft, header: _Match, entries: Sequence[_Match]) -> None:
+    """Add a CPT. Labelled rows take precedence over a `table`, and that over a `default`."""
+    scope = _scope(draft, header)
+    *parents, child = scope
+    height = size_of(parents)
+    width = len(child.states)
 
-    def numbers(listed: Collection[re.Match[str]], count: int, what: str) -> Floats:
-        texts, places = [entry[3].replace(",", " ") for entry in listed], [entry.start() for entry in listed]
-        return draft.numbers(texts, count, f"The {what} of {child.name}", places)
+    rows: dict[int | str, _Match] = {}
+    for key, entry in zip(_row_keys(draft, entries, parents), entries, strict=True):
+        if key in rows:
+            what = repr(key) if isinstance(key, str) else f"row{describe_row(parents, key)}"
+            draft.fail(f"{child.name} has a second {what}.", entry.start())
+        rows[key] = entry
+    whole = rows.pop("table", None)
+    default = rows.pop("default", None)
+    if not whole and len(rows) < height:
+        if not default:
+            missing = next(row for row in range(height) if row not in rows)
+            draft.fail(f"The row of {child.name}{describe_row(parents, missing)} is missing.", header.start())
+        draft.imply((height - len(rows)) * width, default.start())
 
-    table = np.empty((height, width))
+    # All numbers are read before the table is made, since a short `table` may claim to be a huge one.
+    parts: list[tuple[slice | np.ndarray, Floats]] = []
     if default:
-        table[:] = numbers([default], width, "default")
+        parts.append((slice(None), _numbers(draft, [default], width, f"The default of {child.name}")))
     if whole:
-        table[:] = numbers([whole], table.size, "table").reshape(width, height).T
+        numbers = _numbers(draft, [whole], height * width, f"The table of {child.name}")
+        parts.append((slice(None), numbers.reshape(width, height).T))
     if rows:
-        table[np.fromiter(rows, int)] = numbers(rows.values(), width, "row")
+        parts.append((np.fromiter(rows, int), _numbers(draft, rows.values(), width, f"The row of {child.name}")))
+    table = np.empty((height, width))
+    for selected, values in parts:
+        table[selected] = values
     draft.define(scope, table, header.start(), lambda row: (rows.get(row) or whole or default or header).start())
 
 
-def _row_numbers(draft: Draft, entries: Sequence[re.Match[str]], parents: Sequence[Discrete]) -> list[int | str]:
-    """Return the row that each entry is for, or else its keyword."""
-    cells = [{str(state): cell for cell, state in enumerate(parent.states)} for parent in parents]
-    # Labels as nearly all files spell them are looked up, if listing them all costs about as much as the text.
-    usual, length = {}, entries[-1].end() - entries[0].start() if entries else 0
-    if math.prod(shape_of(parents)) * sum(2 + max(map(len, own)) for own in cells) <= 4 * length:
-        usual = dict(zip(map(", ".join, itertools.product(*cells)), itertools.count()))
+def _scope(draft: NetworkDraft, header: _Match) -> list[Discrete]:
+    """Return the parents that a probability block names, and then the child."""
+    names = _names(header["family"])
+    if not names:
+        draft.fail("The probability block names no variable.", header.start())
+    if _SEVERAL_CHILDREN.match(header["family"]):
+        draft.fail("A joint table, with several variables before '|', is not supported.", header.start())
+    child, *parents = names
+    return draft.scope([*parents, child], header.start())
 
-    def parsed(entry: re.Match[str]) -> int:
-        labels, row = _names(entry[1], len(parents)), 0
+
+def _numbers(draft: NetworkDraft, entries: Collection[_Match], count: int, what: str) -> Floats:
+    texts = [entry["numbers"].replace(",", " ") for entry in entries]
+    return draft.numbers(texts, count, what, [entry.start() for entry in entries])
+
+
+def _row_keys(draft: NetworkDraft, entries: Sequence[_Match], parents: Sequence[Discrete]) -> list[int | str]:
+    """Return the number of the row that each entry is for, or else its keyword."""
+    if not entries:
+        return []
+    cells = [{str(state): cell for cell, state in enumerate(parent.states)} for parent in parents]
+
+    # Nearly all files spell labels as "a, b". Looking those up is faster than parsing them, provided that listing all
+    # of them costs about as much as the text.
+    usual_spellings = {}
+    longest_label = sum(2 + max(map(len, states)) for states in cells)
+    if size_of(parents) * longest_label <= 4 * (entries[-1].end() - entries[0].start()):
+        usual_spellings = dict(zip(map(", ".join, itertools.product(*cells)), itertools.count()))
+
+    def parsed_row(entry: _Match) -> int:
+        labels = _names(entry["labels"], len(parents))
         if len(labels) != len(parents):
             draft.fail(f"The row names {len(labels)} states, but there are {len(parents)} parents.", entry.start())
-        for label, parent, own in zip(labels, parents, cells, strict=True):
-            if label not in own:
-                draft.fail(f"{parent.name} has no state {label!r}. {suggestion(label, own)}", entry.start())
-            row = row * len(own) + own[label]
+        row = 0
+        for label, parent, cell_of in zip(labels, parents, cells, strict=True):
+            if label not in cell_of:
+                draft.fail(f"{parent.name} has no state {label!r}. {suggestion(label, cell_of)}", entry.start())
+            row = row * len(cell_of) + cell_of[label]
         return row
 
-    return [usual[entry[1]] if entry[1] in usual else entry[2] or parsed(entry) for entry in entries]
+    keys: list[int | str] = []
+    for entry in entries:
+        key: int | str | None = usual_spellings.get(entry["labels"])
+        if key is None:
+            key = entry["keyword"] or parsed_row(entry)
+        keys.append(key)
+    return keys
 
 
 def lines(network: PlainBayesianNetwork) -> Iterator[str]:
     """Yield the lines of a network's file."""
     yield "network unknown {\n}"
-    states = {variable.name: [_quoted(str(state)) for state in variable.states] for variable in network.variables}
-    for name, own in states.items():
-        yield f"variable {_quoted(name)} {{\n  type discrete [ {len(own)} ] {{ {', '.join(own)} }};\n}}"
-    for name, parents in network.parents.items():
-        yield f"probability ( {_quoted(name)}{' | ' if parents else ''}{', '.join(map(_quoted, parents))} ) {{"
-        contexts = itertools.product(*(states[parent] for parent in parents))
-        for context, row in zip(contexts, rows_as_text(network.table(name), ", "), strict=True):
-            yield f"  ({', '.join(context)}) {row};" if parents else f"  table {row};"
+    states_of = {variable.name: [_quoted(str(state)) for state in variable.states] for variable in network.variables}
+    for name, states in states_of.items():
+        yield f"variable {_quoted(name)} {{"
+        yield f"  type discrete [ {len(states)} ] {{ {', '.join(states)} }};"
+        yield "}"
+    for child, parents in network.parents.items():
+        rows = rows_as_text(network.table(child), ", ")
+        if parents:
+            yield f"probability ( {_quoted(child)} | {', '.join(map(_quoted, parents))} ) {{"
+            contexts = itertools.product(*(states_of[parent] for parent in parents))
+            for context, row in zip(contexts, rows, strict=True):
+                yield f"  ({', '.join(context)}) {row};"
+        else:
+            yield f"probability ( {_quoted(child)} ) {{"
+            yield f"  table {rows[0]};"
         yield "}"
 
 
 def _quoted(name: str) -> str:
-    return name if _BARE.fullmatch(name) else f'"{name}"'
+    return name if _NEEDS_NO_QUOTES.fullmatch(name) else f'"{name}"'

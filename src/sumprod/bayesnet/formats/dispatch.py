@@ -1,16 +1,16 @@
 """Reading and writing a network in the format that the ending of its file names."""
 
-import codecs
 from types import ModuleType
-from typing import Any
 
 from sumprod import limits
 from sumprod.bayesnet.core.networks import PlainBayesianNetwork, PlainMarkovNetwork
-from sumprod.bayesnet.formats import bif, hugin, notes, uai, xdsl, xmlbif
+from sumprod.bayesnet.formats import bif, hugin, notes, uai, uai_evidence, xdsl, xmlbif
+from sumprod.decoding import plain_text
 from sumprod.errors import InputError, suggestion
 from sumprod.files import PathLike, ending_of, read_bytes, write_text
 
-# By name, and by the ending of a file.
+# By name, and by the ending of a file. Besides `parse` and `lines`, each has a template for a COMMENT, and each but UAI
+# the patterns of a LEGAL_NAME and a LEGAL_STATE.
 FORMATS: dict[str, ModuleType] = {
     "bif": bif,
     "xmlbif": xmlbif,
@@ -28,46 +28,49 @@ def is_network_file(path: PathLike) -> bool:
     return ending_of(path)[1:] in FORMATS
 
 
+def holds_markov_network(path: PathLike) -> bool:
+    """Return whether a file says that it holds a Markov network."""
+    return ending_of(path) == ".uai" and uai.is_markov(_text_of(path), str(path))
+
+
 def read_bayesian(path: PathLike, format: str | None = None) -> PlainBayesianNetwork:
-    """Return the network in a BIF, XMLBIF, Hugin, XDSL or UAI file, gzipped or not. The ending tells the format."""
-    module, data = _module(path, format), _contents(path)
-    if module is bif and data.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"<"):  # Weka gives XMLBIF this ending
+    """Return the Bayesian network in a file."""
+    module = _format_module(path, format)
+    text = _text_of(path)
+    if module is bif and text.lstrip().startswith("<"):  # Weka gives XMLBIF this ending
         module = xmlbif
-    return notes.restored(module.parse(data, str(path)).network(), data, str(path))
+    return notes.restored(module.parse(text, str(path)), text, str(path))
 
 
 def read_markov(path: PathLike) -> PlainMarkovNetwork:
-    """Return the product of the tables in a UAI file, MARKOV or BAYES. Variables are "0", "1", ...; states 0, 1, ..."""
-    return uai.parse_markov(_contents(path), str(path))
-
-
-def holds_markov_network(path: PathLike) -> bool:
-    """Return whether a file says that it holds a Markov network."""
-    return ending_of(path) == ".uai" and uai.is_markov(_contents(path), str(path))
+    """Return the product of the tables in a UAI file."""
+    return uai.parse_markov(_text_of(path), str(path))
 
 
 def read_evidence(path: PathLike) -> dict[str, int]:
-    """Return the observations in a UAI evidence file, as conditions for a query."""
-    return uai.parse_evidence(_contents(path), str(path))
+    """Return the observations in a UAI evidence file, as conditions for a query. The file must hold one sample."""
+    return uai_evidence.parse(_text_of(path), str(path))
 
 
 def write(network: PlainBayesianNetwork | PlainMarkovNetwork, path: PathLike, format: str | None = None) -> None:
     """Write a network with all its digits, gzipped if the path ends in ".gz". Only UAI holds Markov networks."""
-    module = _module(path, format)
-    if not isinstance(network, PlainBayesianNetwork | PlainMarkovNetwork):
-        raise InputError(f"Expected a network and then a path, not {type(network).__name__}.")
-    note: dict[str, Any] = {}
+    module = _format_module(path, format)
+    note = notes.Note()
     if isinstance(network, PlainBayesianNetwork):
+        note = notes.Note(causal=network.causal)
         if module is not uai:
             network, note = notes.with_legal_names(network, module.LEGAL_NAME, module.LEGAL_STATE)
-        note |= {} if network.causal else {"causal": False}
+    elif not isinstance(network, PlainMarkovNetwork):
+        raise InputError(f"Expected a network and then a path, not {type(network).__name__}.")
     elif module is not uai:
         raise InputError(f"Cannot write {path}: only the UAI format holds Markov networks.")
-    comments = [module.COMMENT.format(notes.as_text(note))] if note else []
-    write_text(path, "\n".join([*module.lines(network), *comments, ""]))
+    lines = list(module.lines(network))
+    if note != notes.Note():
+        lines.append(module.COMMENT.format(note.as_text()))
+    write_text(path, "\n".join([*lines, ""]))
 
 
-def _module(path: PathLike, format: str | None) -> ModuleType:
+def _format_module(path: PathLike, format: str | None) -> ModuleType:
     name = ending_of(path)[1:] if format is None else format
     if not isinstance(name, str) or name not in FORMATS:
         problem = f"The ending of {path} names no network format" if format is None else f"{format!r} is not a format"
@@ -75,5 +78,8 @@ def _module(path: PathLike, format: str | None) -> ModuleType:
     return FORMATS[name]
 
 
-def _contents(path: PathLike) -> bytes:
-    return read_bytes(path, limits.MAX_MODEL_BYTES)
+def _text_of(path: PathLike) -> str:
+    from bs4.dammit import EncodingDetector
+
+    data = read_bytes(path, limits.MAX_MODEL_BYTES)
+    return plain_text(data, EncodingDetector.find_declared_encoding(data))

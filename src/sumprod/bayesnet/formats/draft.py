@@ -1,6 +1,5 @@
-"""What every reader shares: the variables and tables found so far, and errors that give the line."""
+"""What every reader shares: the variables and CPTs found so far, and errors that give the line."""
 
-import contextlib
 import itertools
 import re
 from collections.abc import Callable, Sequence
@@ -13,29 +12,33 @@ from pyarrow import compute
 from sumprod.arrays import Floats
 from sumprod.bayesnet.core.dag import FamilyError
 from sumprod.bayesnet.core.networks import PlainBayesianNetwork
-from sumprod.bayesnet.core.tables import require_room
+from sumprod.bayesnet.core.tables import require_room, shape_of
 from sumprod.data.variables import Discrete, State
 from sumprod.errors import FileFormatError, InputError, LimitError, suggestion
+from sumprod.limits import MAX_IMPLIED_ENTRIES
 
 Place = Any  # whatever a reader can turn into a line number, which it need do only for an error
 
+_FEWEST_FOR_ARROW = 300  # numbers: Arrow parses each five times faster than Python, but is slow to call
 
-class Draft:
+
+class NetworkDraft:
     """The parts of a network as a reader finds them."""
 
     def __init__(self, source: str, line_of: Callable[[Place], int]) -> None:
-        self.source, self.line_of = source, line_of
         self.variables: dict[str, Discrete] = {}
-        self.parents: dict[str, Sequence[str]] = {}
-        self.tables: dict[str, Floats] = {}
-        self.advice = ""  # what follows the message about a wrong row
+        self._source = source
+        self._line_of = line_of
+        self._parents: dict[str, Sequence[str]] = {}
+        self._tables: dict[str, Floats] = {}
         self._places: dict[str, Place] = {}
         self._row_places: dict[str, Callable[[int], Place]] = {}
         self._entries = 0
+        self._implied_entries = 0
 
     def fail(self, problem: str, place: Place, kind: type[InputError] = FileFormatError) -> NoReturn:
         """Raise an error that gives the line."""
-        raise kind(f"{problem} ({self.source}, line {self.line_of(place)})") from None
+        raise kind(f"{problem} ({self._source}, line {self._line_of(place)})") from None
 
     def declare(self, name: str, states: Sequence[State] | int, place: Place) -> None:
         """Add a variable."""
@@ -59,46 +62,64 @@ class Draft:
             self.fail(str(error), place, LimitError)
         return scope
 
+    def imply(self, entries: int, place: Place) -> None:
+        """Count entries that the file does not list, before they are made. A few bytes can stand for gigabytes."""
+        self._implied_entries += entries
+        if self._implied_entries > MAX_IMPLIED_ENTRIES:
+            problem = (
+                f"The file implies {self._implied_entries:,} table entries without listing them; the limit is "
+                f"{MAX_IMPLIED_ENTRIES:,}."
+            )
+            self.fail(problem, place, LimitError)
+
     def numbers(self, texts: Sequence[str], count: int, what: str, places: Sequence[Place]) -> Floats:
         """Return a row for each text, which must list `count` numbers."""
-        if count * len(texts) > 300:  # Arrow is five times faster by the number, but slow to call
-            lists = compute.ascii_split_whitespace(pa.array([text.strip() for text in texts], pa.string()))
-            with contextlib.suppress(pa.ArrowInvalid):
-                if (np.diff(lists.offsets) == count).all():
-                    return lists.values.cast(pa.float64()).to_numpy().reshape(-1, count)
+        if count * len(texts) > _FEWEST_FOR_ARROW:
+            parsed = _parsed_by_arrow(texts, count)
+            if parsed is not None:
+                return parsed
         rows = []
         for words, place in zip(map(str.split, texts), places, strict=True):
             try:
                 rows.append(list(map(float, words)))
             except ValueError as error:
-                self.fail(f"{what} holds {str(error).partition(': ')[2][:40]}, which is not a number.", place)
+                _, _, quoted_word = str(error).partition(": ")
+                self.fail(f"{what} holds {quoted_word[:40]}, which is not a number.", place)
             if len(words) != count:
                 self.fail(f"{what} needs {count:,} numbers, but has {len(words):,}.", place)
         return np.array(rows)
 
     def define(self, scope: Sequence[Discrete], table: Floats, place: Place, row_place: Callable[[int], Place]) -> None:
-        """Add the table of the last variable in a scope. `row_place` finds a row by its number, if one is wrong."""
-        *parents, name = (variable.name for variable in scope)
-        if name in self.tables:
-            self.fail(f"{name} has a second table.", place)
-        self.parents[name], self.tables[name], self._places[name] = parents, table.reshape(shape_of(scope)), place
-        self._row_places[name] = row_place
+        """Add the CPT of the last variable in a scope. `row_place` finds a row by its number, if one is wrong."""
+        *parents, child = (variable.name for variable in scope)
+        if child in self._tables:
+            self.fail(f"{child} has a second table.", place)
+        self._parents[child] = parents
+        self._tables[child] = table.reshape(shape_of(scope))
+        self._places[child] = place
+        self._row_places[child] = row_place
 
-    def network(self) -> PlainBayesianNetwork:
-        """Return the finished network."""
+    def network(self, advice: str = "") -> PlainBayesianNetwork:
+        """Return the finished network. `advice` follows the message about a wrong row."""
         if not self.variables:
             self.fail("The file declares no variable.", 0)
         try:
-            return PlainBayesianNetwork(self.variables.values(), self.parents, self.tables)
+            return PlainBayesianNetwork(self.variables.values(), self._parents, self._tables)
         except FamilyError as error:
             if error.row is None:
                 self.fail(str(error), self._places[error.name])
-            self.fail(f"{error} {self.advice}".strip(), self._row_places[error.name](error.row))
+            self.fail(f"{error} {advice}".strip(), self._row_places[error.name](error.row))
 
 
-def shape_of(scope: Sequence[Discrete]) -> list[int]:
-    """Return the shape of a table over some variables."""
-    return [len(variable.states) for variable in scope]
+def _parsed_by_arrow(texts: Sequence[str], count: int) -> Floats | None:
+    """Return a row of `count` numbers for each text, or None if something is amiss. Arrow does not say where."""
+    words = compute.ascii_split_whitespace(pa.array([text.strip() for text in texts], pa.string()))
+    if (np.diff(words.offsets) != count).any():
+        return None
+    try:
+        return words.values.cast(pa.float64()).to_numpy().reshape(-1, count)
+    except pa.ArrowInvalid:
+        return None
 
 
 def word_start(text: str, word: int) -> int:
@@ -109,4 +130,5 @@ def word_start(text: str, word: int) -> int:
 
 def rows_as_text(table: Floats, separator: str = " ") -> list[str]:
     """Return each row of a table, with the fewest digits that read back as the same numbers."""
-    return [separator.join(map(repr, row)) for row in table.reshape(-1, table.shape[-1] if table.ndim else 1).tolist()]
+    width = table.shape[-1] if table.ndim else 1
+    return [separator.join(map(repr, row)) for row in table.reshape(-1, width).tolist()]

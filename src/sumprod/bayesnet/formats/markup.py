@@ -1,71 +1,42 @@
 """XML as a tree of elements, and errors that give an element's line. Entities are refused, never expanded."""
 
-import contextlib
 import itertools
-import math
 from collections.abc import Collection, Sequence
-from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 from xml.parsers import expat
 
-from sumprod.bayesnet.formats.draft import Draft, shape_of, word_start
+from sumprod.bayesnet.core.tables import size_of
+from sumprod.bayesnet.formats.draft import NetworkDraft, word_start
 from sumprod.data.variables import Discrete
-from sumprod.decoding import plain_text
+
+COMMENT = "<!-- {} -->"
+DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>'
+
+_Place = int | Element | tuple[Element, int]  # a line, an element, or an element and a word of its text
 
 
-class _Stop(Exception):
-    """Ends a scan early."""
+class _Reached(Exception):
+    """Ends a scan of the XML at an element, or at the declaration of an entity."""
+
+    def __init__(self, line: int, entity: str | None = None) -> None:
+        self.line = line
+        self.entity = entity
 
 
 class Document:
-    """A parsed file and the network found in it so far. A place is a line, an element, or an element and a word."""
+    """A parsed file, whose root must have a given tag, and the network found in it so far."""
 
-    def __init__(self, data: bytes, source: str, root: str) -> None:
-        from bs4.dammit import EncodingDetector
-
-        whole = plain_text(data, EncodingDetector.find_declared_encoding(data))
-        self._body = whole.lstrip()  # XML forbids space before the declaration, but real files have it
-        skipped = whole.count("\n", 0, len(whole) - len(self._body))
-        self.draft = Draft(source, lambda place: skipped + self._line(place))
-        try:
-            line, entity = self._scan(0)
-            if entity is None:
-                self.root = ElementTree.fromstring(self._body)
-        except (expat.ExpatError, ElementTree.ParseError) as error:
-            line = error.lineno if isinstance(error, expat.ExpatError) else error.position[0]
-            self.draft.fail(f"The XML is damaged: {expat.ErrorString(error.code)}.", line)
-        except UnicodeError:
-            self.draft.fail("The text does not fit the encoding that it declares. Save the file as UTF-8.", 1)
-        if entity is not None:
-            self.draft.fail(f"XML entities such as {entity!r} are not supported.", line)
-        for element in self.root.iter() if "}" in self.root.tag else ():
-            element.tag = element.tag.rpartition("}")[2]  # a namespace says nothing that the root's name does not
-        if self.root.tag != root:
-            self.draft.fail(f"Expected the root element <{root}>, but found <{self.root.tag}>.", self.root)
-
-    def _scan(self, elements: int) -> tuple[int, str | None]:
-        """Return the line of the element that follows so many others, or the line and name of an earlier entity."""
-        parser, counts = expat.ParserCreate(), itertools.count()
-        met: list[tuple[int, str | None]] = []
-
-        def stop(entity: str | None, *_: Any) -> None:
-            met.append((parser.CurrentLineNumber, entity))
-            raise _Stop
-
-        parser.EntityDeclHandler = stop
-        parser.StartElementHandler = lambda *_: stop(None) if next(counts) == elements else None
-        with contextlib.suppress(_Stop):
-            parser.Parse(self._body, True)
-        return met[0]
-
-    def _line(self, place: int | Element | tuple[Element, int]) -> int:
-        if isinstance(place, int):
-            return max(place, 1)
-        if isinstance(place, Element):
-            return self._scan(list(self.root.iter()).index(place))[0]
-        text = place[0].text or ""
-        return self._line(place[0]) + text.count("\n", 0, word_start(text, place[1]))
+    def __init__(self, text: str, source: str, root_tag: str) -> None:
+        self._xml = text.lstrip()  # XML forbids space before the declaration, but real files have it
+        skipped_lines = text.count("\n", 0, len(text) - len(self._xml))
+        self.draft = NetworkDraft(source, lambda place: skipped_lines + self._line_of(place))
+        self.root = self._parsed()
+        if "}" in self.root.tag:  # a namespace says nothing that the root's name does not
+            for element in self.root.iter():
+                element.tag = element.tag.rpartition("}")[2]
+        if self.root.tag != root_tag:
+            self.draft.fail(f"Expected the root element <{root_tag}>, but found <{self.root.tag}>.", self.root)
 
     def allow(self, element: Element, tags: Collection[str]) -> None:
         """Refuse, by name, any child with another tag."""
@@ -87,7 +58,52 @@ class Document:
         return (element.text or "").strip()
 
     def define(self, scope: Sequence[Discrete], element: Element) -> None:
-        """Add the table that an element lists, with the last variable of the scope changing fastest."""
-        size, width = math.prod(shape_of(scope)), len(scope[-1].states)
-        table = self.draft.numbers([self.text(element)], size, f"The table of {scope[-1].name}", [element])
-        self.draft.define(scope, table, element, lambda row: (element, row * width))
+        """Add the CPT that an element lists, with the last variable of the scope changing fastest."""
+        child = scope[-1]
+        table = self.draft.numbers([self.text(element)], size_of(scope), f"The table of {child.name}", [element])
+        self.draft.define(scope, table, element, lambda row: (element, row * len(child.states)))
+
+    def _parsed(self) -> Element:
+        try:
+            start = self._scan(to_element=0)
+            if start.entity is not None:
+                self.draft.fail(f"XML entities such as {start.entity!r} are not supported.", start.line)
+            return ElementTree.fromstring(self._xml)
+        except expat.ExpatError as error:
+            self.draft.fail(f"The XML is damaged: {expat.ErrorString(error.code)}.", error.lineno)
+        except ElementTree.ParseError as error:
+            self.draft.fail(f"The XML is damaged: {expat.ErrorString(error.code)}.", error.position[0])
+        except UnicodeError:
+            self.draft.fail("The text does not fit the encoding that it declares. Save the file as UTF-8.", 1)
+
+    def _scan(self, to_element: int) -> _Reached:
+        """Return where an element starts, counting from the root, or an entity that is declared before it.
+
+        ElementTree keeps no lines, so the text is scanned again when an error needs one.
+        """
+        parser = expat.ParserCreate()
+        numbers = itertools.count()
+
+        def on_entity(name: str, *_: object) -> None:
+            raise _Reached(parser.CurrentLineNumber, name)
+
+        def on_element(*_: object) -> None:
+            if next(numbers) == to_element:
+                raise _Reached(parser.CurrentLineNumber)
+
+        parser.EntityDeclHandler = on_entity
+        parser.StartElementHandler = on_element
+        try:
+            parser.Parse(self._xml, True)
+        except _Reached as reached:
+            return reached
+        return _Reached(parser.CurrentLineNumber)
+
+    def _line_of(self, place: _Place) -> int:
+        if isinstance(place, int):
+            return max(place, 1)
+        if isinstance(place, Element):
+            return self._scan(to_element=list(self.root.iter()).index(place)).line
+        element, word = place
+        text = element.text or ""
+        return self._line_of(element) + text.count("\n", 0, word_start(text, word))

@@ -7,7 +7,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass, field
 
 from sumprod.bayesnet.core.networks import PlainBayesianNetwork
 from sumprod.bayesnet.core.tables import state_names
@@ -19,60 +19,79 @@ Renaming = Mapping[str, str]
 _MARK = "sumprod note: "
 
 
+@dataclass(frozen=True)
+class Note:
+    """The changes that turn the network in a file into the one that was saved. `states` is by the file's names."""
+
+    names: Renaming = field(default_factory=dict)
+    states: Mapping[str, Renaming] = field(default_factory=dict)
+    causal: bool = True
+
+    def as_text(self) -> str:
+        """Return one line of ASCII. It holds no hyphen, since two would break an XML comment."""
+        changes = {key: value for key, value in vars(self).items() if value != getattr(Note(), key)}
+        return _MARK + json.dumps(changes).replace("-", r"\u002d")
+
+    def applied_to(self, network: PlainBayesianNetwork) -> PlainBayesianNetwork:
+        """Return a network with these changes."""
+        new_name = {name: self.names.get(name, name) for name in network.schema.names}
+        variables = []
+        for variable in network.variables:
+            new_state = self.states.get(variable.name, {})
+            states = [new_state.get(str(state), state) for state in variable.states]
+            variables.append(Discrete(new_name[variable.name], states))
+        parents = {new_name[child]: [new_name[name] for name in names] for child, names in network.parents.items()}
+        tables = {new_name[child]: table for child, table in network.tables.items()}
+        return PlainBayesianNetwork(variables, parents, tables, self.causal)
+
+
 def with_legal_names(
     network: PlainBayesianNetwork, legal_name: re.Pattern[str], legal_state: re.Pattern[str]
-) -> tuple[PlainBayesianNetwork, dict[str, Any]]:
-    """Return a network whose names match the patterns, and the note that undoes this."""
+) -> tuple[PlainBayesianNetwork, Note]:
+    """Return a network whose names and states match the patterns, and the note that undoes this."""
     names = _stand_ins(network.schema.names, legal_name)
-    states = {v.name: own for v in network.variables if (own := _stand_ins(state_names(v), legal_state))}
-    note = {"names": _inverse(names), "states": {names.get(name, name): _inverse(own) for name, own in states.items()}}
-    return (_renamed(network, names, states, network.causal), note) if names or states else (network, {})
+    states = {variable.name: _stand_ins(state_names(variable), legal_state) for variable in network.variables}
+    states = {name: renaming for name, renaming in states.items() if renaming}
+    undoing = Note(
+        names=_inverse(names),
+        states={names.get(name, name): _inverse(renaming) for name, renaming in states.items()},
+        causal=network.causal,
+    )
+    if names or states:
+        network = Note(names, states).applied_to(network)
+    return network, undoing
 
 
-def as_text(note: Mapping[str, Any]) -> str:
-    """Return a note as one line of ASCII. It holds no hyphen, since two would break an XML comment."""
-    return _MARK + json.dumps(note).replace("-", r"\u002d")
-
-
-def restored(network: PlainBayesianNetwork, data: bytes, source: str) -> PlainBayesianNetwork:
-    """Return a network that was read from some bytes as it was before they were written."""
-    data = data.replace(b"\0", b"")  # so that the note is ASCII in UTF-16 too
-    start = data.rfind(f"{_MARK}{{".encode())
+def restored(network: PlainBayesianNetwork, text: str, source: str) -> PlainBayesianNetwork:
+    """Return the network that was read from a text as it was before it was written."""
+    start = text.rfind(_MARK + "{")
     if start < 0:
         return network
     try:
-        note, _ = json.JSONDecoder().raw_decode(data[start + len(_MARK) :].decode("ascii", "replace"))
-        json.dumps(note, ensure_ascii=False).encode()  # JSON can spell half a character
-        return _renamed(network, note.get("names", {}), note.get("states", {}), note.get("causal", True))
+        changes, _ = json.JSONDecoder().raw_decode(text, start + len(_MARK))
+        json.dumps(changes, ensure_ascii=False).encode()  # JSON can spell half a character, which this refuses
+        return Note(**changes).applied_to(network)
     except (ValueError, AttributeError, TypeError, RecursionError):
-        line = data.count(b"\n", 0, start) + 1
+        line = text.count("\n", 0, start) + 1
         raise FileFormatError(f"The comment '{_MARK}...' is damaged; remove it. ({source}, line {line})") from None
 
 
 def _stand_ins(names: Sequence[str], legal: re.Pattern[str]) -> Renaming:
-    taken, stand_ins = set(names), {}
+    """Return a plain and unused name for each one that would not read back as it is."""
+    taken = set(names)
+    stand_ins = {}
     for position, name in enumerate(names):
-        if not (name.isprintable() and unicodedata.is_normalized("NFC", name) and legal.fullmatch(name)):
-            plain = re.sub(r"\W", "_", name, flags=re.ASCII)
-            plain = plain if plain[:1].isalpha() else f"x{plain}"
-            while plain in taken:
-                plain += f"_{position}"
-            stand_ins[name] = plain
-            taken.add(plain)
+        if name.isprintable() and unicodedata.is_normalized("NFC", name) and legal.fullmatch(name):
+            continue
+        stand_in = re.sub(r"\W", "_", name, flags=re.ASCII)
+        if not stand_in[:1].isalpha():
+            stand_in = f"x{stand_in}"
+        while stand_in in taken:
+            stand_in += f"_{position}"
+        stand_ins[name] = stand_in
+        taken.add(stand_in)
     return stand_ins
 
 
 def _inverse(renaming: Renaming) -> Renaming:
     return {new: old for old, new in renaming.items()}
-
-
-def _renamed(
-    network: PlainBayesianNetwork, names: Renaming, states: Mapping[str, Renaming], causal: bool
-) -> PlainBayesianNetwork:
-    new = {name: names.get(name, name) for name in network.schema.names}
-    return PlainBayesianNetwork(
-        [Discrete(new[v.name], [states.get(v.name, {}).get(str(s), s) for s in v.states]) for v in network.variables],
-        {new[name]: [new[parent] for parent in parents] for name, parents in network.parents.items()},
-        {new[name]: table for name, table in network.tables.items()},
-        causal,
-    )

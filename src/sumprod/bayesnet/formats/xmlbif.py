@@ -5,42 +5,48 @@ from collections.abc import Iterator
 from html import escape
 
 from sumprod.bayesnet.core.networks import PlainBayesianNetwork
-from sumprod.bayesnet.formats.draft import Draft, rows_as_text
-from sumprod.bayesnet.formats.markup import Document
+from sumprod.bayesnet.formats import markup
+from sumprod.bayesnet.formats.draft import rows_as_text
 
-COMMENT = "<!-- {} -->"
-LEGAL_NAME = LEGAL_STATE = re.compile(r"(?!\s).+(?<!\s)")
+COMMENT = markup.COMMENT
+LEGAL_NAME = LEGAL_STATE = re.compile(r"(?!\s).+(?<!\s)")  # space at the ends would be lost
 
 
-def parse(data: bytes, source: str) -> Draft:
+def parse(text: str, source: str) -> PlainBayesianNetwork:
     """Return the network in a file."""
-    document = Document(data, source, "BIF")
+    document = markup.Document(text, source, root_tag="BIF")
+    draft = document.draft
     document.allow(document.root, ["NETWORK"])
     network = document.only(document.root, "NETWORK")
     document.allow(network, ["NAME", "PROPERTY", "VARIABLE", "DEFINITION"])
-    for element in network.findall("VARIABLE"):
-        document.allow(element, ["NAME", "OUTCOME", "PROPERTY"])
-        name = document.text(document.only(element, "NAME"))
-        kind = element.get("TYPE", element.get("type", "nature"))
+    for variable in network.findall("VARIABLE"):
+        document.allow(variable, ["NAME", "OUTCOME", "PROPERTY"])
+        name = document.text(document.only(variable, "NAME"))
+        kind = variable.get("TYPE", variable.get("type", "nature"))
         if kind.lower() not in ("nature", "chance", "discrete"):
-            document.draft.fail(f"{name} is of the type {kind!r}, which is not supported; only 'nature' is.", element)
-        document.draft.declare(name, list(map(document.text, element.findall("OUTCOME"))), element)
-    for element in network.findall("DEFINITION"):
-        document.allow(element, ["FOR", "GIVEN", "TABLE", "PROPERTY"])
-        names = list(map(document.text, [*element.findall("GIVEN"), document.only(element, "FOR")]))
-        document.define(document.draft.scope(names, element), document.only(element, "TABLE"))
-    return document.draft
+            draft.fail(f"{name} is of the type {kind!r}, which is not supported; only 'nature' is.", variable)
+        draft.declare(name, list(map(document.text, variable.findall("OUTCOME"))), variable)
+    for definition in network.findall("DEFINITION"):
+        document.allow(definition, ["FOR", "GIVEN", "TABLE", "PROPERTY"])
+        family = [*definition.findall("GIVEN"), document.only(definition, "FOR")]
+        scope = draft.scope(list(map(document.text, family)), definition)
+        document.define(scope, document.only(definition, "TABLE"))
+    return draft.network()
 
 
 def lines(network: PlainBayesianNetwork) -> Iterator[str]:
     """Yield the lines of a network's file."""
-    yield '<?xml version="1.0" encoding="UTF-8"?>\n<BIF VERSION="0.3">\n<NETWORK>\n<NAME>unknown</NAME>'
+    yield markup.DECLARATION
+    yield '<BIF VERSION="0.3">\n<NETWORK>\n<NAME>unknown</NAME>'
     for variable in network.variables:
-        yield f'<VARIABLE TYPE="nature">\n  <NAME>{escape(variable.name)}</NAME>'
+        yield '<VARIABLE TYPE="nature">'
+        yield f"  <NAME>{escape(variable.name)}</NAME>"
         yield from (f"  <OUTCOME>{escape(str(state))}</OUTCOME>" for state in variable.states)
         yield "</VARIABLE>"
-    for name, parents in network.parents.items():
-        yield f"<DEFINITION>\n  <FOR>{escape(name)}</FOR>"
+    for child, parents in network.parents.items():
+        yield "<DEFINITION>"
+        yield f"  <FOR>{escape(child)}</FOR>"
         yield from (f"  <GIVEN>{escape(parent)}</GIVEN>" for parent in parents)
-        yield f"  <TABLE>{' '.join(rows_as_text(network.table(name)))}</TABLE>\n</DEFINITION>"
+        yield f"  <TABLE>{' '.join(rows_as_text(network.table(child)))}</TABLE>"
+        yield "</DEFINITION>"
     yield "</NETWORK>\n</BIF>"
