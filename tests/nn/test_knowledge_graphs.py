@@ -285,7 +285,7 @@ def test_a_file_that_holds_no_valid_model_is_refused(name, spoil, tmp_path):
     KnowledgeGraph(FACTS, rank=2).save(path := tmp_path / "graph.spc")
     with storage.reading(path, "knowledge graph") as (arrays, description):
         storage.write_tensors(path, "knowledge graph", {**arrays, name: spoil(arrays[name])}, description)
-    with pytest.raises(sp.FileFormatError, match="damaged"):
+    with pytest.raises(sp.FileFormatError, match=r"damaged|not hold a valid"):
         KnowledgeGraph.load(path)
 
 

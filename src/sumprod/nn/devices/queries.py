@@ -26,21 +26,23 @@ _RESIDENT: WeakKeyDictionary[Evaluator, dict[torch.device, "Resident"]] = WeakKe
 
 def resident(evaluator: Evaluator, device: str) -> "Resident":
     """Return a circuit's copy on a device, which is made once and lasts as long as the circuit."""
-    found, copies = require_device(device), _RESIDENT.setdefault(evaluator, {})
-    if found not in copies:
-        copies[found] = Resident(evaluator, found)
-    return copies[found]
+    checked = require_device(device)
+    copies = _RESIDENT.setdefault(evaluator, {})
+    if checked not in copies:
+        copies[checked] = Resident(evaluator, checked)
+    return copies[checked]
 
 
 class Resident:
     """A circuit's layers and parameters on a device."""
 
     def __init__(self, evaluator: Evaluator, device: str | torch.device) -> None:
-        self.device = device = require_device(device)
-        self.folding = Folding(evaluator).on(device)
+        self.device = require_device(device)
+        self.folding = Folding(evaluator).on(self.device)
         dtype = torch.float32 if evaluator.float32 else torch.float64
-        self.parameters = Parameters.of(self.folding, evaluator.parameters, dtype, device)
-        self._run, self._log_partition = run_for(self.folding, self.parameters.weights), evaluator.log_partition
+        self.parameters = Parameters.of(self.folding, evaluator.parameters, dtype, self.device)
+        self._run = run_for(self.folding, self.parameters.weights)
+        self._log_partition = evaluator.log_partition
 
     def log_likelihoods(self, cells: Cells, count: int) -> Floats:
         """Return the normalised log-probability of each of `count` rows."""
@@ -53,21 +55,27 @@ class Resident:
     def posteriors(self, cells: Cells, count: int, positions: list[int]) -> tuple[Floats, Floats]:
         """Return those logs, and the posteriors of some discrete variables as all their states by rows."""
         targets = np.array(positions, int)
-        logs, table = np.empty(count), np.empty((self.folding.graph.schema.state_counts[targets].sum(), count))
+        logs = np.empty(count)
+        table = np.empty((self.folding.graph.schema.state_counts[targets].sum(), count))
         for rows in self._chunks(count):
-            found = queries.posteriors(self.folding, self._run, self._upload(cells, rows), self.parameters, targets)
-            logs[rows], table[:, rows] = (part.numpy(force=True) for part in found)
+            uploaded = self._upload(cells, rows)
+            roots, posteriors = queries.posteriors(self.folding, self._run, uploaded, self.parameters, targets)
+            logs[rows] = roots.numpy(force=True)
+            table[:, rows] = posteriors.numpy(force=True)
         return logs - self._log_partition, table
 
     def expected_counts(self, evaluator: Evaluator, cells: Floats, row_weights: Floats) -> tuple[Floats, Counts]:
         """Return the rows' logs and the counts of the weights, under other normalised parameters of the same graph."""
         parameters = Parameters.of(self.folding, evaluator.parameters, self.parameters.weights.dtype, self.device)
-        run, weights = run_for(self.folding, parameters.weights), parameters.weights
-        logs, counts = np.empty(len(row_weights)), torch.zeros_like(weights)
+        weights = parameters.weights
+        run = run_for(self.folding, weights)
+        logs = np.empty(len(row_weights))
+        counts = torch.zeros_like(weights)
         for rows in self._chunks(len(logs)):
-            done = run(Inputs.of(self.folding, self._upload(lambda a, b: cells[:, a:b], rows), parameters), weights)
-            done.down(weights.new_tensor(row_weights[rows]), counts, 0)
-            logs[rows] = done.root.numpy(force=True)
+            uploaded = self._upload(lambda start, stop: cells[:, start:stop], rows)
+            upward = run(Inputs.of(self.folding, uploaded, parameters), weights)
+            upward.down(weights.new_tensor(row_weights[rows]), counts, 0)
+            logs[rows] = upward.root.numpy(force=True)
         folded = counts[:, 0].double().numpy(force=True)
         return logs, Counts(self.folding.unfold(folded, np.zeros(len(evaluator.parameters))), [])
 

@@ -17,14 +17,16 @@ from sumprod.nn.knowledge_graphs.triples import RELATION
 def as_circuit(scores: Scores, schema: Schema) -> Circuit | SquaredCircuit:
     """Return the sum, over the groups of relations with equal domains and over the rank, of a product of the slots."""
     tables = _real_tables(scores)
-    groups = list(scores.domains.groups(torch.ones_like(scores.tables[RELATION][:, 0], dtype=torch.bool)))
+    all_relations = torch.ones_like(scores.tables[RELATION][:, 0], dtype=torch.bool)
+    groups = list(scores.domains.groups(all_relations))
     width = len(groups) * tables[0].shape[1]
     require_size(width**scores.power * sum(map(len, tables)), "The circuit")
-    assembler, parts = Assembler(schema), []
+    assembler = Assembler(schema)
+    factors = []
     for slot, table in enumerate(tables):
         weights = np.concatenate([table.T * group[slot].numpy(force=True) for group in groups])
-        parts.append(assembler.dense(assembler.indicators(slot), weights))
-    assembler.dense(assembler.product(parts), np.ones(width))
+        factors.append(assembler.dense(assembler.indicators(slot), weights))
+    assembler.dense(assembler.product(factors), np.ones(width))
     graph, parameters = assembler.finish()
     unsigned = Circuit.from_graph(graph, np.abs(parameters))
     return unsigned if scores.power == 1 else square(unsigned, parameters=parameters)

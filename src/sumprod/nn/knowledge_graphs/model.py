@@ -26,7 +26,7 @@ from sumprod.nn.knowledge_graphs.objective import Objective
 from sumprod.nn.knowledge_graphs.ranking import ranking_summary
 from sumprod.nn.knowledge_graphs.sampling import sample_triples
 from sumprod.nn.knowledge_graphs.scores import Scores, others
-from sumprod.nn.knowledge_graphs.triples import RELATION, SLOTS, SUMMED, Triples, as_triples, require_complete
+from sumprod.nn.knowledge_graphs.triples import RELATION, SLOTS, SUBJECT, SUMMED, Triples, as_triples, require_complete
 from sumprod.nn.tensors import seeded
 from sumprod.nn.training import train
 
@@ -34,6 +34,9 @@ Given = Mapping[str, State] | None
 
 _KIND = "knowledge graph"
 _OTHER_GRAPH = "other entities or relations, or to another score, form or rank"
+# The default regularisation of each form. Both were chosen by hand; benchmarks/knowledge_graphs.py tries others.
+_SQUARED_PENALTY = 0.3
+_NON_NEGATIVE_DROPOUT = 0.4
 
 
 class KnowledgeGraph(Fingerprinted):
@@ -72,8 +75,8 @@ class KnowledgeGraph(Fingerprinted):
         self.refer_to(self._description(), _OTHER_GRAPH)
 
     def extra_repr(self) -> str:
-        own = self.embeddings
-        return f"{own.form} {own.score}, {len(self.entities):,} entities, {len(self.relations):,} relations"
+        kind = f"{self.embeddings.form} {self.embeddings.score}"
+        return f"{kind}, {len(self.entities):,} entities, {len(self.relations):,} relations"
 
     @property
     def variables(self) -> tuple[Any, ...]:
@@ -83,7 +86,7 @@ class KnowledgeGraph(Fingerprinted):
     @property
     def entities(self) -> pd.Index:
         """The names of the entities, in the order of their embeddings."""
-        return self.variables[0].labels.rename("entity")
+        return self.variables[SUBJECT].labels.rename("entity")
 
     @property
     def relations(self) -> pd.Index:
@@ -98,8 +101,11 @@ class KnowledgeGraph(Fingerprinted):
     def vectors(self) -> dict[str, pd.DataFrame]:
         """Return each slot's embeddings, as names by rank. Those of ComplEx are complex numbers."""
         scores = self._exact()
-        arrays = (table.numpy(force=True).view(complex if scores.is_complex else float) for table in scores.tables)
-        return {own.name: pd.DataFrame(array, own.labels) for own, array in zip(self.variables, arrays, strict=True)}
+        dtype = complex if scores.is_complex else float
+        return {
+            variable.name: pd.DataFrame(table.numpy(force=True).view(dtype), variable.labels)
+            for variable, table in zip(self.variables, scores.tables, strict=True)
+        }
 
     def encode(self, triples: Triples) -> Tensor:
         """Return triples as rows of positions in `entities` and `relations`."""
@@ -133,17 +139,24 @@ class KnowledgeGraph(Fingerprinted):
         and `dropout` is the share of the rank that each step leaves out; the default is whichever suits the form.
         """
         is_squared = self.embeddings.form == "squared"
-        penalty = 0.3 * is_squared if penalty is None else penalty
-        dropout = 0.4 * (not is_squared) if dropout is None else dropout
+        if penalty is None:
+            penalty = _SQUARED_PENALTY if is_squared else 0.0
+        if dropout is None:
+            dropout = 0.0 if is_squared else _NON_NEGATIVE_DROPOUT
         learned = self._well_typed(triples)
         held_out = None if validation is None else self.encode(validation)
+
+        def mean_reciprocal_rank() -> float:
+            assert held_out is not None
+            return ranking_summary(self._exact(), held_out, learned)["mrr"]
+
         return train(
             Objective(self.embeddings, objective, penalty, dropout, seed),
             learned,
             epochs=epochs,
             batch_size=batch_size,
             learning_rate=learning_rate,
-            validation=None if held_out is None else lambda: ranking_summary(self._exact(), held_out, learned)["mrr"],
+            validation=None if held_out is None else mean_reciprocal_rank,
             seed=seed,
         )
 
@@ -151,13 +164,15 @@ class KnowledgeGraph(Fingerprinted):
         """Return the log-probability of each triple, given the slots that are named. Missing cells are summed out."""
         if isinstance(given, Mapping):
             raise InputError("`given` names slots here, such as ['subject', 'relation'].")
-        rows, scores = Rows(self._frame(triples), self.schema), self._exact()
-        numbers, kept = self._numbers(rows), self.schema.find_all(() if given is None else given)
-        conditions = torch.full_like(numbers, SUMMED)
-        conditions[:, kept] = numbers[:, kept]
-        totals = scores.log_totals(conditions)
-        report_impossible(totals.numpy(force=True), rows, "the answer there is NaN")
-        return (scores.log_totals(numbers) - totals).clamp(max=0).numpy(force=True)
+        rows = Rows(self._frame(triples), self.schema)
+        scores = self._exact()
+        encoded = self._numbers(rows)
+        given_slots = self.schema.find_all(() if given is None else given)
+        evidence = torch.full_like(encoded, SUMMED)
+        evidence[:, given_slots] = encoded[:, given_slots]
+        log_evidence = scores.log_totals(evidence)
+        report_impossible(log_evidence.numpy(force=True), rows, "the answer there is NaN")
+        return (scores.log_totals(encoded) - log_evidence).clamp(max=0).numpy(force=True)
 
     def predict(self, given: Given = None, target: str | None = None, *, exclude: Triples = None) -> pd.Series:
         """Return the probability of each possible name in the `target` slot, the most probable first.
@@ -166,14 +181,17 @@ class KnowledgeGraph(Fingerprinted):
         which leaves the new links; their probabilities stay as they were.
         """
         fixed = self._given(given)
-        slot = np.argmin(fixed) if target is None else self.schema.find(target)
-        if fixed[slot] != SUMMED or (fixed.count(SUMMED) > 1 and (target is None or exclude is not None)):
+        open_slots = [slot for slot, name in enumerate(fixed) if name == SUMMED]
+        slot = min(open_slots, default=SUBJECT) if target is None else self.schema.find(target)
+        needs_two_given = target is None or exclude is not None
+        if slot not in open_slots or (needs_two_given and len(open_slots) > 1):
             raise InputError("Give two slots, or name a `target` that is not given. `exclude` needs two slots given.")
-        weights = self._possible_weights(self._exact(), int(slot), fixed).numpy(force=True)
+        weights = self._possible_weights(self._exact(), slot, fixed).numpy(force=True)
         answer = pd.Series(weights / weights.sum(), self.variables[slot].labels, name="probability")
         if exclude is not None:
             known = self._known(exclude).numpy(force=True)
-            weights[known[(np.delete(known, slot, 1) == others(int(slot), fixed)).all(1), slot]] = 0
+            matches_given = (np.delete(known, slot, 1) == others(slot, fixed)).all(1)
+            weights[known[matches_given, slot]] = 0
         return answer[weights > 0].sort_values(ascending=False, kind="stable")
 
     def evaluate(self, triples: Triples, *, known: Triples) -> pd.Series:
@@ -187,8 +205,9 @@ class KnowledgeGraph(Fingerprinted):
     def sample(self, count: int, given: Given = None, seed: Seed = None) -> pd.DataFrame:
         """Return independent triples drawn from the model, given some slots."""
         require_count("count", count, 0)
-        scores, fixed = self._exact(), self._given(given)
-        self._possible_weights(scores, RELATION, fixed)
+        scores = self._exact()
+        fixed = self._given(given)
+        self._possible_weights(scores, RELATION, fixed)  # raises if what is given is impossible
         return self.schema.to_frame(sample_triples(scores, count, fixed, seeded(seed)).T.astype(float))
 
     def to_circuit(self) -> Circuit | SquaredCircuit:
@@ -212,13 +231,13 @@ class KnowledgeGraph(Fingerprinted):
             model.embeddings = Embeddings(score, form, rank, domains, generator(0))
             for number, table in enumerate(model.embeddings.tables):
                 table.data = torch.tensor(arrays[f"tables.{number}"].reshape(table.shape))
-            model._exact()
+            model._exact()  # raises if the embeddings are not finite
         model.refer_to(model._description(), _OTHER_GRAPH)
         return model
 
     def _description(self) -> dict[str, Any]:
-        own = self.embeddings
-        return {"names": [v.states for v in self.variables[:2]], "options": [own.score, own.form, own.rank]}
+        names = [self.variables[SUBJECT].states, self.variables[RELATION].states]
+        return {"names": names, "options": [self.embeddings.score, self.embeddings.form, self.embeddings.rank]}
 
     def _exact(self) -> Scores:
         """Return the scores in float64, without gradients."""
@@ -233,6 +252,7 @@ class KnowledgeGraph(Fingerprinted):
         return as_triples(triples, self.relations)
 
     def _numbers(self, rows: Rows) -> Tensor:
+        """Return triples as the positions of their names, with `SUMMED` for a gap."""
         numbers = np.nan_to_num(rows.cells().T, nan=SUMMED).astype(np.int64, order="C")
         return torch.from_numpy(numbers).to(self.embeddings.tables[0].device)
 
@@ -244,13 +264,18 @@ class KnowledgeGraph(Fingerprinted):
         return numbers[(numbers != SUMMED).all(1)]
 
     def _well_typed(self, triples: Triples) -> Tensor:
-        numbers = self.encode(frame := self._frame(triples))
-        for row in (~self.embeddings.domains.allow(*numbers.T)).nonzero()[:1, 0].tolist():
+        """Return encoded triples, or raise if the domains rule one out."""
+        frame = self._frame(triples)
+        numbers = self.encode(frame)
+        is_ill_typed = ~self.embeddings.domains.allow(*numbers.T)
+        if is_ill_typed.any():
+            row = int(is_ill_typed.nonzero()[0, 0])
             problem = f"The triple {tuple(frame.iloc[row].tolist())} is outside the domains of its relation."
             raise CellError(problem, row, f"row {frame.index[row]}")
         return numbers
 
     def _given(self, given: Given) -> list[int]:
+        """Return for each slot the position of its given name, or `SUMMED`."""
         if not isinstance(given, Mapping | None):
             raise InputError(f"`given` maps slots to names, such as {{'subject': 'aspirin'}}, not {given!r}.")
         fixed = [SUMMED] * 3
@@ -262,9 +287,12 @@ class KnowledgeGraph(Fingerprinted):
         return fixed
 
     def _possible_weights(self, scores: Scores, slot: int, fixed: list[int]) -> Tensor:
+        """Return the weight of each name in a slot, or raise if no triple agrees with the fixed slots."""
         weights = scores.marginal(slot, fixed)
-        if not (weights if fixed[slot] == SUMMED else weights[fixed[slot]]).any():
-            names = {own.name: own.states[n] for own, n in zip(self.variables, fixed, strict=True) if n != SUMMED}
+        agreeing = weights if fixed[slot] == SUMMED else weights[fixed[slot]]
+        if not agreeing.any():
+            pairs = zip(self.variables, fixed, strict=True)
+            names = {variable.name: variable.states[number] for variable, number in pairs if number != SUMMED}
             raise ImpossibleEvidenceError(f"No triple with {names} is possible under the model and its domains.")
         return weights
 
@@ -282,4 +310,5 @@ def _sorted(*columns: Iterable[State]) -> list[State]:
             names.update(cells.unique().tolist())
         except TypeError:
             raise InputError("The name of an entity or a relation is text or a number, not a collection.") from None
-    return sorted(names, key=lambda name: (0, name, "") if isinstance(name, int | float) else (1, 0, str(name)))
+    numbers = {name for name in names if isinstance(name, int | float)}
+    return [*sorted(numbers), *sorted(names - numbers, key=str)]

@@ -18,8 +18,11 @@ class Objective(torch.nn.Module):
         require_number("dropout", dropout)
         if dropout >= 1:
             raise InputError(f"dropout must be a number from 0 to below 1, not {dropout!r}.")
-        self.embeddings, self.is_pseudo, self.penalty = embeddings, name == "pseudo-likelihood", penalty
-        self.dropped, self.rng = int(dropout * embeddings.pieces), generator(seed)
+        self.embeddings = embeddings
+        self.is_pseudo = name == "pseudo-likelihood"
+        self.penalty = penalty
+        self.dropped_count = int(dropout * embeddings.pieces)
+        self.rng = generator(seed)
 
     def encode(self, triples: Tensor) -> Tensor:
         """Return the triples, which are already numbers."""
@@ -27,8 +30,10 @@ class Objective(torch.nn.Module):
 
     def forward(self, triples: Tensor) -> Tensor:
         """Return the objective of each triple, or NaN where a weight overflows."""
-        count, dropout = self.embeddings.pieces, None
-        if self.dropped:
-            dropout = torch.from_numpy((self.rng.permutation(count) >= self.dropped) * count / (count - self.dropped))
+        dropout = None
+        if self.dropped_count:
+            count = self.embeddings.pieces
+            is_kept = self.rng.permutation(count) >= self.dropped_count
+            dropout = torch.from_numpy(is_kept * count / (count - self.dropped_count))
         gains = self.embeddings.scores(dropout=dropout).objective(triples, self.is_pseudo, self.penalty)
         return gains.masked_fill(gains.isinf(), torch.nan)

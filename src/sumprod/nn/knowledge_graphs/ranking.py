@@ -12,23 +12,32 @@ from sumprod.nn.knowledge_graphs.triples import OBJECT, SUBJECT
 
 def filtered_ranks(scores: Scores, slot: int, triples: Tensor, known: Tensor) -> Floats:
     """Return each triple's rank from 1, leaving out the others and those `known`. Ties share their mean rank."""
-    most = max(map(len, scores.tables))
+    most_names = max(map(len, scores.tables))
 
-    def keys(rows: Tensor) -> np.ndarray:
+    def questions(rows: Tensor) -> np.ndarray:
+        """Return a number for each triple that stands for its other two slots."""
         first, second = others(slot, list(rows.numpy(force=True).T))
-        return first * most + second
+        return first * most_names + second
 
     known = torch.cat([known, triples])
-    order = np.argsort(known_keys := keys(known))
-    known_keys, known_names = known_keys[order], known[:, slot].numpy(force=True)[order]
+    known_questions = questions(known)
+    order = np.argsort(known_questions)
+    known_questions = known_questions[order]
+    known_answers = known[:, slot].numpy(force=True)[order]
+
     ranks = []
     for chunk in scores.chunks(triples):
         weights = scores.completions(slot, chunk, scores.rows(chunk)).numpy(force=True)
-        places, names = np.arange(len(chunk)), chunk[:, slot].numpy(force=True)
-        own = weights[places, names][:, None]
-        starts, stops = (np.searchsorted(known_keys, keys(chunk), side) for side in ("left", "right"))
-        weights[places.repeat(stops - starts), known_names[ranges(starts, stops - starts)]] = -np.inf
-        ranks.append(1 + (np.count_nonzero(weights > own, axis=1) + np.count_nonzero(weights >= own, axis=1)) / 2)
+        rows = np.arange(len(chunk))
+        true_weights = weights[rows, chunk[:, slot].numpy(force=True)][:, None]
+        # Filter out every true answer to the same question, the triple's own included.
+        asked = questions(chunk)
+        starts = np.searchsorted(known_questions, asked, "left")
+        counts = np.searchsorted(known_questions, asked, "right") - starts
+        weights[rows.repeat(counts), known_answers[ranges(starts, counts)]] = -np.inf
+        better = np.count_nonzero(weights > true_weights, axis=1)
+        no_worse = np.count_nonzero(weights >= true_weights, axis=1)
+        ranks.append(1 + (better + no_worse) / 2)
     return np.concatenate(ranks)
 
 

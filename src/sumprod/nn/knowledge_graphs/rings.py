@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sumprod.arrays import Floats
 
-PLACES = 7  # in a ring
+PLACES = 7  # in a ring; chosen by hand
 COMPONENTS = PLACES // 2 + 1  # of its transform, without those that are conjugates of others
 
 _FLOOR = 1e-3  # of a ring's mean, added to each place, so that rounding never takes a score to zero or below
@@ -27,8 +27,11 @@ def transformed(rings: Tensor) -> Tensor:
 
 def positive_tables(tables: list[Floats]) -> list[Floats]:
     """Return the tables of a CP model with the same scores as some transformed ones, and with no negative number."""
-    inverse, (j, k) = np.linalg.pinv(_FOURIER), np.indices((PLACES, PLACES)).reshape(2, -1)
-    rings = [table.reshape(len(table), -1, 2 * COMPONENTS) @ inverse for table in tables]
-    return [
-        own[:, :, places].reshape(len(own), -1) for own, places in zip(rings, (j, k, (j + k) % PLACES), strict=True)
-    ]
+    inverse = np.linalg.pinv(_FOURIER)
+    j, k = np.indices((PLACES, PLACES)).reshape(2, -1)
+    places_by_slot = [j, k, (j + k) % PLACES]  # a component of the CP model for each term a_j b_k c_(j+k)
+    positive = []
+    for table, places in zip(tables, places_by_slot, strict=True):
+        rings = table.reshape(len(table), -1, 2 * COMPONENTS) @ inverse
+        positive.append(rings[:, :, places].reshape(len(table), -1))
+    return positive

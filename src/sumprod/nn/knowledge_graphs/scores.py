@@ -16,7 +16,8 @@ from torch import Tensor
 from sumprod.nn.knowledge_graphs.domains import Domains
 from sumprod.nn.knowledge_graphs.triples import OBJECT, RELATION, SUBJECT, SUMMED
 
-_CHUNK_CELLS = 1 << 21
+# Both were chosen by hand.
+_CHUNK_CELLS = 1 << 21  # the numbers that are held at once for a chunk of triples
 _CALL_COST = 3e6  # of the PyTorch calls that pool one set, in multiplications
 
 
@@ -45,12 +46,16 @@ class Scores(ABC):
         """Return the vectors that score a slot's rows, given rows of the other two slots in order."""
         if not self.is_complex:
             return first * second
-        first, second = (torch.view_as_complex(rows.unflatten(-1, (-1, 2))) for rows in (first, second))
-        return torch.view_as_real((first if slot == OBJECT else first.conj()) * second).flatten(-2)
+        first = torch.view_as_complex(first.unflatten(-1, (-1, 2)))
+        second = torch.view_as_complex(second.unflatten(-1, (-1, 2)))
+        if slot != OBJECT:
+            first = first.conj()
+        return torch.view_as_real(first * second).flatten(-2)
 
     def rows(self, triples: Tensor) -> list[Tensor]:
         """Return the embeddings of some triples, by slot."""
-        return [table.index_select(0, own) for table, own in zip(self.tables, triples.clamp(min=0).T, strict=True)]
+        names_by_slot = triples.clamp(min=0).T  # a slot that is summed out gets a row that is never read
+        return [table.index_select(0, names) for table, names in zip(self.tables, names_by_slot, strict=True)]
 
     def log_weights(self, triples: Tensor, rows: list[Tensor]) -> Tensor:
         """Return the log of each triple's weight. Where that is -inf, it has no gradient."""
@@ -70,17 +75,20 @@ class Scores(ABC):
 
     def completion_sums(self, slot: int, triples: Tensor, rows: list[Tensor]) -> Tensor:
         """Return the sums of `completions` of well-typed triples, through pools where that is less work."""
-        table, domains = self.tables[slot], self.domains
+        table = self.tables[slot]
+        domains = self.domains
         sets = domains.sets_of(slot, triples[:, RELATION])
-        sizes = domains.members[sets.unique()].sum(1).tolist() if not domains.are_open else [len(table)]
-        if (slot == RELATION and not domains.are_open) or not _pools_pay(len(triples), sizes, table, self.power):
+        sizes = [len(table)] if domains.are_open else domains.members[sets.unique()].sum(1).tolist()
+        can_pool = domains.are_open or slot != RELATION  # the relations that fit differ for each pair of entities
+        if not (can_pool and _pools_pay(len(triples), sizes, table, self.power)):
             return self.completions(slot, triples, rows).sum(1)
         queries = self.query(slot, *others(slot, rows))
         if domains.are_open:
             return self.against(queries, self.pool(table))
         sums = queries.new_zeros(len(triples))
         for number in sets.unique():
-            sums[sets == number] = self.against(queries[sets == number], self.pool(table[domains.members[number]]))
+            uses_set = sets == number
+            sums[uses_set] = self.against(queries[uses_set], self.pool(table[domains.members[number]]))
         return sums
 
     def marginal(self, slot: int, given: Sequence[int] = (SUMMED,) * 3) -> Tensor:
@@ -94,12 +102,12 @@ class Scores(ABC):
             for table, name in zip(self.tables, given, strict=True)
         ]
         for group in self.domains.groups(asked[RELATION]):
-            masks = [allowed & own for allowed, own in zip(group, asked, strict=True)]
+            masks = [allowed & wanted for allowed, wanted in zip(group, asked, strict=True)]
             rows = [table if mask.all() else table[mask] for table, mask in zip(self.tables, masks, strict=True)]
             first, second = others(slot, rows)
-            pool = self.pool(first)
-            pool = self.pooled_query(slot, pool, pool if second is first else self.pool(second))
-            masses[masks[slot]] += self.against(rows[slot], pool)
+            first_pool = self.pool(first)
+            second_pool = first_pool if second is first else self.pool(second)
+            masses[masks[slot]] += self.against(rows[slot], self.pooled_query(slot, first_pool, second_pool))
         return masses
 
     def log_partition(self) -> Tensor:
@@ -108,14 +116,16 @@ class Scores(ABC):
 
     def log_totals(self, triples: Tensor) -> Tensor:
         """Return the log of the total weight of the triples that match each row, in which slots may be `SUMMED`."""
-        logs, is_summed = self.tables[0].new_empty(len(triples)), triples == SUMMED
+        logs = self.tables[0].new_empty(len(triples))
+        is_summed = triples == SUMMED
         gaps = is_summed.sum(1)
         for places in self.chunks((gaps == 0).nonzero()[:, 0], self.tables[0].shape[1]):
             logs[places] = self.log_weights(triples[places], self.rows(triples[places]))
         for slot in (SUBJECT, RELATION, OBJECT):
             for places in self.chunks(((gaps == 1) & is_summed[:, slot]).nonzero()[:, 0]):
                 logs[places] = self.completions(slot, triples[places], self.rows(triples[places])).sum(1).log()
-            if (is_alone := (gaps == 2) & ~is_summed[:, slot]).any():
+            is_alone = (gaps == 2) & ~is_summed[:, slot]
+            if is_alone.any():
                 logs[is_alone] = self.marginal(slot)[triples[is_alone, slot]].log()
         if (gaps == 3).any():
             logs[gaps == 3] = self.log_partition()
@@ -135,7 +145,8 @@ class Scores(ABC):
         else:
             gains = logs - self.log_partition()
         if penalty:
-            gains = gains - penalty * (self._log_norm(rows) - logs[~is_zero].mean() / self.power).exp()
+            log_typical_score = logs[~is_zero].mean() / self.power
+            gains = gains - penalty * (self._log_norm(rows) - log_typical_score).exp()
         return gains.masked_fill(is_zero, 0)
 
     def _log_norm(self, rows: list[Tensor]) -> Tensor:
@@ -151,7 +162,9 @@ class Scores(ABC):
 
     def chunks(self, items: Tensor, width: int | None = None) -> Sequence[Tensor]:
         """Return some items in parts that take little memory with `width` numbers each, or with their completions."""
-        return items.split(max(_CHUNK_CELLS // (width or max(max(table.shape) for table in self.tables)), 16))
+        if width is None:
+            width = max(max(table.shape) for table in self.tables)
+        return items.split(max(_CHUNK_CELLS // width, 16))
 
 
 class NonNegative(Scores):
@@ -181,9 +194,13 @@ class Squared(Scores):
         if not self.is_complex:
             return self.query(slot, first, second)
         # Both axes of a Gram matrix are complex. `query` multiplies along the last, and (a + ib)(c + id) the first.
-        a, b, c, d = first[0::2], first[1::2] if slot == OBJECT else -first[1::2], second[0::2], second[1::2]
+        a = first[0::2]
+        b = first[1::2] if slot == OBJECT else -first[1::2]
+        c = second[0::2]
+        d = second[1::2]
         real = self.query(slot, a, c) - self.query(slot, b, d)
-        return torch.stack([real, self.query(slot, a, d) + self.query(slot, b, c)], 1).flatten(0, 1)
+        imaginary = self.query(slot, a, d) + self.query(slot, b, c)
+        return torch.stack([real, imaginary], 1).flatten(0, 1)
 
     def against(self, rows: Tensor, pool: Tensor) -> Tensor:
         return ((rows @ pool) * rows).sum(1).clamp(min=0)  # rounding can take a sum of squares just below zero
@@ -191,12 +208,14 @@ class Squared(Scores):
 
 def others(slot: int, by_slot: Sequence[Any]) -> list[Any]:
     """Return the items of the other two slots."""
-    return [item for own, item in enumerate(by_slot) if own != slot]
+    return [item for other, item in enumerate(by_slot) if other != slot]
 
 
 def _pools_pay(queries: int, sizes: list[int], table: Tensor, power: int) -> bool:
     """Return whether pooling sets of some sizes takes fewer multiplications than scoring every row for each query."""
-    return (sum(sizes) + queries) * table.shape[1] ** power + _CALL_COST * (len(sizes) - 1) < queries * table.numel()
+    pooled = (sum(sizes) + queries) * table.shape[1] ** power + _CALL_COST * (len(sizes) - 1)
+    direct = queries * table.numel()
+    return pooled < direct
 
 
 class _Gram(torch.autograd.Function):

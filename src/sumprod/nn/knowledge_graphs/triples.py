@@ -41,14 +41,15 @@ def as_triples(triples: Triples, relations: Collection[Any] = ()) -> pd.DataFram
     """Return a table with the columns of `SLOTS`. A file that starts with one of `relations` has no header."""
     if isinstance(triples, str | os.PathLike):
         return _read(triples, None, relations, {})
-    if (frame := as_pandas(triples)) is None:
+    frame = as_pandas(triples)
+    if frame is None:
         cells = np.array(triples, object) if isinstance(triples, list | tuple) else np.asarray(triples)
         if cells.ndim != 2 and cells.size:
             raise InputError("Triples are a file, a data frame, or a list of (subject, relation, object).")
         frame = pd.DataFrame(cells if cells.size else np.empty((0, 3), object))
-    slots = [_SLOT_OF.get(str(name).strip().casefold()) for name in frame.columns]
     if set(SLOTS) <= set(frame.columns):
         return frame[list(SLOTS)]
+    slots = [_SLOT_OF.get(str(name).strip().casefold()) for name in frame.columns]
     if len(slots) == 3:  # columns with other headings take the remaining slots, in order
         remaining = (slot for slot in SLOTS if slot not in set(slots))
         slots = [slot or next(remaining) for slot in slots]
@@ -61,7 +62,9 @@ def require_complete(triples: pd.DataFrame) -> pd.DataFrame:
     """Return the triples, unless there are none or one has a gap."""
     if not len(triples):
         raise InputError("There are no triples.")
-    for row, slot in np.argwhere(triples.isna())[:1].tolist():
+    gaps = np.argwhere(triples.isna())
+    if len(gaps):
+        row, slot = gaps[0].tolist()
         raise CellError(f"A triple has no {SLOTS[slot]}.", row, f"row {triples.index[row]}")
     return triples
 

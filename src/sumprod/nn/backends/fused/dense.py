@@ -1,8 +1,8 @@
 """Kernels for dense nodes and the products below them, on the tensor cores.
 
 A matrix is held as two bfloat16 halves, and three products of halves give about 16 bits: as many as a float32 has left
-when it holds a log-probability of -100. Row n of `nodes` holds where node n starts among the units, the inputs, the
-outputs and the rows of weights.
+when it holds a log-probability of -100. Row n of `nodes`, its *entry*, holds where node n starts among the units (+0),
+the inputs (+1), the outputs (+2) and the rows of weights (+3). The other conventions are those of `sparse`.
 
 A node that fits one tile takes a single launch each way. A larger one takes a second before it, which scales.
 """
@@ -21,19 +21,22 @@ FLOOR = tl.constexpr(2.0**-70)  # an output above it lost nothing that matters t
 @triton.jit
 def _place(nodes, first, tiles, rows, TILE: tl.constexpr, ROWS: tl.constexpr):
     """Return this program's node, its row of the table, a tile of places within it, and a tile of rows."""
-    program, across = tl.program_id(0), rows // ROWS
-    node = first + program // (across * tiles)
-    places = program // across % tiles * TILE + tl.arange(0, TILE)[:, None]
-    return node, nodes + 4 * node, places, program % across * ROWS + tl.arange(0, ROWS)[None, :]
+    program = tl.program_id(0)
+    row_tiles = rows // ROWS
+    node = first + program // (row_tiles * tiles)
+    places = program // row_tiles % tiles * TILE + tl.arange(0, TILE)[:, None]
+    return node, nodes + 4 * node, places, program % row_tiles * ROWS + tl.arange(0, ROWS)[None, :]
 
 
 @triton.jit
 def _halves(highs, lows, places, live):
+    """Load the two halves of some numbers."""
     return tl.load(highs + places, live, 0.0), tl.load(lows + places, live, 0.0)
 
 
 @triton.jit
 def _store_halves(highs, lows, places, x, live):
+    """Split some numbers into two halves, and store and return those."""
     high, low = split(x, highs)
     tl.store(highs + places, high, live)
     tl.store(lows + places, low, live)
@@ -42,6 +45,7 @@ def _store_halves(highs, lows, places, x, live):
 
 @triton.jit
 def _dot(a_high, a_low, b_high, b_low, total):
+    """Return total + a·b, without the product of the two low halves."""
     return tl.dot(a_high, b_high, tl.dot(a_high, b_low, tl.dot(a_low, b_high, total)))
 
 
@@ -65,10 +69,12 @@ def _gathered(buffer, starts, sources, first, places, size, columns, rows, EDGES
         total = summed(buffer, starts, sources, first + places, places < size, columns, rows, 2)
     else:
         head = tl.load(starts + first)
-        length, total = tl.load(starts + first + 1) - head, tl.zeros((places.shape[0], columns.shape[1]), tl.float32)
+        length = tl.load(starts + first + 1) - head
+        total = tl.zeros((places.shape[0], columns.shape[1]), tl.float32)
         for done in range(0, length, EDGES):
             for step in tl.static_range(EDGES):
-                has, edge = done + step < length, sources + head + done + step
+                has = done + step < length
+                edge = sources + head + done + step
                 slot = tl.load(edge, has, 0)
                 slots = slot + places * (tl.load(edge + length, has & (size > 1), 0) - slot)
                 total += tl.load(buffer + slots * rows + columns, has & (places < size), 0.0)
@@ -77,6 +83,7 @@ def _gathered(buffer, starts, sources, first, places, size, columns, rows, EDGES
 
 @triton.jit
 def _inputs(values, starts, sources, first, places, inputs, columns, rows, EDGES: tl.constexpr):
+    """Return the log-values of some inputs of a node, and -inf beyond its last."""
     logs = _gathered(values, starts, sources, first, places, inputs, columns, rows, EDGES)
     return tl.where(places < inputs, logs, -float("inf"))
 
@@ -95,17 +102,19 @@ def scale_inputs(
 ):  # fmt: skip
     """Multiply the factors of each input, and store the inputs of a node divided by their largest."""
     node, entry, places, columns = _place(nodes, first, 1, rows, TILE, ROWS)
-    own = tl.load(entry + 1)
-    logs = _inputs(values, starts, sources, own, places, inputs, columns, rows, EDGES)
-    top = tl.maximum(tl.max(logs, 0, keep_dims=True), LOWEST)
+    first_input = tl.load(entry + 1)
+    logs = _inputs(values, starts, sources, first_input, places, inputs, columns, rows, EDGES)
+    largest = tl.maximum(tl.max(logs, 0, keep_dims=True), LOWEST)
     for done in range(TILE, inputs, TILE):
-        more = _inputs(values, starts, sources, own, done + places, inputs, columns, rows, EDGES)
-        top = tl.maximum(tl.max(more, 0, keep_dims=True), top)
-    tl.store(tops + node * rows + columns, top)
-    _store_halves(highs, lows, (own + places) * rows + columns, tl.exp(logs - top), places < inputs)
+        more = _inputs(values, starts, sources, first_input, done + places, inputs, columns, rows, EDGES)
+        largest = tl.maximum(tl.max(more, 0, keep_dims=True), largest)
+    tl.store(tops + node * rows + columns, largest)
+    _store_halves(highs, lows, (first_input + places) * rows + columns, tl.exp(logs - largest), places < inputs)
     for done in range(TILE, inputs, TILE):
-        more = _inputs(values, starts, sources, own, done + places, inputs, columns, rows, EDGES)
-        _store_halves(highs, lows, (own + done + places) * rows + columns, tl.exp(more - top), done + places < inputs)
+        more = _inputs(values, starts, sources, first_input, done + places, inputs, columns, rows, EDGES)
+        _store_halves(
+            highs, lows, (first_input + done + places) * rows + columns, tl.exp(more - largest), done + places < inputs
+        )
 
 
 @triton.jit(do_not_specialize=["first"])
@@ -115,21 +124,27 @@ def dense_up(
 ):  # fmt: skip
     """Evaluate dense nodes, and put NaN among the `doubts` of a row in which one may have lost to underflow."""
     node, entry, places, columns = _place(nodes, first, 1 if WHOLE else tl.cdiv(outputs, TILE), rows, TILE, ROWS)
-    own, live, lines = tl.load(entry + 1), places < outputs, (tl.load(entry + 3) + places) * inputs
+    first_input = tl.load(entry + 1)
+    live = places < outputs
+    weight_starts = (tl.load(entry + 3) + places) * inputs
     target = (tl.load(entry) + places) * rows + columns
     if WHOLE:
-        down, across = tl.arange(0, STEP)[:, None], tl.arange(0, STEP)[None, :]
-        weight_high, weight_low = _halves(weight_highs, weight_lows, lines + across, live & (across < inputs))
-        logs = _inputs(values, starts, sources, own, down, inputs, columns, rows, EDGES)
-        top = tl.maximum(tl.max(logs, 0, keep_dims=True), LOWEST)
-        high, low = _store_halves(highs, lows, (own + down) * rows + columns, tl.exp(logs - top), down < inputs)
+        down = tl.arange(0, STEP)[:, None]
+        across = tl.arange(0, STEP)[None, :]
+        weight_high, weight_low = _halves(weight_highs, weight_lows, weight_starts + across, live & (across < inputs))
+        logs = _inputs(values, starts, sources, first_input, down, inputs, columns, rows, EDGES)
+        largest = tl.maximum(tl.max(logs, 0, keep_dims=True), LOWEST)
+        high, low = _store_halves(
+            highs, lows, (first_input + down) * rows + columns, tl.exp(logs - largest), down < inputs
+        )
         total = _dot(weight_high, weight_low, high, low, tl.zeros((TILE, ROWS), tl.float32))
     else:
-        top, scaled = tl.load(tops + node * rows + columns), own * rows + columns
-        total = _product(weight_highs, weight_lows, lines, live, 1, highs, lows, scaled, rows, inputs, STEP)
-    tl.store(values + target, top + log(total), live)
+        largest = tl.load(tops + node * rows + columns)
+        scaled = first_input * rows + columns
+        total = _product(weight_highs, weight_lows, weight_starts, live, 1, highs, lows, scaled, rows, inputs, STEP)
+    tl.store(values + target, largest + log(total), live)
     tl.store(flows + target, total, live)
-    is_doubtful = live & (total < FLOOR) & (top > LOWEST)
+    is_doubtful = live & (total < FLOOR) & (largest > LOWEST)
     if tl.max(is_doubtful.to(tl.int32)):
         tl.store(doubts + columns, float("nan"), tl.max(is_doubtful.to(tl.int32), 0, keep_dims=True) > 0)
 
@@ -153,31 +168,52 @@ def dense_down(
 ):  # fmt: skip
     """Write the flow into each input of some dense nodes to the input's slot."""
     _, entry, places, columns = _place(nodes, first, 1 if WHOLE else tl.cdiv(inputs, TILE), rows, TILE, ROWS)
-    live, lines = places < inputs, tl.load(entry + 3) * inputs + places
-    own, ratios_at = (tl.load(entry + 1) + places) * rows + columns, tl.load(entry + 2) * rows + columns
-    input_high, input_low = _halves(highs, lows, own, live)
+    live = places < inputs
+    weight_starts = tl.load(entry + 3) * inputs + places
+    inputs_at = (tl.load(entry + 1) + places) * rows + columns
+    ratios_at = tl.load(entry + 2) * rows + columns
+    input_high, input_low = _halves(highs, lows, inputs_at, live)
     if WHOLE:
-        down, across = tl.arange(0, STEP)[:, None], tl.arange(0, STEP)[None, :]
-        weight_high, weight_low = _halves(weight_highs, weight_lows, lines + across * inputs, live & (across < outputs))
+        down = tl.arange(0, STEP)[:, None]
+        across = tl.arange(0, STEP)[None, :]
+        weight_high, weight_low = _halves(
+            weight_highs, weight_lows, weight_starts + across * inputs, live & (across < outputs)
+        )
         ratios = _ratios(flows, starts, sources, tl.load(entry), down, outputs, columns, rows, EDGES)
         high, low = _store_halves(ratio_highs, ratio_lows, ratios_at + down * rows, ratios, down < outputs)
         total = _dot(weight_high, weight_low, high, low, tl.zeros((TILE, ROWS), tl.float32))
     else:
         total = _product(
-            weight_highs, weight_lows, lines, live, inputs, ratio_highs, ratio_lows, ratios_at, rows, outputs, STEP
+            weight_highs,
+            weight_lows,
+            weight_starts,
+            live,
+            inputs,
+            ratio_highs,
+            ratio_lows,
+            ratios_at,
+            rows,
+            outputs,
+            STEP,
         )
-    tl.store(flows + input_slots * rows + own, total * (input_high.to(tl.float32) + input_low.to(tl.float32)), live)
+    tl.store(
+        flows + input_slots * rows + inputs_at, total * (input_high.to(tl.float32) + input_low.to(tl.float32)), live
+    )
 
 
 @triton.jit
 def _corner(height, width, HEIGHT: tl.constexpr, WIDTH: tl.constexpr):
-    program, down, across = tl.program_id(0), tl.cdiv(height, HEIGHT), tl.cdiv(width, WIDTH)
+    """Return this program's node, and the lines and entries of its tile of that node's matrix."""
+    program = tl.program_id(0)
+    down = tl.cdiv(height, HEIGHT)
+    across = tl.cdiv(width, WIDTH)
     lines = program // across % down * HEIGHT + tl.arange(0, HEIGHT)[:, None]
     return program // (down * across), lines, program % across * WIDTH + tl.arange(0, WIDTH)[None, :]
 
 
 @triton.jit
 def _record(places, flows, live, ADD: tl.constexpr):
+    """Add flows to the counts, or write them if no other node shares these weights."""
     if ADD:
         tl.atomic_add(places, flows, live, sem="relaxed")
     else:
@@ -192,15 +228,17 @@ def count_dense(
     """Count the flow through each weight of all dense nodes of one shape: w ⊙ (ratios · inputsᵀ)."""
     node, lines, entries = _corner(outputs, inputs, HEIGHT, WIDTH)
     entry = nodes + 4 * (first + node)
-    left, right = (tl.load(entry + 2) + lines) * rows, (tl.load(entry + 1) + entries) * rows
+    ratios_at = (tl.load(entry + 2) + lines) * rows
+    inputs_at = (tl.load(entry + 1) + entries) * rows
     total = tl.zeros((HEIGHT, WIDTH), tl.float32)
     for done in range(0, rows, STEP):
         inner = done + tl.arange(0, STEP)
-        ratio_high, ratio_low = _halves(ratio_highs, ratio_lows, left + inner[None, :], lines < outputs)
-        high, low = _halves(highs, lows, right + inner[:, None], entries < inputs)
+        ratio_high, ratio_low = _halves(ratio_highs, ratio_lows, ratios_at + inner[None, :], lines < outputs)
+        high, low = _halves(highs, lows, inputs_at + inner[:, None], entries < inputs)
         total = _dot(ratio_high, ratio_low, high, low, total)
-    own, live = (tl.load(entry + 3) + lines) * inputs + entries, (lines < outputs) & (entries < inputs)
-    _record(counts + own, total * tl.exp(tl.load(weights + own, live, 0.0)), live, ADD)
+    positions = (tl.load(entry + 3) + lines) * inputs + entries
+    live = (lines < outputs) & (entries < inputs)
+    _record(counts + positions, total * tl.exp(tl.load(weights + positions, live, 0.0)), live, ADD)
 
 
 @triton.jit
@@ -210,22 +248,24 @@ def count_tables(
 ):  # fmt: skip
     """Count the flow into each entry of some tables, as flows · one-hot(states), which needs no atomics."""
     node, lines, entries = _corner(units, size, HEIGHT, WIDTH)
-    left = flows + tl.load(slots + node * units + lines, lines < units, 0) * rows
-    right = states + tl.load(state_rows + node) * rows
-    total, least = tl.zeros((HEIGHT, WIDTH), tl.float32), tl.zeros((STEP, 1), tl.int32)
+    flows_at = flows + tl.load(slots + node * units + lines, lines < units, 0) * rows
+    states_at = states + tl.load(state_rows + node) * rows
+    total = tl.zeros((HEIGHT, WIDTH), tl.float32)
+    least_state = tl.zeros((STEP, 1), tl.int32)
     for done in range(0, rows, STEP):
         inner = done + tl.arange(0, STEP)
-        high, low = split(tl.load(left + inner[None, :], lines < units, 0.0), like)
-        state = tl.load(right + inner[:, None])
-        hits, least = tl.where(state == entries, 1.0, 0.0).to(like.dtype.element_ty), tl.minimum(least, state)
+        high, low = split(tl.load(flows_at + inner[None, :], lines < units, 0.0), like)
+        state = tl.load(states_at + inner[:, None])
+        hits = tl.where(state == entries, 1.0, 0.0).to(like.dtype.element_ty)
+        least_state = tl.minimum(least_state, state)
         total = tl.dot(high, hits, tl.dot(low, hits, total))
-    own = (tl.load(weight_rows + node * units).to(tl.int32) + lines) * size + entries
+    positions = (tl.load(weight_rows + node * units).to(tl.int32) + lines) * size + entries
     live = (lines < units) & (entries < size)
-    if tl.min(least) < 0:  # a missing cell spreads over all entries
+    if tl.min(least_state) < 0:  # a missing cell spreads over all entries
         missing = tl.zeros((HEIGHT, 1), tl.float32)
         for done in range(0, rows, STEP):
             across = done + tl.arange(0, STEP)[None, :]
-            is_missing = (lines < units) & (tl.load(right + across) < 0)
-            missing += tl.sum(tl.load(left + across, is_missing, 0.0), 1, keep_dims=True)
-        total += missing * tl.exp(tl.load(weights + own, live, 0.0))
-    _record(counts + own, total, live, ADD)
+            is_missing = (lines < units) & (tl.load(states_at + across) < 0)
+            missing += tl.sum(tl.load(flows_at + across, is_missing, 0.0), 1, keep_dims=True)
+        total += missing * tl.exp(tl.load(weights + positions, live, 0.0))
+    _record(counts + positions, total, live, ADD)
