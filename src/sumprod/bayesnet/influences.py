@@ -10,13 +10,13 @@ from sumprod.bayesnet.compilation.sites import find_tables
 from sumprod.bayesnet.network import BayesianNetwork
 from sumprod.data.rows import Table
 from sumprod.errors import InputError
-from sumprod.knowledge import shapes
+from sumprod.knowledge import monotonicity
 from sumprod.knowledge.influences import Influence, Knowledge, checked
-from sumprod.knowledge.probes import membership, own_flows
+from sumprod.knowledge.probes import expected_flows, membership
 from sumprod.knowledge.refitting import constrained, warn_of_failures
 
 
-def check_influences(network: BayesianNetwork, knowledge: Knowledge) -> list[shapes.Finding]:
+def check_influences(network: BayesianNetwork, knowledge: Knowledge) -> list[monotonicity.Finding]:
     """Return how each statement fares in its effect's table, in the worst state of the other parents."""
     influences = checked(knowledge, network.schema)
     return [_Table(network, [own]).findings(network.table(own.effect).ravel())[0] for own in influences]
@@ -39,7 +39,7 @@ def refit(network: BayesianNetwork, knowledge: Knowledge, rows: Table | None = N
     effects = {own.effect: [other for other in influences if other.effect == own.effect] for own in influences}
     constraints = {effect: _Table(network, own) for effect, own in effects.items()}
     circuit, tables = network.compile(), dict(network.tables)
-    flows = own_flows(circuit)
+    flows = expected_flows(circuit)
     for effect, site in find_tables(circuit).items():
         if effect in constraints:
             table = tables[effect]
@@ -67,14 +67,14 @@ class _Table:
             [membership(own.levels(network.schema, name) or []) for name in own.names] for own in influences
         ]
 
-    def findings(self, parameters: Floats) -> list[shapes.Finding]:
+    def findings(self, parameters: Floats) -> list[monotonicity.Finding]:
         """Return how each statement fares."""
-        return list(map(shapes.finding, self._influences, self._joints(parameters)))
+        return list(map(monotonicity.finding, self._influences, self._joints(parameters)))
 
     def penalty(self, parameters: Floats) -> tuple[float, Floats]:
         """Return ζ and ∂ζ/∂ln θ."""
         total, slopes = 0.0, np.zeros(self._shape)
-        penalties = map(shapes.penalty, self._influences, self._joints(parameters))
+        penalties = map(monotonicity.penalty, self._influences, self._joints(parameters))
         for (value, gradient), axes, levels in zip(penalties, self._axes, self._levels, strict=True):
             total += value
             slopes += np.moveaxis(_mapped(gradient, [own.T for own in levels]), range(-len(axes), 0), axes)

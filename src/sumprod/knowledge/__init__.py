@@ -2,7 +2,7 @@
 
 from sumprod.knowledge.checking import check, implied
 from sumprod.knowledge.influences import Decreases, Increases, Influence, Synergy, stated
+from sumprod.knowledge.monotonicity import Finding
 from sumprod.knowledge.refitting import refit
-from sumprod.knowledge.shapes import Finding
 
 __all__ = ["Decreases", "Finding", "Increases", "Influence", "Synergy", "check", "implied", "refit", "stated"]
