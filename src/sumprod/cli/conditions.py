@@ -47,21 +47,23 @@ def _split(text: str, schema: Schema) -> tuple[Variable, str, str]:
     named = [operator for operator in operators if text[: operator.start()].strip() in schema.positions]
     operator = named[-1] if named else operators[0]
     variable = schema.variable(text[: operator.start()].strip())
+    symbol = operator[0]
     rest = text[operator.start() :].strip()
-    if not (value := text[operator.end() :].strip()):
+    value = text[operator.end() :].strip()
+    if not value:
         raise InputError(f"The condition {text!r} lacks a value.")
     if isinstance(variable, Discrete) and variable.numbers is None:
-        if operator[0] == "==" and rest[1:] in variable.states:
+        if symbol == "==" and rest[1:] in variable.states:  # as in grade==A, for the state "=A"
             return variable, "=", rest[1:]
-        if operator[0][0] in "<>" and rest in variable.states:  # as in pay>50K
+        if symbol.startswith(("<", ">")) and rest in variable.states:  # as in pay>50K, for the state ">50K"
             return variable, "=", rest
-    return variable, operator[0], value
+    return variable, symbol, value
 
 
 def _condition(variable: Variable, operator: str, value: str) -> Any:
-    if operator[0] == "<":
+    if operator.startswith("<"):
         return Interval(high=value, include_high=operator == "<=")
-    if operator[0] == ">":
+    if operator.startswith(">"):
         return Interval(low=value, include_low=operator == ">=")
     values = _values(variable, value)
     condition = values[0] if len(values) == 1 else values
@@ -69,6 +71,7 @@ def _condition(variable: Variable, operator: str, value: str) -> Any:
 
 
 def _values(variable: Variable, text: str) -> list[str]:
+    """Return the values in a list such as x,y or {x,y}. A state that is spelt like a list stands for itself."""
     if isinstance(variable, Discrete) and not np.isnan(variable.encode_one(text, "missing")):
         return [text]
     has_braces = text.startswith("{") and text.endswith("}")
@@ -81,9 +84,12 @@ def _values(variable: Variable, text: str) -> list[str]:
 
 
 def _joined(variable: Variable, conditions: list[Any]) -> Any:
+    """Return the condition that all of several hold."""
     if len(conditions) == 1:
         return conditions[0]
     joined = AllOf(*conditions)
     # A real value stands for a density, which it would lose as part of a set.
     values = [condition for condition in conditions if isinstance(condition, str)]
-    return values[0] if values and isinstance(variable, Real) and len(region_of(variable, joined).lows) else joined
+    if values and isinstance(variable, Real) and len(region_of(variable, joined).lows):
+        return values[0]
+    return joined

@@ -14,13 +14,18 @@ if TYPE_CHECKING:
 
 def load_model(path: Path) -> "sp.Circuit":
     """Return the model in a file, another tool's circuit, or that of a network or a formula, for every command."""
+    return read_foreign(path) or sp.Circuit.load(path)
+
+
+def read_foreign(path: Path) -> "sp.Circuit | None":
+    """Return the circuit of a file in another format than sumprod's own, or None if its name says nothing of one."""
     if path.suffix == ".spc":  # the other checks import their readers
-        return sp.Circuit.load(path)
+        return None
     if is_formula_file(path):
         return read_formula(path)
     if sp.bayesnet.is_network_file(path):
         return sp.bayesnet.read_any(path).compile()
-    return sp.formats.read(path) if sp.formats.format_of(path) else sp.Circuit.load(path)
+    return sp.formats.read(path) if sp.formats.format_of(path) else None
 
 
 def read_for(model: "sp.Circuit", path: Path, reading: Reading) -> "TableFile":

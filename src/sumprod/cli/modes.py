@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from sumprod.cli.loading import load_model
+from sumprod.cli.any_model import load_any_model
 from sumprod.cli.options import Given, Json, ModelPath, UnknownStates
 from sumprod.cli.output import print_json, print_rows
 
@@ -29,7 +29,7 @@ def most_probable(
     """
     from sumprod.cli.conditions import parse_conditions
 
-    model = load_model(model_path)
+    model = load_any_model(model_path, [*(variables or ()), *(given or ())])
     evidence = parse_conditions(given, model.schema)
     modes = model.most_probable(
         variables or None, evidence, k=k, time_limit=time_limit, approximate=approximate, unknown=unknown

@@ -1,20 +1,31 @@
 """The command that asks about a model's distribution: `query`."""
 
 import math
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
 import sumprod as sp
-from sumprod.cli.loading import load_model
+from sumprod.cli.any_model import load_any_model
 from sumprod.cli.options import Given, Json, ModelPath, UnknownStates
 from sumprod.cli.output import print_json, print_rows, printable
 from sumprod.errors import InputError
 
 if TYPE_CHECKING:
-    from sumprod.queries.moments import Marginal
+    from sumprod.data.variables import Unknown
+    from sumprod.queries.inference import NumericMarginal
 
-_LEVELS = (0.025, 0.25, 0.5, 0.75, 0.975)
+_LEVELS = (0.025, 0.25, 0.5, 0.75, 0.975)  # of the quantiles that are shown
+
+_Summaries = dict[str, dict[str, Any]]  # by variable: its states' probabilities, or its moments and quantiles
+
+
+class _Known(NamedTuple):
+    """What a question is conditioned on."""
+
+    conditions: dict[str, Any]
+    unknown: "Unknown"
+    text: str  # that follows the subject in P(...), such as " | sex=male"
 
 
 def query(
@@ -28,6 +39,7 @@ def query(
         list[str] | None,
         Option("--do", metavar="VARIABLE=STATE", help="An intervention on a causal network. May be repeated."),
     ] = None,
+    joint: Annotated[bool, Option("--joint", help="Show one table over the variables together.")] = False,
     unknown: UnknownStates = "error",
     as_json: Json = False,
 ) -> None:
@@ -36,70 +48,90 @@ def query(
     \b
     sumprod query penguins.spc species --given island=Dream --given "body_mass_g>4000"
     sumprod query penguins.spc "body_mass_g>4500" --given sex=male
+    sumprod query penguins.spc species island --joint
     sumprod query clinic.bif recovery --do drug=yes
     """
     from sumprod.cli.conditions import OPERATOR, parse_actions, parse_conditions
 
-    model = load_model(model_path)
+    model = load_any_model(model_path, [*(targets or ()), *(given or ())])
     if do:
+        if not isinstance(model, sp.Circuit):
+            raise InputError(f"--do needs a causal network or its circuit, which {model_path} is not.")
         model = sp.bayesnet.intervene(model, parse_actions(do, model.schema))
-    evidence = {"given": parse_conditions(given, model.schema), "unknown": unknown}
+    typed = [*(f"do({text})" for text in do or ()), *(given or ())]
+    known = _Known(parse_conditions(given, model.schema), unknown, f" | {', '.join(typed)}" if typed else "")
     targets = targets or model.schema.names
-    known = [*(f"do({text})" for text in do or ()), *(given or ())]
-    condition = f" | {', '.join(known)}" if known else ""
     events = [text for text in targets if text not in model.schema.positions and OPERATOR.search(text)]
-    if not events:
-        answers = _distributions(model, targets, evidence)
-        if as_json:
-            print_json(answers)
-        else:
-            _print_distributions(model, answers, condition)
-    elif len(events) == len(targets):
-        event = parse_conditions(events, model.schema)
-        _print_event(model, event, ", ".join(events), evidence, condition, as_json)
-    else:
+    if events and len(events) < len(targets):
         raise InputError(f"Ask about variables or about an event, not both. Did you mean --given {events[0]!r}?")
+    if events and joint:
+        raise InputError(f"--joint takes variables, not an event. Did you mean --given {events[0]!r}?")
+    if events:
+        _print_event(model, parse_conditions(events, model.schema), ", ".join(events), known, as_json)
+    elif joint:
+        _print_joint(model, targets, known, as_json)
+    elif as_json:
+        print_json(_distributions(model, targets, known))
+    else:
+        _print_distributions(model, _distributions(model, targets, known), known.text)
 
 
-def _print_event(
-    model: "sp.Circuit", event: dict[str, Any], text: str, evidence: dict[str, Any], condition: str, as_json: bool
-) -> None:
+def _print_event(model: "sp.Model", event: dict[str, Any], text: str, known: _Known, as_json: bool) -> None:
     import numpy as np
 
     from sumprod.data.evidence import encode_evidence
+    from sumprod.queries.probability import is_density
 
     # Whatever --unknown says of the evidence, an event that names an unknown state is a mistake.
-    cells = encode_evidence(model.schema, event).cells[:, 0]
-    is_density = any(
-        not variable.whole for variable, cell in zip(model.variables, cells, strict=True) if not np.isnan(cell)
-    )
-    log_value = model.log_prob_of(event, **evidence)
-    value, measure = float(np.exp(log_value)), "density" if is_density else "probability"
+    has_density = is_density(model.schema, encode_evidence(model.schema, event))
+    log_value = model.log_prob_of(event, known.conditions, unknown=known.unknown)
+    value = float(np.exp(log_value))
     if as_json:
+        measure = "density" if has_density else "probability"
         print_json({"event": text, measure: value, f"log_{measure}": log_value})
     else:
-        shown = f"exp({log_value:.6g})" if value == 0 and log_value > -math.inf else _probability(value)
-        print(printable(f"{'density' if is_density else 'P'}({text}{condition}) = {shown}"))
+        underflows = value == 0 and log_value > -math.inf
+        shown = f"exp({log_value:.6g})" if underflows else _probability(value)
+        print(printable(f"{'density' if has_density else 'P'}({text}{known.text}) = {shown}"))
 
 
-def _distributions(model: "sp.Circuit", names: list[str], evidence: dict[str, Any]) -> dict[str, dict[str, Any]]:
+def _print_joint(model: "sp.Model", names: list[str], known: _Known, as_json: bool) -> None:
+    table = model.joint(names, known.conditions, unknown=known.unknown)
+    rows = zip(table.index.to_frame().to_dict("records"), table.tolist(), strict=True)
+    if as_json:
+        print_json([{"assignment": states, "probability": value} for states, value in rows])
+    else:
+        print(printable(f"P({', '.join(table.index.names)}{known.text})"))
+        print_rows([(*states.values(), _probability(value)) for states, value in rows], indent="  ")
+
+
+def _distributions(model: "sp.Model", names: list[str], known: _Known) -> _Summaries:
+    """Return the distribution of each variable, from one pass for the discrete ones and one for the others."""
     from sumprod.data.evidence import encode_evidence
-    from sumprod.queries.moments import numeric_marginals
 
-    variables = {position: model.variables[position] for position in model.schema.find_all(names)}
-    discrete = [variable for variable in variables.values() if isinstance(variable, sp.Discrete)]
-    marginals = model.marginals(targets=discrete, **evidence) if discrete else {}
-    answers: dict[str, dict[str, Any]] = {variable.name: {} for variable in variables.values()}
-    for variable in discrete:
-        spell = str if len(set(map(str, variable.states))) == len(variable.states) else repr  # as for 1 and "1"
-        answers[variable.name] = dict(zip(map(spell, variable.states), marginals[variable.name].tolist(), strict=True))
-    if numeric := [position for position, variable in variables.items() if not isinstance(variable, sp.Discrete)]:
-        given = encode_evidence(model.schema, evidence["given"], evidence["unknown"])
-        answers |= {own.variable.name: _summary(own) for own in numeric_marginals(model.evaluator, given, numeric)}
-    return answers
+    schema = model.schema
+    variables = [schema.variable(name) for name in schema.names_of(names)]
+    discrete = [variable for variable in variables if isinstance(variable, sp.Discrete)]
+    numeric = [schema.find(variable) for variable in variables if not isinstance(variable, sp.Discrete)]
+    summaries: _Summaries = {variable.name: {} for variable in variables}  # in the order that was asked for
+    if discrete:
+        marginals = model.marginals(known.conditions, discrete, unknown=known.unknown)
+        for variable in discrete:
+            summaries[variable.name] = dict(zip(_spelled(variable), marginals[variable.name].tolist(), strict=True))
+    if numeric:
+        evidence = encode_evidence(schema, known.conditions, known.unknown)
+        for marginal in model.inference.numeric_marginals(evidence, numeric):
+            summaries[marginal.variable.name] = _summary(marginal)
+    return summaries
 
 
-def _summary(marginal: "Marginal") -> dict[str, Any]:
+def _spelled(variable: "sp.Discrete") -> list[str]:
+    """Return the states as text, with quotes if two would look alike, as 1 and "1" do."""
+    plain = list(map(str, variable.states))
+    return plain if len(set(plain)) == len(plain) else list(map(repr, variable.states))
+
+
+def _summary(marginal: "NumericMarginal") -> dict[str, Any]:
     import numpy as np
 
     from sumprod.data.variables import DATE_UNITS
@@ -112,15 +144,18 @@ def _summary(marginal: "Marginal") -> dict[str, Any]:
             return (value.date() if variable.unit in ("M", "D") else value).isoformat()
         return value
 
+    quantiles = marginal.quantile(np.array(_LEVELS))
     summary = {
         "mean": plain(marginal.mean),
         "standard_deviation": math.sqrt(marginal.variance()),
-        "quantiles": dict(zip(map(str, _LEVELS), map(plain, marginal.quantile(np.array(_LEVELS))), strict=True)),
+        "quantiles": {str(level): plain(point) for level, point in zip(_LEVELS, quantiles, strict=True)},
     }
-    return summary | ({"unit": DATE_UNITS[variable.unit]} if isinstance(variable, sp.Date) else {})
+    if isinstance(variable, sp.Date):
+        summary["unit"] = DATE_UNITS[variable.unit]
+    return summary
 
 
-def _print_distributions(model: "sp.Circuit", answers: dict[str, dict[str, Any]], condition: str) -> None:
+def _print_distributions(model: "sp.Model", answers: _Summaries, condition: str) -> None:
     for position, (name, answer) in enumerate(answers.items()):
         print(("\n" if position else "") + printable(f"P({name}{condition})"))
         if isinstance(model.schema.variable(name), sp.Discrete):
@@ -130,11 +165,9 @@ def _print_distributions(model: "sp.Circuit", answers: dict[str, dict[str, Any]]
         rows = [
             ("mean", _rounded(answer["mean"], spread)),
             ("standard deviation", f"{_rounded(spread, spread)} {answer.get('unit', '')}".strip()),
-            *(
-                (f"{float(level) * 100:g}% quantile", _rounded(value, spread))
-                for level, value in answer["quantiles"].items()
-            ),
         ]
+        for level, value in answer["quantiles"].items():
+            rows.append((f"{float(level) * 100:g}% quantile", _rounded(value, spread)))
         print_rows(rows, right=[1], indent="  ")
 
 
@@ -142,7 +175,9 @@ def _probability(value: float) -> str:
     """Return four decimals, or more digits where those would show a mere chance as impossible or certain."""
     if 0 < value < 0.0001:
         return f"{value:.2e}"
-    return f"{value:.12f}".rstrip("0")[:10] if 0.9999 < value < 1 - 1e-12 else f"{value:.4f}"
+    if 0.9999 < value < 1 - 1e-12:
+        return f"{value:.12f}".rstrip("0")[:10]
+    return f"{value:.4f}"
 
 
 def _rounded(value: float | str, spread: float) -> str:

@@ -19,24 +19,27 @@ class SingleRow(threading.local):
     """Everything that the upward kernel needs for one row, set up once in each thread."""
 
     def __init__(self, evaluator: Evaluator) -> None:
-        applies = evaluator.schema.range_sizes.all() and not is_routed(evaluator)  # the row is its own features
-        self.log_prob: _Answer = _bound(evaluator) if applies else lambda _: None
+        rows_are_features = evaluator.schema.range_sizes.all()  # every variable's states are 0, 1, 2 and so on
+        self.log_prob: _Answer = _bound(evaluator) if rows_are_features and not is_routed(evaluator) else lambda _: None
 
 
 def _bound(evaluator: Evaluator) -> _Answer:
     """Return the function as a closure, since at this scale each attribute that is looked up counts."""
-    range_sizes, log_partition = evaluator.schema.range_sizes, evaluator.log_partition
+    range_sizes = evaluator.schema.range_sizes
+    log_partition = evaluator.log_partition
     shape = 1, len(evaluator.schema)
-    cells, machine = np.empty(shape[::-1]), evaluator.machine(look_up=True)
+    cells = np.empty((len(evaluator.schema), 1))
+    machine = evaluator.machine(look_up=True)
     arguments = machine.arguments(machine.plan.upward, evaluator.features.of_states(cells), 1, wide=machine.bits == 32)
-    up, logs = passes.up.compile(tuple(map(passes.up.typeof_pyval, arguments))), arguments[-1]  # skips dispatch
+    up = passes.up.compile(tuple(map(passes.up.typeof_pyval, arguments)))  # calling this skips Numba's dispatch
+    logs = arguments[-1]
     root = memoryview(logs)
 
     def log_prob(matrix: np.ndarray) -> Floats | None:
         if not (matrix.shape == shape and matrix.dtype in NATIVE_DTYPES and transpose(matrix, range_sizes, cells)):
             return None
         up(*arguments)
-        if isnan(root[0]):
+        if isnan(root[0]):  # it may have underflowed
             return None
         return logs - log_partition if log_partition else logs.copy()
 

@@ -1,21 +1,32 @@
 """Sequences of tokens of any lengths, and batches of them that need no padding."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from sumprod.arrays import Integers, ranges, starts_of
+from sumprod.arrays import Floats, Integers, ranges, starts_of
 from sumprod.data.rows import as_pandas
-from sumprod.errors import CellError, InputError
+from sumprod.data.schema import refuse_duplicates
+from sumprod.data.variables import Unknown
+from sumprod.errors import CellError, InputError, require_choice
+from sumprod.limits import require_room
+from sumprod.sequences.steps import TOKEN, length_covering, step_of
 
-MISSING = -1
-_BATCH_NUMBERS, _BATCH_TOKENS = 1 << 21, 1 << 14  # of tokens times states, and of tokens
+MISSING = -1  # in place of a token that was not seen
+
+# The size of a batch, chosen by hand.
+_MOST_NUMBERS = 1 << 21  # tokens times states
+_MOST_TOKENS = 1 << 14
+_LEAST_TOKENS = 1 << 10
 
 
 class Batch(NamedTuple):
-    """Some sequences, longest first, laid out step by step: those that still go on at a step are always the first."""
+    """Some sequences, longest first, laid out step by step: those that still go on at a step are always the first.
+
+    PyTorch calls this layout a packed sequence.
+    """
 
     rows: Integers  # the number of each sequence
     tokens: Integers
@@ -30,29 +41,23 @@ class Sequences(NamedTuple):
     starts: Integers
 
     @staticmethod
-    def of(sequences: Any, vocabulary: int) -> "Sequences":
-        """Return the rows of a matrix, or a list of lists, of tokens below `vocabulary`. NaN or None is missing."""
+    def of(sequences: Any, vocabulary: int, unknown: Unknown = "error") -> "Sequences":
+        """Return the rows of a table, or a list of lists, of tokens below `vocabulary`. NaN or None is missing."""
+        require_choice("unknown", unknown, ("error", "missing"))
         if isinstance(sequences, Sequences):
             return sequences
-        if not isinstance(sequences, list | tuple | pd.Series) and (frame := as_pandas(sequences)) is not None:
-            sequences = frame.to_numpy()
-        try:
-            if isinstance(sequences, np.ndarray) and sequences.ndim == 2:
-                flat, lengths = _unmasked(sequences).ravel(), [sequences.shape[1]] * len(sequences)
-            else:
-                rows = list(map(_unmasked, sequences))
-                flat, lengths = np.concatenate([np.empty(0, np.int64), *rows]), list(map(len, rows))
-        except (TypeError, ValueError):
-            raise InputError("Expected a list of sequences of tokens, such as [[0, 2, 1], [3, 1]].") from None
-        starts, missing = starts_of(lengths), pd.isna(flat)
-        numbers = flat if flat.dtype.kind in "biuf" else np.asarray(pd.to_numeric(flat, errors="coerce"), float)
-        if (wrong := ~(missing | ((numbers >= 0) & (numbers < vocabulary) & (numbers == np.floor(numbers))))).any():
-            place = int(np.argmax(wrong))
+        values, lengths = _end_to_end(sequences)
+        starts = starts_of(lengths)
+        numbers = values if values.dtype.kind in "biuf" else np.asarray(pd.to_numeric(values, errors="coerce"), float)
+        is_token = (numbers >= 0) & (numbers < vocabulary) & (numbers == np.floor(numbers))
+        is_wrong = ~(is_token | pd.isna(values))
+        if unknown == "error" and is_wrong.any():
+            place = int(np.argmax(is_wrong))
             row = int(np.searchsorted(starts, place, "right")) - 1
-            problem = f"A token is a whole number from 0 to {vocabulary - 1}, not {flat[place : place + 1].item()!r}."
+            problem = f"A token is a whole number from 0 to {vocabulary - 1}, not {values[[place]].item()!r}."
             raise CellError(problem, row, f"row {row}, column {place - starts[row]}")
-        tokens = np.full(len(flat), MISSING, np.int32)
-        tokens[~missing] = numbers[~missing]
+        tokens = np.full(len(values), MISSING, np.int32)
+        tokens[is_token] = numbers[is_token]
         return Sequences(tokens, starts)
 
     @property
@@ -69,16 +74,59 @@ class Sequences(NamedTuple):
         """Return the part of an array, which has an entry for each token, that belongs to each sequence."""
         return np.split(by_token, self.starts[1:])[:-1]
 
+    def padded(self, length: int) -> Floats:
+        """Return the sequences as rows of a matrix that is at least as wide as the longest, with NaN for no token."""
+        matrix = np.full((len(self.lengths), length), np.nan)
+        matrix[np.arange(length) < self.lengths[:, None]] = np.where(self.tokens == MISSING, np.nan, self.tokens)
+        return matrix
+
     def batches(self, states: int) -> Iterator[Batch]:
         """Yield all sequences that are not empty, in batches of similar lengths and of bounded memory."""
         lengths = self.lengths
-        order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
-        numbers = starts_of(lengths[order])[:-1] // max(min(_BATCH_NUMBERS // states, _BATCH_TOKENS), 1024)
-        for rows in np.split(order, np.flatnonzero(np.diff(numbers)) + 1) if len(order) else ():
-            going_on = np.searchsorted(-lengths[rows], -np.arange(lengths[rows[0]]))
-            steps = np.repeat(np.arange(len(going_on)), going_on)
-            places = self.starts[rows][ranges(np.zeros_like(going_on), going_on)] + steps
+        longest_first = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
+        if not len(longest_first):
+            return
+        tokens_per_batch = max(min(_MOST_NUMBERS // states, _MOST_TOKENS), _LEAST_TOKENS)
+        batch_numbers = starts_of(lengths[longest_first])[:-1] // tokens_per_batch
+        for rows in np.split(longest_first, np.flatnonzero(np.diff(batch_numbers)) + 1):
+            steps = np.arange(lengths[rows[0]])
+            going_on = np.searchsorted(-lengths[rows], -steps)  # how many sequences reach each step
+            sequence_of_token = ranges(np.zeros_like(going_on), going_on)
+            places = self.starts[rows][sequence_of_token] + steps.repeat(going_on)
             yield Batch(rows, self.tokens[places], starts_of(going_on), places)
+
+
+def _end_to_end(sequences: Any) -> tuple[np.ndarray, list[int]]:
+    """Return the unchecked values of all sequences in one array, and the length of each sequence."""
+    frame = None if isinstance(sequences, list | tuple | pd.Series) else as_pandas(sequences)
+    if frame is not None:
+        sequences = _steps_in_order(frame, is_dictionary=isinstance(sequences, Mapping))
+    try:
+        if isinstance(sequences, np.ndarray) and sequences.ndim == 2:
+            return _unmasked(sequences).ravel(), [sequences.shape[1]] * len(sequences)
+        rows = list(map(_unmasked, sequences))
+        return np.concatenate([np.empty(0, np.int64), *rows]), list(map(len, rows))
+    except (TypeError, ValueError):
+        raise InputError("Expected a list of sequences of tokens, such as [[0, 2, 1], [3, 1]].") from None
+
+
+def _steps_in_order(frame: pd.DataFrame, is_dictionary: bool) -> np.ndarray:
+    """Return a frame's values. Columns named x0, x1 and so on are matched by name, and any others by position."""
+    names = list(map(str, frame.columns))
+    others = [name for name in names if step_of(name, TOKEN) is None]
+    if len(others) == len(names):
+        return frame.to_numpy()
+    if others:
+        raise InputError(f"The column {others[0]!r} is not a token such as x0, as the other columns are.")
+    refuse_duplicates(names, "columns")
+    length = length_covering(names)
+    if "x0" not in names and len(names) == length - 1 and not is_dictionary:
+        raise InputError(
+            "The columns start at x1, but the model's tokens start at x0. If x1 is the first token, pass "
+            "frame.to_numpy(); if x0 was not seen, add it as an empty column."
+        )
+    require_room(length * max(len(frame), 1))
+    return frame.set_axis(names, axis=1).reindex(columns=[f"{TOKEN}{step}" for step in range(length)]).to_numpy()
 
 
 def _unmasked(tokens: Any) -> np.ndarray:

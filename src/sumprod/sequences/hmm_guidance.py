@@ -8,7 +8,7 @@ import numpy as np
 from sumprod.arrays import Flags, Floats, Integers
 from sumprod.jit import kernel
 
-_BLOCK = 32  # cells whose emissions stay in the cache while every row reads them
+_BLOCK = 32  # cells whose emissions stay in the cache while every row reads them; chosen by hand
 
 
 @kernel(fastmath={"reassoc", "contract"})
@@ -25,9 +25,10 @@ def sum_over_edges(
     out_logs: Floats,
 ) -> None:
     """Write for each state the sum, over its edges, of what the edge emits times the table's row where it leads."""
-    weights = np.empty(1, out.dtype)
+    weights = np.empty(1, out.dtype)  # storing a weight here rounds it to the precision of the vectors
     for place, state in enumerate(states):
-        top, total = -np.inf, out[place]
+        total = out[place]
+        top = -np.inf
         for edge in range(edge_starts[state], edge_starts[state + 1]):
             if edge_rows[edge] >= 0:
                 top = max(top, emitted_logs[edge_sets[edge]] + table_logs[edge_rows[edge]])
@@ -35,7 +36,9 @@ def sum_over_edges(
         for edge in range(edge_starts[state], edge_starts[state + 1]):
             if edge_rows[edge] >= 0 and top > -np.inf:
                 weights[0] = np.exp(emitted_logs[edge_sets[edge]] + table_logs[edge_rows[edge]] - top)
-                weight, emission, later = weights[0], emitted[edge_sets[edge]], table[edge_rows[edge]]
+                weight = weights[0]
+                emission = emitted[edge_sets[edge]]
+                later = table[edge_rows[edge]]
                 for hidden in range(len(total)):
                     total[hidden] += weight * emission[hidden] * later[hidden]
 
@@ -58,13 +61,17 @@ def score_cells(
         for text in range(len(predicted)):
             for cell in range(block, min(block + _BLOCK, stop)):
                 if wanted[text, cell]:
-                    before, emission, later = predicted[text], emissions[classes[cell]], table[rows[text, cell]]
-                    total = accepted = alone[text, cell]  # a zero of the right precision
+                    before = predicted[text]
+                    emission = emissions[classes[cell]]
+                    later = table[rows[text, cell]]
+                    total = alone[text, cell]  # a zero of the right precision
+                    accepted = total
                     for hidden in range(len(before)):
                         both = before[hidden] * emission[hidden]
                         total += both
                         accepted += both * later[hidden]
-                    alone[text, cell], joint[text, cell] = total, accepted
+                    alone[text, cell] = total
+                    joint[text, cell] = accepted
 
 
 @kernel(fastmath={"reassoc", "contract"})
@@ -72,6 +79,8 @@ def add_product(filtered: Floats, transitions: Floats, out: Floats) -> None:
     """Add the product of two matrices. BLAS would wake its threads, which then fight the language model's."""
     for earlier in range(len(transitions)):
         for text in range(len(out)):
-            weight, onward, total = filtered[text, earlier], transitions[earlier], out[text]
+            weight = filtered[text, earlier]
+            onward = transitions[earlier]
+            total = out[text]
             for hidden in range(len(total)):
                 total[hidden] += weight * onward[hidden]

@@ -56,7 +56,8 @@ def reading(path: PathLike, kind: str) -> Iterator[tuple[dict[str, np.ndarray], 
     """Yield the arrays and the description in a file. If the block cannot use them, the file is reported as damaged."""
     with _opened(path, kind) as (file, header):
         if header["kind"] != kind:
-            raise FileFormatError(f"{path} holds a sumprod {header['kind']}, not a {kind}. Open it with sumprod.load.")
+            found, wanted = ("plain circuit" if name == "model" else name for name in (header["kind"], kind))
+            raise FileFormatError(f"{path} holds a sumprod {found}, not a {wanted}. Open it with sumprod.load.")
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     if _checksum(tensors) != header["checksum"]:
         raise FileFormatError(f"{path} is damaged: its contents do not match its checksum.")
