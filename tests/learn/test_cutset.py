@@ -119,6 +119,14 @@ def test_the_text_shows_splits_ranges_and_tables_after_loading(tmp_path):
     assert describe(model, 3).splitlines() == [*text.splitlines()[:3], "..."]
 
 
+def test_em_with_a_pseudocount_keeps_a_network_deterministic_and_readable():
+    model = sp.fit(mixed(600), method="cutset", ranges=3)
+    refitted = sp.learn.em(model, mixed(300, 1), epochs=2, pseudocount=1)
+    assert np.array_equal(refitted.parameters == 0, model.parameters == 0)
+    assert refitted.properties["deterministic"]
+    assert len(describe(refitted, None).splitlines()) == len(describe(model, None).splitlines())
+
+
 def test_the_label_of_a_range_gives_its_probability():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(

@@ -12,19 +12,24 @@ from sumprod.structures.regions import RegionGraph
 
 Layer = Literal["cp", "cp-transposed", "tucker"]
 
-_PASSED_ON = 0.95  # random weights alone average all units into one within a few layers, and EM then stalls
+# The share of a unit's starting weights that goes to the same unit of its child; chosen by hand. Random weights alone
+# average all units into one within a few layers, and EM then stalls.
+_PASSED_ON = 0.95
 
 
 def weight_count(graph: RegionGraph, layer: Layer, units: int, outputs: int) -> int:
     """Return the number of weights that `add_layers` would make."""
-    total = 0 if graph.regions[-1].partitions else units * outputs
+    total = 0
     for number, region in enumerate(graph.regions, 1):
         is_root = number == len(graph.regions)
         width = outputs if is_root else units
-        total += width * len(region.partitions) * (len(region.partitions) > 1)
+        if is_root and not region.partitions:
+            total += width * units
+        if len(region.partitions) > 1:  # the mixing layer
+            total += width * len(region.partitions)
         for parts in map(len, region.partitions):
             if layer == "cp":
-                total += parts * units**2 + is_root * width * units
+                total += parts * units**2 + (width * units if is_root else 0)
             elif layer == "tucker" and parts > 1:
                 total += (parts - 2) * units**3 + width * units**2
             else:
@@ -49,8 +54,9 @@ def add_layers(
     def dense(child: int, width: int) -> int:
         weights = random_weights(rng, width, assembler.width(child))
         if width > 1:  # unit k starts as mostly unit k, or pair (k, k), of its child
+            diagonal = np.linspace(0, weights.shape[1] - 1, width).round().astype(int)
             weights *= 1 - _PASSED_ON
-            weights[np.arange(width), np.linspace(0, weights.shape[1] - 1, width).round().astype(int)] += _PASSED_ON
+            weights[np.arange(width), diagonal] += _PASSED_ON
         return assembler.dense(child, weights)
 
     def hadamard(children: Sequence[int]) -> int:
@@ -74,8 +80,10 @@ def add_layers(
             product = hadamard(list(map(add_leaves, region.variables)))
             nodes.append(dense(product, outputs) if is_root else product)
             continue
-        ways = [partition([nodes[part] for part in parts], is_root) for parts in region.partitions]
-        if len(ways) > 1:
-            ways = [assembler.sum(ways, np.full((assembler.width(ways[0]), len(ways)), 1 / len(ways)))]
-        nodes += ways
+        partitions = [partition([nodes[part] for part in parts], is_root) for parts in region.partitions]
+        if len(partitions) == 1:
+            nodes.append(partitions[0])
+        else:
+            even_weights = np.full((assembler.width(partitions[0]), len(partitions)), 1 / len(partitions))
+            nodes.append(assembler.sum(partitions, even_weights))
     return nodes[-1]

@@ -1,8 +1,7 @@
-"""Einsum networks, and the two best-known members of that family."""
+"""Einsum networks (Peharz et al., 2020), and the two best-known members of that family."""
 
-import dataclasses
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -15,18 +14,22 @@ from sumprod.data.schema import Name, Schema
 from sumprod.data.variables import Variable
 from sumprod.errors import InputError, require_choice, require_counts
 from sumprod.graph.assembler import Assembler, Block
-from sumprod.leaves import Family
 from sumprod.limits import require_few_parts, require_room
 from sumprod.structures import regions as region_graphs
 from sumprod.structures.layers import Layer, add_layers, weight_count
 from sumprod.structures.regions import RegionGraph, Shape
-from sumprod.structures.starting import default_family, random_leaves, typical_cells
+from sumprod.structures.starting import FamilyChoice, StartingLeaves
 from sumprod.structures.trees import chow_liu_tree
 
 RegionsName = Literal["random-tree", "chow-liu", "chain", "quad-tree", "quad-graph", "poon-domingos"]
 Precision = Literal["float32", "float64"]
 
 _MOST_CELLS = 1 << 24  # that the tree and the starting leaves are estimated from
+_IMAGE_REGIONS = {
+    "quad-tree": region_graphs.quad_tree,
+    "quad-graph": region_graphs.quad_graph,
+    "poon-domingos": region_graphs.poon_domingos,
+}
 
 
 def einsum(
@@ -41,7 +44,7 @@ def einsum(
     depth: int | None = None,
     shape: Shape | None = None,
     target: Name | None = None,
-    leaves: Family | Mapping[Any, Family] | None = None,
+    leaves: FamilyChoice = None,
     tie_leaves: bool = False,
     precision: Precision = "float32",
 ) -> Circuit:
@@ -60,51 +63,42 @@ def einsum(
     require_choice("layer", layer, get_args(Layer))
     require_choice("precision", precision, get_args(Precision))
     require_counts(units=units, repetitions=repetitions)
-    units, rng = int(units), generator(seed)
+    units = int(units)
+    rng = generator(seed)
     schema = variables if isinstance(variables, Schema) else Schema(variables)
-    label = None if target is None else schema.find(target)
-    covered = [position for position in range(len(schema)) if position != label]
+    target_position = None if target is None else schema.find(target)
+    covered = [position for position in range(len(schema)) if position != target_position]  # by number in the regions
     if not covered:
         raise InputError("A deep circuit needs at least one variable, besides any target.")
-    if not (outputs := 1 if label is None else int(schema.state_counts[label])):
-        raise InputError(f"The target must be a discrete variable, and {schema.variables[label or 0]!r} is not.")
+    outputs = 1 if target_position is None else _class_count(schema, target_position)
 
     cells = _some_cells(rows, schema, rng)
-    inside = [schema.variables[position] for position in covered], cells if label is None else cells[covered]
-    graph = _region_graph(regions, *inside, repetitions, depth, shape, rng)
-    parts = {part for region in graph.regions for partition in region.partitions for part in partition}
-    if stray := set(range(len(graph.regions) - 1)) - parts:
-        raise InputError(f"Region {min(stray)} is part of no other, and only the last region can be the root.")
-    used = [variable for region in graph.regions for variable in region.variables]
-    if set(used) != set(range(len(covered))):
-        raise InputError(f"The regions must cover the variables numbered 0 to {len(covered) - 1}, and no others.")
-    typical = [typical_cells(variable, x) for variable, x in zip(schema.variables, cells, strict=True)]
-    families = _families(schema, leaves, typical)
-    owners = _leaf_owners(schema, families, covered) if tie_leaves else {}
-    sets = set(owners.values()) or [covered[variable] for variable in used]
-    sizes = (families[position].size(schema.variables[position]) for position in sets)
-    assembler = _Reserved(schema, units * sum(sizes) + weight_count(graph, layer, units, outputs) + outputs)
+    covered_cells = cells if target_position is None else cells[covered]
+    covered_variables = [schema.variables[position] for position in covered]
+    graph = _region_graph(
+        regions, covered_variables, covered_cells, rng, repetitions=repetitions, depth=depth, shape=shape
+    )
+    _require_cover(graph, len(covered))
+    starting_leaves = StartingLeaves(schema, cells, leaves, covered, are_tied=tie_leaves)
+    leaf_positions = [covered[number] for region in graph.regions for number in region.variables]
+    leaf_parameters = units * starting_leaves.parameters_per_unit(leaf_positions)
+    assembler = _Preallocated(schema, leaf_parameters + weight_count(graph, layer, units, outputs) + outputs)
+    starting_leaves.add_tied_parameters(assembler, units, rng)
 
-    def new_leaves(positions: list[int]) -> Block:
-        x = np.concatenate([typical[position] for position in positions])
-        return assembler.block(random_leaves(rng, schema.variables[positions[0]], families[positions[0]], x, units))
-
-    tied = {owner: new_leaves([v for v in covered if owners[v] == owner]) for owner in sorted(set(owners.values()))}
-
-    def add_leaves(variable: int) -> int:
-        position = covered[variable]
-        return assembler.input(position, families[position], tied[owners[position]] if tied else new_leaves([position]))
+    def add_leaves(number: int) -> int:
+        return starting_leaves.add(assembler, covered[number], units, rng)
 
     root = add_layers(assembler, graph, layer, add_leaves, outputs, rng)
-    if label is not None:
-        assembler.dense(assembler.product([assembler.indicators(label), root]), np.full(outputs, 1 / outputs))
+    if target_position is not None:
+        by_class = assembler.product([assembler.indicators(target_position), root])
+        assembler.dense(by_class, np.full(outputs, 1 / outputs))
     return Circuit.from_graph(*assembler.finish(), {"precision": precision})
 
 
 def rat_spn(
     variables: Iterable[Variable] | Schema, depth: int = 2, repetitions: int = 10, units: int = 10, **options: Any
 ) -> Circuit:
-    """Return a random tensorised SPN (Peharz et al. 2019): Tucker layers on several shallow random trees.
+    """Return a random tensorised SPN (Peharz et al., 2019): Tucker layers on several shallow random trees.
 
     The other options are those of `einsum`.
     """
@@ -112,14 +106,14 @@ def rat_spn(
 
 
 def hclt(variables: Iterable[Variable] | Schema, rows: Table, units: int = 32, **options: Any) -> Circuit:
-    """Return a hidden Chow-Liu tree (Liu and Van den Broeck 2021), which has a latent of `units` states per variable.
+    """Return a hidden Chow-Liu tree (Liu and Van den Broeck, 2021), with a latent of `units` states per variable.
 
     The latents follow the Chow-Liu tree of the rows. The other options are those of `einsum`.
     """
     return einsum(variables, "chow-liu", "cp-transposed", units, rows=rows, **options)
 
 
-class _Reserved(Assembler):
+class _Preallocated(Assembler):
     """Keeps its blocks in one allocation, which goes back to the system afterwards as many small ones do not."""
 
     def __init__(self, schema: Schema, parameters: int) -> None:
@@ -130,70 +124,65 @@ class _Reserved(Assembler):
     def block(self, matrix: ArrayLike | Block) -> Block:
         if isinstance(matrix, Block):
             return matrix
-        own, self._unused = np.split(self._unused, [np.size(matrix)])
-        own[:] = np.ravel(matrix)
-        return super().block(own.reshape(np.shape(matrix)))
+        size = np.size(matrix)
+        storage = self._unused[:size].reshape(np.shape(matrix))
+        self._unused = self._unused[size:]
+        storage[...] = matrix
+        return super().block(storage)
+
+
+def _class_count(schema: Schema, target: int) -> int:
+    if not schema.state_counts[target]:
+        raise InputError(f"The target must be a discrete variable, and {schema.variables[target]!r} is not.")
+    return int(schema.state_counts[target])
+
+
+def _require_cover(graph: RegionGraph, variable_count: int) -> None:
+    """Raise unless a region graph has one root, and leaves for exactly the variables."""
+    parts = {part for region in graph.regions for partition in region.partitions for part in partition}
+    other_roots = set(range(len(graph.regions) - 1)) - parts
+    if other_roots:
+        raise InputError(f"Region {min(other_roots)} is part of no other, and only the last region can be the root.")
+    if {number for region in graph.regions for number in region.variables} != set(range(variable_count)):
+        raise InputError(f"The regions must cover the variables numbered 0 to {variable_count - 1}, and no others.")
 
 
 def _some_cells(table: Table, schema: Schema, rng: np.random.Generator) -> Floats:
     """Return the cells of all rows or, from a large table, of a random share of them."""
     if table is None:
         return np.empty((len(schema), 0))
-    rows, most = Rows(table, schema), max(_MOST_CELLS // len(schema), 1000)
+    rows = Rows(table, schema)
     if not rows.count:
         raise InputError("The table has no rows to learn from.")
-    kept, step = rng.permutation(rows.count) < most, most // 8
-    parts = [rows.cells(start, start + step)[:, kept[start : start + step]] for start in range(0, rows.count, step)]
+    most_rows = max(_MOST_CELLS // len(schema), 1000)
+    is_kept = rng.permutation(rows.count) < most_rows
+    step = most_rows // 8  # so that the rows that are not kept take little memory
+    parts = [rows.cells(start, start + step)[:, is_kept[start : start + step]] for start in range(0, rows.count, step)]
     return np.concatenate(parts, axis=1)
-
-
-def _families(schema: Schema, leaves: Family | Mapping[Any, Family] | None, typical: list[Floats]) -> list[Family]:
-    if isinstance(leaves, Family):
-        chosen = {position: leaves for position, variable in enumerate(schema.variables) if leaves.fits(variable)}
-        if not chosen:
-            raise InputError(f"A {type(leaves).__name__} leaf cannot model any of the variables.")
-    elif leaves is None or isinstance(leaves, Mapping):
-        chosen = {schema.find(name): family for name, family in (leaves or {}).items()}
-    else:
-        raise InputError(f"leaves must be a family such as sumprod.leaves.Normal(), or a dictionary, not {leaves!r}.")
-    for position, family in chosen.items():
-        if not (isinstance(family, Family) and family.fits(schema.variables[position])):
-            raise InputError(f"{family!r} is not a leaf family that can model {schema.variables[position]!r}.")
-    return [chosen.get(v) or default_family(variable, typical[v]) for v, variable in enumerate(schema.variables)]
-
-
-def _leaf_owners(schema: Schema, families: list[Family], positions: list[int]) -> dict[int, int]:
-    """Return, for each of some variables, the first of them that has the same values and the same leaf family."""
-    firsts: dict[tuple[Any, ...], int] = {}
-    kinds = ((type(v), *(getattr(v, f.name) for f in dataclasses.fields(v)[1:])) for v in schema.variables)
-    keys = list(zip(kinds, families, strict=True))
-    return {position: firsts.setdefault(keys[position], position) for position in positions}
 
 
 def _region_graph(
     regions: RegionsName | RegionGraph,
     variables: Sequence[Variable],
     cells: Floats,
+    rng: np.random.Generator,
+    *,
     repetitions: int,
     depth: int | None,
     shape: Shape | None,
-    rng: np.random.Generator,
 ) -> RegionGraph:
-    count, rows = cells.shape
-    images = {
-        "quad-tree": region_graphs.quad_tree,
-        "quad-graph": region_graphs.quad_graph,
-        "poon-domingos": region_graphs.poon_domingos,
-    }
+    """Return the region graph that `regions` is or names, after checking that it takes the options that were given."""
     if not isinstance(regions, RegionGraph):
         require_choice("regions", regions, get_args(RegionsName))
-    for option, is_given, users in (
+    for option, is_given, takers in (
         ("repetitions", repetitions > 1, ["random-tree", "chow-liu"]),
         ("depth", depth is not None, ["random-tree"]),
-        ("shape", shape is not None, list(images)),
+        ("shape", shape is not None, list(_IMAGE_REGIONS)),
     ):
-        if is_given and regions not in users:
-            raise InputError(f"{option} applies only to these regions: {', '.join(users)}.")
+        if is_given and regions not in takers:
+            raise InputError(f"{option} applies only to these regions: {', '.join(takers)}.")
+
+    count = len(variables)
     if isinstance(regions, RegionGraph):
         return regions
     if regions == "random-tree":
@@ -201,14 +190,25 @@ def _region_graph(
     if regions == "chain":
         return region_graphs.chain(count)
     if regions == "chow-liu":
-        if not rows:
-            raise InputError("A Chow-Liu tree needs rows to learn from.")
-        require_few_parts(2 * count * repetitions)
-        resamples = (cells[:, rng.integers(rows, size=rows)] if again else cells for again in range(repetitions))
-        return region_graphs.latent_trees(chow_liu_tree(variables, resample) for resample in resamples)
-    shape = (math.isqrt(count),) * 2 if shape is None else shape
+        return _chow_liu_regions(variables, cells, repetitions, rng)
+    if shape is None:
+        shape = math.isqrt(count), math.isqrt(count)
     if region_graphs.pixel_numbers(shape).size != count:
         raise InputError(
             f"{count} variables are not an image of shape {shape}; give shape=(height, width[, channels])."
         )
-    return images[regions](shape)
+    return _IMAGE_REGIONS[regions](shape)
+
+
+def _chow_liu_regions(
+    variables: Sequence[Variable], cells: Floats, repetitions: int, rng: np.random.Generator
+) -> RegionGraph:
+    """Return the regions of the rows' Chow-Liu tree, and for each further repetition those of a bootstrap sample's."""
+    row_count = cells.shape[1]
+    if not row_count:
+        raise InputError("A Chow-Liu tree needs rows to learn from.")
+    require_few_parts(2 * len(variables) * repetitions)
+    trees = [chow_liu_tree(variables, cells)]
+    for _ in range(repetitions - 1):
+        trees.append(chow_liu_tree(variables, cells[:, rng.integers(row_count, size=row_count)]))
+    return region_graphs.latent_trees(trees)

@@ -1,6 +1,7 @@
 """Region graphs: the ways in which a deep circuit splits its variables, which are numbered from 0."""
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -50,7 +51,8 @@ class RegionGraph:
         """Add a region with one or more partitions into earlier regions."""
         if not all(isinstance(parts, Iterable) for parts in partitions):
             raise InputError(f"Each partition is a list of regions, as in split([a, b]), not {partitions!r}.")
-        listed, known = tuple(map(tuple, partitions)), range(len(self.regions))
+        listed = tuple(map(tuple, partitions))
+        known = range(len(self.regions))
         if not listed or not all(parts and all(part in known for part in parts) for parts in listed):
             raise InputError(f"A region needs partitions that list earlier regions, not {listed!r}.")
         self.regions.append(Region(partitions=listed))
@@ -65,7 +67,8 @@ def random_tree(count: int, repetitions: int = 1, depth: int | None = None, seed
     """Halve the variables at random, to single ones or `depth` times. The root has a partition for each repetition."""
     require_counts(count=count, repetitions=repetitions, depth=1 if depth is None else depth)
     require_few_parts(2 * count * repetitions)
-    rng, graph = generator(seed), RegionGraph()
+    rng = generator(seed)
+    graph = RegionGraph()
 
     def halves(variables: Integers, levels: int) -> list[int]:  # the recursion is at most log2(count) deep
         parts = [part for part in np.array_split(variables, 2) if len(part)]
@@ -87,19 +90,20 @@ def chain(count: int) -> RegionGraph:
 
 def latent_trees(trees: Iterable[Sequence[int] | Integers]) -> RegionGraph:
     """Split each variable from the subtrees below it. A tree lists each variable's parent, with -1 for its root."""
-    graph, partitions = RegionGraph(), []
+    graph = RegionGraph()
+    root_partitions = []
     for parents in trees:
         order, children = parents_first(parents)
         if len(children[-1]) != 1 or len(order) != len(parents):
             raise InputError("The parents do not form a tree: it needs one root, with parent -1, above all the others.")
-        below: dict[int, int] = {}
+        subtrees: dict[int, int] = {}  # the region of each variable with all below it
         for variable in reversed(order):
-            parts = [graph.leaf(variable), *(below[child] for child in children[variable])]
+            parts = [graph.leaf(variable), *(subtrees[child] for child in children[variable])]
             if variable == order[0]:
-                partitions.append(parts)
+                root_partitions.append(parts)
             else:
-                below[variable] = graph.split(parts)
-    graph.split(*partitions)
+                subtrees[variable] = graph.split(parts)
+    graph.split(*root_partitions)
     return graph
 
 
@@ -114,19 +118,34 @@ def quad_graph(shape: Shape) -> RegionGraph:
 
 
 def poon_domingos(shape: Shape, step: int | None = None) -> RegionGraph:
-    """Cut each rectangle of an image in two at every multiple of `step` pixels, by default a quarter of the image."""
+    """Cut each rectangle of an image in two at every multiple of `step` pixels, by default a quarter of the image.
+
+    This is the architecture of Poon and Domingos (2011). It is not structured decomposable.
+    """
     pixels = pixel_numbers(shape)
-    step = -(-max(pixels.shape[:2]) // 4) if step is None else step
+    if step is None:
+        step = math.ceil(max(pixels.shape[:2]) / 4)
     require_counts(step=step)
-    rows, columns = (-(-side // step) for side in pixels.shape[:2])
+    rows, columns = (math.ceil(side / step) for side in pixels.shape[:2])  # of patches
     require_few_parts(rows * (rows + 1) * columns * (columns + 1) * (rows + columns - 2) // 6)
-    graph, at = RegionGraph(), dict[tuple[int, int, int, int], int]()
+    graph = RegionGraph()
+    rectangles: dict[tuple[int, int, int, int], int] = {}  # the region at each top, left, height and width
     for height, width in itertools.product(range(1, rows + 1), range(1, columns + 1)):
         for top, left in itertools.product(range(rows - height + 1), range(columns - width + 1)):
-            cuts = [(at[top, left, h, width], at[top + h, left, height - h, width]) for h in range(1, height)]
-            cuts += [(at[top, left, height, w], at[top, left + w, height, width - w]) for w in range(1, width)]
-            patch = pixels[top * step :, left * step :][:step, :step]
-            at[top, left, height, width] = graph.split(*cuts) if cuts else graph.leaf(*patch.ravel())
+            horizontal_cuts = [
+                (rectangles[top, left, cut, width], rectangles[top + cut, left, height - cut, width])
+                for cut in range(1, height)
+            ]
+            vertical_cuts = [
+                (rectangles[top, left, height, cut], rectangles[top, left + cut, height, width - cut])
+                for cut in range(1, width)
+            ]
+            if horizontal_cuts or vertical_cuts:
+                region = graph.split(*horizontal_cuts, *vertical_cuts)
+            else:
+                patch = pixels[top * step : (top + 1) * step, left * step : (left + 1) * step]
+                region = graph.leaf(*patch.ravel())
+            rectangles[top, left, height, width] = region
     return graph
 
 
@@ -134,22 +153,27 @@ def pixel_numbers(shape: Shape) -> Integers:
     """Return the numbers of the variables of an image, as height by width by channels."""
     if np.ndim(shape) != 1 or len(shape) not in (2, 3):
         raise InputError(f"The shape of an image is (height, width) or (height, width, channels), not {shape!r}.")
-    height, width, channels = (*shape, 1)[:3]
+    height, width = shape[:2]
+    channels = shape[2] if len(shape) == 3 else 1
     require_counts(height=height, width=width, channels=channels)
     require_few_parts(2 * height * width * channels)
     return np.arange(height * width * channels).reshape(height, width, channels)
 
 
 def _pyramid(shape: Shape, both_ways: bool) -> RegionGraph:
+    """Join a grid of regions in squares of two by two, until one region is left."""
     graph = RegionGraph()
 
     def square(block: Integers) -> int:
         if both_ways and block.shape == (2, 2):
-            return graph.split(*([graph.split(line) for line in lines.tolist()] for lines in (block, block.T)))
+            by_rows = [graph.split(row) for row in block.tolist()]
+            by_columns = [graph.split(column) for column in block.T.tolist()]
+            return graph.split(by_rows, by_columns)
         return graph.joined(block.ravel().tolist())
 
     grid = np.array([[graph.leaf(*pixel) for pixel in row] for row in pixel_numbers(shape)])
     while grid.size > 1:
-        rows, columns = (range(0, side, 2) for side in grid.shape)
-        grid = np.array([[square(grid[row : row + 2, column : column + 2]) for column in columns] for row in rows])
+        tops = range(0, grid.shape[0], 2)
+        lefts = range(0, grid.shape[1], 2)
+        grid = np.array([[square(grid[top : top + 2, left : left + 2]) for left in lefts] for top in tops])
     return graph

@@ -1,24 +1,105 @@
-"""Random parameters to start from. Units must differ, or EM could never tell them apart."""
+"""The leaves that a deep circuit starts from. Its units must differ, or EM could never tell them apart.
+
+The spreads and shapes here were chosen by hand.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from sumprod import leaves
 from sumprod.arrays import Floats, random_weights
+from sumprod.data.schema import Schema
 from sumprod.data.variables import Count, Discrete, Real, Variable
 from sumprod.errors import InputError
+from sumprod.graph.assembler import Assembler, Block
+
+FamilyChoice = leaves.Family | Mapping[Any, leaves.Family] | None
+
+_INTEGER_BINS = 32
 
 
-def typical_cells(variable: Variable, cells: Floats) -> Floats:
+class StartingLeaves:
+    """Random leaves near the observed `cells` of each variable.
+
+    `positions` are the variables that get leaves. If they `are_tied`, those that differ only in name share theirs.
+    """
+
+    def __init__(
+        self, schema: Schema, cells: Floats, choice: FamilyChoice, positions: list[int], are_tied: bool
+    ) -> None:
+        self._variables = schema.variables
+        self._typical = [_typical_cells(variable, x) for variable, x in zip(schema.variables, cells, strict=True)]
+        chosen = _chosen_families(schema, choice)
+        self._families = [
+            chosen.get(position) or _default_family(variable, self._typical[position])
+            for position, variable in enumerate(schema.variables)
+        ]
+        self._tied_groups = self._alike(positions) if are_tied else []
+        self._tied_blocks: dict[int, Block] = {}
+
+    def parameters_per_unit(self, positions: list[int]) -> int:
+        """Return the number of parameters of one unit, over all the leaves that `add` makes for a list of positions."""
+        distinct = [group[0] for group in self._tied_groups] or positions
+        return sum(self._families[position].size(self._variables[position]) for position in distinct)
+
+    def add_tied_parameters(self, assembler: Assembler, units: int, rng: np.random.Generator) -> None:
+        """Add the parameters that tied leaves share, if there are any. This comes before `add`."""
+        for group in self._tied_groups:
+            self._tied_blocks |= dict.fromkeys(group, self._random_block(assembler, group, units, rng))
+
+    def add(self, assembler: Assembler, position: int, units: int, rng: np.random.Generator) -> int:
+        """Add a node of leaves for a variable."""
+        block = (
+            self._tied_blocks[position] if self._tied_groups else self._random_block(assembler, [position], units, rng)
+        )
+        return assembler.input(position, self._families[position], block)
+
+    def _random_block(self, assembler: Assembler, group: list[int], units: int, rng: np.random.Generator) -> Block:
+        x = np.concatenate([self._typical[position] for position in group])
+        return assembler.block(_random_parameters(rng, self._variables[group[0]], self._families[group[0]], x, units))
+
+    def _alike(self, positions: list[int]) -> list[list[int]]:
+        """Return some variables in groups that have the same values and the same leaf family."""
+        groups: dict[tuple[Any, ...], list[int]] = {}
+        for position in positions:
+            variable = self._variables[position]
+            all_but_name = [getattr(variable, field.name) for field in dataclasses.fields(variable)[1:]]
+            groups.setdefault((type(variable), *all_but_name, self._families[position]), []).append(position)
+        return list(groups.values())
+
+
+def _chosen_families(schema: Schema, choice: FamilyChoice) -> dict[int, leaves.Family]:
+    """Return by position the families that a user asked for: one for every variable that it fits, or some by name."""
+    if isinstance(choice, leaves.Family):
+        chosen = {position: choice for position, variable in enumerate(schema.variables) if choice.fits(variable)}
+        if not chosen:
+            raise InputError(f"A {type(choice).__name__} leaf cannot model any of the variables.")
+        return chosen
+    if not isinstance(choice, Mapping | None):
+        raise InputError(f"leaves must be a family such as sumprod.leaves.Normal(), or a dictionary, not {choice!r}.")
+    chosen = {schema.find(name): family for name, family in (choice or {}).items()}
+    for position, family in chosen.items():
+        if not (isinstance(family, leaves.Family) and family.fits(schema.variables[position])):
+            raise InputError(f"{family!r} is not a leaf family that can model {schema.variables[position]!r}.")
+    return chosen
+
+
+def _typical_cells(variable: Variable, cells: Floats) -> Floats:
     """Return the observed cells of a variable or, where there are none, a stand-in that spans ordinary values."""
     observed = cells[~np.isnan(cells)] if np.isnan(cells).any() else cells
     if len(observed) or isinstance(variable, Discrete):
         return observed
     if isinstance(variable, Real):
         return np.linspace(-2, 2, 33)
-    return np.arange(1.0, 17) if isinstance(variable, Count) else np.trunc(np.sinh(np.linspace(-8, 8, 33)), dtype=float)
+    if isinstance(variable, Count):
+        return np.arange(1.0, 17)
+    return np.trunc(np.sinh(np.linspace(-8, 8, 33)), dtype=float)  # from -1,490 to 1,490, and denser near 0
 
 
-def default_family(variable: Variable, x: Floats) -> leaves.Family:
+def _default_family(variable: Variable, x: Floats) -> leaves.Family:
     """Return a family that gives every value of a variable some probability. `x` are typical cells."""
     if isinstance(variable, Discrete):
         return leaves.Categorical()
@@ -26,12 +107,17 @@ def default_family(variable: Variable, x: Floats) -> leaves.Family:
         return leaves.Normal()
     if isinstance(variable, Count):
         return leaves.Poisson()
-    edges = np.unique([*np.floor(np.quantile(x, np.arange(32) / 32)), np.floor(x.max()) + 1])
+    # Integers and dates get a histogram at quantiles, with exponential tails.
+    quantiles = np.quantile(x, np.arange(_INTEGER_BINS) / _INTEGER_BINS)
+    edges = np.unique([*np.floor(quantiles), np.floor(x.max()) + 1])
     decay = 1 / (x.std() + 1)
-    return leaves.Histogram((-np.inf, *edges, np.inf), (decay, *[0.0] * (len(edges) - 1), -decay), whole=True)
+    slopes = (decay, *[0.0] * (len(edges) - 1), -decay)
+    return leaves.Histogram((-np.inf, *edges, np.inf), slopes, whole=True)
 
 
-def random_leaves(rng: np.random.Generator, variable: Variable, family: leaves.Family, x: Floats, units: int) -> Floats:
+def _random_parameters(
+    rng: np.random.Generator, variable: Variable, family: leaves.Family, x: Floats, units: int
+) -> Floats:
     """Return the parameters of some leaves, one row each, spread over the typical cells `x`."""
     if isinstance(family, leaves.Table):
         outcomes = x.copy()
@@ -43,7 +129,7 @@ def random_leaves(rng: np.random.Generator, variable: Variable, family: leaves.F
         x = np.log(x[x > 0]) if (x > 0).any() else np.zeros(1)
     spread = x.std() or abs(x[0]) or 1.0
     centres = np.quantile(x, rng.random(units)) + 0.1 * spread * rng.standard_normal(units)
-    means = np.abs(centres) + 0.1 * spread
+    means = np.abs(centres) + 0.1 * spread  # for the families of positive values
     match family:
         case leaves.Normal():
             columns = [centres, spread]

@@ -1,1 +1,1 @@
-"""Learning circuits that decompile to Bayesian networks."""
+"""Learning the structure of a Bayesian network, and the circuit that decompiles to it."""
