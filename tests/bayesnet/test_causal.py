@@ -10,7 +10,7 @@ import sumprod as sp
 from sumprod.bayesnet import BayesianNetwork, assume_causal, is_causal
 from sumprod.bayesnet.causal.interventions import causal_effect, do_calculus, intervene
 from sumprod.bayesnet.causal.sensitivity import sensitivity
-from sumprod.bayesnet.decompilation import decompile
+from sumprod.bayesnet.decompilation.methods import decompile
 
 
 def cut_joint(network, rows):

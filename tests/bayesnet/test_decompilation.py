@@ -17,7 +17,7 @@ from oracles import random_discrete_case, shared
 
 import sumprod as sp
 from sumprod.bayesnet import BayesianNetwork, MarkovNetwork
-from sumprod.bayesnet.decompilation import decompile
+from sumprod.bayesnet.decompilation.methods import decompile
 from sumprod.bayesnet.decompilation.witnesses import witnesses
 from sumprod.graph.assembler import Assembler, View
 from sumprod.graph.graph import SUM

@@ -8,7 +8,7 @@ from oracles import discrete_leaf, joint_table, random_root
 import sumprod as sp
 from sumprod.bayesnet import BayesianNetwork, assume_causal
 from sumprod.bayesnet.causal.interventions import intervene
-from sumprod.bayesnet.decompilation import decompile
+from sumprod.bayesnet.decompilation.methods import decompile
 
 METHODS = ["zhao", "peharz", "butz"]
 

@@ -6,9 +6,9 @@ from sumprod.bayesnet.compilation.causal_claim import assume_causal, is_causal
 from sumprod.bayesnet.constructors import fit, from_networkx, from_pgmpy, from_pyagrum, read, read_any, read_markov
 from sumprod.bayesnet.core.drawing import draw
 from sumprod.bayesnet.cutset_conditioning import CutsetConditioning, condition_on_cutset
-from sumprod.bayesnet.decompilation import decompile
 from sumprod.bayesnet.decompilation.contexts import ContextNetwork, context_networks
 from sumprod.bayesnet.decompilation.latent import LatentNetwork
+from sumprod.bayesnet.decompilation.methods import decompile
 from sumprod.bayesnet.decompilation.witnesses import Witness, witnesses
 from sumprod.bayesnet.formats.dispatch import is_network_file, read_evidence, write
 from sumprod.bayesnet.influences import check_influences, refit

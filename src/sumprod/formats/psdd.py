@@ -22,9 +22,8 @@ class Region(NamedTuple):
     left: int
 
 
-class _Node(NamedTuple):
-    number: int  # in the draft
-    scope: int  # of its vtree node, or 0 without a vtree
+_Node = tuple[int, int]  # its number in the draft, and the scope of its vtree node
+_NO_REGION = Region(scope=0, left=0)  # of every node, if there is no vtree
 
 
 def parse_vtree(data: bytes, source: str) -> dict[int, Region]:
@@ -59,19 +58,19 @@ def parse(data: bytes, source: str, vtree: dict[int, Region] | None = None) -> t
     reader = _Reader(source, vtree)
     draft = reader.draft
     for_each_record(lines_of(data), draft, reader.take, "an L, T or D line of a PSDD")
-    root = reader.ids.root()
+    root, root_scope = reader.ids.root()
     # With no count to go by, a file that lacks its end shows only in a last node that is not above everything.
     if vtree is not None:
-        variables = set(positions_in(root.scope))
-        is_whole = root.scope == next(reversed(vtree.values())).scope
+        variables = set(positions_in(root_scope))
+        is_whole = root_scope == next(reversed(vtree.values())).scope
     else:
         variables = {node.variable for node in draft.nodes if node.kind == INPUT}
-        below_root = {node.variable for node in below(draft.nodes, root.number) if node.kind == INPUT}
+        below_root = {node.variable for node in below(draft.nodes, root) if node.kind == INPUT}
         is_whole = below_root == variables and len(variables) == max(variables)
     if not is_whole:
         draft.fail("The last node is not above all variables. Is the file cut short?")
     draft.variables = {number: Binary(str(number)) for number in variables}
-    return draft, root.number
+    return draft, root
 
 
 class _Reader:
@@ -100,12 +99,12 @@ class _Reader:
             return
         else:
             raise ValueError
-        self.ids.define(name, _Node(number, region.scope))
+        self.ids.define(name, (number, region.scope))
 
     def _region(self, vtree_id: str, leaf_of: int | None = None) -> Region:
         number = int(vtree_id)
         if self._vtree is None:
-            return Region(scope=0, left=0)
+            return _NO_REGION
         if number not in self._vtree:
             self.draft.fail(f"The vtree has no node {number}.")
         region = self._vtree[number]
@@ -124,12 +123,15 @@ class _Reader:
 
     def _decision(self, region: Region, fields: tuple[str, ...]) -> int:
         """Add a decision node, given the prime, the sub and the log-weight of each element."""
-        right = region.scope ^ region.left
+        left = region.left
+        right = region.scope ^ left
+        primes = self.ids.find(fields[::3])
+        subs = self.ids.find(fields[1::3])
         elements = []
-        for prime, sub in zip(self.ids.find(fields[::3]), self.ids.find(fields[1::3]), strict=True):
-            if prime.scope & ~region.left or sub.scope & ~right:
+        for (prime, prime_scope), (sub, sub_scope) in zip(primes, subs, strict=True):
+            if prime_scope & ~left or sub_scope & ~right:
                 self.draft.fail("The primes and subs of this node are not left and right of its node in the vtree.")
-            pair = prime.number, sub.number
+            pair = prime, sub
             if pair not in self._elements:
                 self._elements[pair] = self.draft.product(pair)
             elements.append(self._elements[pair])

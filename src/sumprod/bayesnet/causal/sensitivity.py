@@ -1,7 +1,7 @@
-"""The derivative of a query by every table entry, in two passes."""
+"""Sensitivity analysis: the derivative of a query by every entry of every CPT, from two backward passes."""
 
 import math
-from typing import Any
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from sumprod.bayesnet.compilation.sites import find_tables
 from sumprod.bayesnet.core.tables import labelled
 from sumprod.circuit import Circuit
 from sumprod.data.evidence import Conditions, Evidence, encode_evidence
+from sumprod.data.variables import Discrete
 from sumprod.engine.evaluator import Evaluator
 from sumprod.errors import LimitError
 from sumprod.queries.answers import Answers
@@ -19,15 +20,16 @@ from sumprod.queries.answers import Answers
 # The flow through an entry is the entry times its derivative, which says nothing at zero. The circuit is linear in each
 # entry, so the derivative is read at this step from zero instead, where all that the step changes is lost to rounding.
 _STEP = 2.0**-500
+_NEGLIGIBLE_LOG_CHANGE = 1e-9
 
 
 def sensitivity(
     circuit: Circuit, event: Conditions, given: Conditions = None, *, covary: bool = True
 ) -> Answers[pd.DataFrame]:
-    """Return the derivative of P(event | given) by each table entry, as parents' states by states for each variable.
+    """Return the derivative of P(event | given) by each CPT entry, as parents' states by states for each variable.
 
-    As an entry rises, the others in its row fall in proportion so that the row still sums to 1; if they are all zero,
-    they share alike. With `covary=False` they stay, which gives the partial derivatives.
+    As an entry rises, the others in its row fall in proportion (proportional covariation), so that the row still sums
+    to 1; if they are all zero, they share alike. With `covary=False` they stay, which gives the partial derivatives.
 
     >>> import sumprod as sp
     >>> tables = {"rain": [0.8, 0.2], "wet": [[1.0, 0.0], [0.1, 0.9]]}
@@ -36,30 +38,38 @@ def sensitivity(
     [0.8, 0.2]
     """
     require_circuit(circuit, "sensitivity")
-    sites, schema = find_tables(circuit), circuit.schema
-    probability = circuit.prob(event, given)
-    evidence = encode_evidence(schema, given)
-    both, contradicts = encode_evidence(schema, event).combined(evidence)
-    lifted = circuit.with_parameters(np.where(circuit.parameters == 0, _STEP, circuit.parameters)).evaluator
-    log_given, by_given = _log_derivatives(lifted, evidence)
-    if log_given - circuit.evaluator.log_mass(evidence)[0] > 1e-9:
-        raise LimitError("The evidence is so unlikely that the derivatives by entries of zero exceed 1e140.")
-    log_both, by_both = (-math.inf, 0.0) if contradicts[0] else _log_derivatives(lifted, both)
-    partials = math.exp(log_both - log_given) * by_both - probability * by_given
-    variables: dict[str, Any] = {name: schema.variable(name) for name in sites}
+    sites = find_tables(circuit)
+    partials = _partial_derivatives(circuit, event, given)
+    variables = {name: cast(Discrete, circuit.schema.variable(name)) for name in sites}
+    children = list(variables.values())
 
     def frame(place: int) -> pd.DataFrame:
-        parents, index = sites[names[place]]
-        index = index.reshape(-1, index.shape[-1])
+        child = children[place]
+        site = sites[child.name]
+        index = site.index.reshape(-1, len(child.states))
         slopes = _covaried(partials[index], circuit.parameters[index]) if covary else partials[index]
-        return labelled(slopes, [variables[parent] for parent in parents], variables[names[place]])
+        return labelled(slopes, [variables[parent] for parent in site.parents], child)
 
-    names = list(sites)
-    return Answers(list(variables.values()), frame)
+    return Answers(children, frame)
+
+
+def _partial_derivatives(circuit: Circuit, event: Conditions, given: Conditions) -> Floats:
+    """Return ∂P(q | e)/∂θ = P(q | e) (∂ ln P(q, e)/∂θ − ∂ ln P(e)/∂θ) for each parameter θ."""
+    probability = circuit.prob(event, given)
+    evidence = encode_evidence(circuit.schema, given)
+    joint, contradicts = encode_evidence(circuit.schema, event).combined(evidence)
+    without_zeros = circuit.with_parameters(np.where(circuit.parameters == 0, _STEP, circuit.parameters)).evaluator
+    log_evidence, evidence_slopes = _log_derivatives(without_zeros, evidence)
+    if log_evidence - circuit.evaluator.log_mass(evidence)[0] > _NEGLIGIBLE_LOG_CHANGE:
+        raise LimitError("The evidence is so unlikely that the derivatives by entries of zero exceed 1e140.")
+    if contradicts[0]:
+        return np.zeros_like(evidence_slopes)
+    log_joint, joint_slopes = _log_derivatives(without_zeros, joint)
+    return math.exp(log_joint - log_evidence) * joint_slopes - probability * evidence_slopes
 
 
 def _log_derivatives(evaluator: Evaluator, evidence: Evidence) -> tuple[float, Floats]:
-    """Return the log of the mass of some evidence, and its derivative by each parameter."""
+    """Return the log of the mass of some evidence, and the derivative of that log by each parameter."""
     inputs, log_scale = evaluator.prepare(evidence)
     flows = np.zeros(len(evaluator.weights))
     logs = evaluator.machine(look_up=False).flows(inputs, np.empty(0, np.int64), None, flows).logs + log_scale
@@ -67,9 +77,11 @@ def _log_derivatives(evaluator: Evaluator, evidence: Evidence) -> tuple[float, F
 
 
 def _covaried(partials: Floats, rows: Floats) -> Floats:
-    others = _sum_of_others(rows)
-    evenly = _sum_of_others(partials) / (rows.shape[1] - 1)
-    return partials - np.divide(_sum_of_others(rows * partials), others, out=evenly, where=others > 0)
+    """Return each partial derivative less the mean of the others in its row, weighted by their entries."""
+    other_mass = _sum_of_others(rows)
+    plain_means = _sum_of_others(partials) / (rows.shape[1] - 1)
+    means = np.divide(_sum_of_others(rows * partials), other_mass, out=plain_means, where=other_mass > 0)
+    return partials - means
 
 
 def _sum_of_others(rows: Floats) -> Floats:

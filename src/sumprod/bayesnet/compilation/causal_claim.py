@@ -33,5 +33,6 @@ def require_circuit(model: object, what: str) -> None:
 def _checksum(circuit: Circuit) -> int:
     checksum = 0
     for array in (*circuit.graph.arrays, circuit.parameters):
-        checksum = zlib.crc32(array.astype(array.dtype.newbyteorder("<"), "C", copy=False).data, checksum)
+        little_endian = array.astype(array.dtype.newbyteorder("<"), order="C", copy=False)
+        checksum = zlib.crc32(little_endian.data, checksum)
     return checksum

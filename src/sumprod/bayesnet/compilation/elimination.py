@@ -1,7 +1,7 @@
-"""Compiling networks by variable elimination.
+"""Compiling a network into an arithmetic circuit, by recording the steps of variable (bucket) elimination.
 
-The circuit is the network polynomial, Σ_x Π_i λ[x_i] θ[x_i | parents]. Each table is one block of parameters, and each
-factor on the way is one vector node that reads the earlier ones through strides, so nothing is stored per entry.
+The circuit computes the network polynomial, Σ_x Π_i λ[x_i] θ[x_i | parents]. Each table is one block of parameters, and
+each intermediate factor is one vector node that reads the earlier ones through strides, so nothing is stored per entry.
 """
 
 import math
@@ -25,7 +25,10 @@ from sumprod.limits import MAX_SIZE
 
 Order = str | Iterable[Name]
 
+# These were chosen by hand.
 _UNIT_COST = 2  # of storing a product's unit, in multiplications
+_FIRST_SCOPES = 3  # a group of factors is sought among the unions of one of this many smallest scopes
+_SECOND_SCOPES = 12  # and one of this many
 
 
 class Factor(NamedTuple):
@@ -44,50 +47,51 @@ class Factor(NamedTuple):
 def compile_network(network: PlainBayesianNetwork, order: Order = "smallest", max_size: float = MAX_SIZE) -> Circuit:
     """Return the circuit of a Bayesian network. `order` is "smallest", "topological" or the order of elimination.
 
-    If every variable is eliminated before its parents, each sum unit holds a row of a table as its weights. In any
-    other order each table entry is a constant.
+    If every variable is eliminated before its parents, each sum unit holds a row of a CPT as its weights. In any other
+    order each entry of a CPT is a constant.
     """
-    schema, parents, tables, causal = network.schema, network.parents, network.tables, network.causal
-    names = [name for name, count in zip(schema.names, schema.state_counts, strict=True) if count > 1]
-    factors = [Factor.of(schema, [*parents[name], name], tables[name]) for name in names]
-    positions = choose_order(schema, factors, order, ("smallest", "topological"))
-    rank = {position: step for step, position in enumerate(positions)}
-    is_topological = all(min(scope, key=rank.__getitem__) == scope[-1] for scope, _ in factors)
-    circuit = Elimination(schema, factors, positions, as_weights=is_topological).circuit(max_size)
-    return assume_causal(circuit) if causal else circuit
+    schema = network.schema
+    cpts = [Factor.of(schema, names, table) for names, table in network.factors if table.shape[-1] > 1]
+    positions = choose_order(schema, cpts, order, searches=("smallest", "topological"))
+    step_of = {position: step for step, position in enumerate(positions)}
+    is_topological = all(min(cpt.scope, key=step_of.__getitem__) == cpt.scope[-1] for cpt in cpts)
+    circuit = Elimination(schema, cpts, positions, as_weights=is_topological).circuit(max_size)
+    return assume_causal(circuit) if network.causal else circuit
 
 
 def compile_factors(network: PlainMarkovNetwork, order: Order = "smallest", max_size: float = MAX_SIZE) -> Circuit:
-    """Return the circuit of a product of tables, each given after the names of its axes."""
-    schema, factors = network.schema, network.factors
-    listed = [Factor.of(schema, names, values) for names, values in factors]
-    return Elimination(schema, listed, choose_order(schema, listed, order)).circuit(max_size)
+    """Return the circuit of a Markov network."""
+    schema = network.schema
+    factors = [Factor.of(schema, names, values) for names, values in network.factors]
+    return Elimination(schema, factors, choose_order(schema, factors, order)).circuit(max_size)
 
 
 def choose_order(
     schema: Schema, factors: Sequence[Factor], order: Order = "smallest", searches: Sequence[str] = ("smallest",)
 ) -> list[int]:
     """Return the positions of all variables, in the order that is given or that one of some searches finds."""
-    if isinstance(order, str):
-        if order not in searches:
-            raise InputError(
-                f"The order is a list of variables or a search, not {order!r}. {suggestion(order, searches)}"
-            )
-        densities = [np.count_nonzero(values) / values.size for _, values in factors]
-        scopes = [scope for scope, _ in factors]
-        return search_order(schema.state_counts.tolist(), scopes, densities, topological=order == "topological")
+    if not isinstance(order, str):
+        return _checked_order(schema, order)
+    if order not in searches:
+        raise InputError(f"The order is a list of variables or a search, not {order!r}. {suggestion(order, searches)}")
+    scopes = [factor.scope for factor in factors]
+    densities = [np.count_nonzero(factor.values) / factor.values.size for factor in factors]
+    return search_order(schema.state_counts.tolist(), scopes, densities, topological=order == "topological")
+
+
+def _checked_order(schema: Schema, order: Iterable[Name]) -> list[int]:
     if not isinstance(order, Iterable) or isinstance(order, set | frozenset):
         raise InputError(f"The order must be a list of variables, not {order!r}.")
     positions = [schema.find(name) for name in order]
     uses = np.bincount(np.array(positions, int), minlength=len(schema))
-    if len(wrong := np.flatnonzero(uses != 1)):
-        name, count = schema.names[wrong[0]], uses[wrong[0]]
-        raise InputError(f"The order must name each variable once, and it names {name} {count} times.")
+    for name, count in zip(schema.names, uses, strict=True):
+        if count != 1:
+            raise InputError(f"The order must name each variable once, and it names {name} {count} times.")
     return positions
 
 
-class _Part(NamedTuple):
-    """A node with one unit for each joint state of its scope, the last variable fastest."""
+class _Potential(NamedTuple):
+    """A factor as a node, with one unit for each joint state of its scope, the last variable fastest."""
 
     node: int
     scope: Scope
@@ -97,31 +101,34 @@ class _Part(NamedTuple):
 class Elimination:
     """The nodes that eliminate all variables in an order. Making them allocates nothing per entry.
 
-    `size` is the number of edges between units that the circuit would have, and `steps` the scope of each product.
+    `size` is the number of edges between units that the circuit would have, and `steps` the clique of each step. With
+    `as_weights`, each factor is a CPT whose child goes before its parents, and it weights that child's sum.
     """
 
     def __init__(self, schema: Schema, factors: Sequence[Factor], order: list[int], as_weights: bool = False) -> None:
         self.size = 0
         self.steps: list[Scope] = []
-        self._assembler = assembler = Assembler(schema)
+        self._assembler = Assembler(schema)
         self._sizes: list[int] = schema.state_counts.tolist()
-        self._rank = {position: step for step, position in enumerate(order)}
-        self._buckets: list[list[_Part]] = [[] for _ in range(len(order) + 1)]  # the last holds finished parts
-        weights = {factor.scope[-1]: factor for factor in factors} if as_weights else {}
-        for scope, values in () if as_weights else factors:
-            self._file(_Part(assembler.constants(values), scope, True))
-        for variable, bucket in zip(order, self._buckets, strict=False):
-            indicators = assembler.indicators(variable)
-            if self._sizes[variable] == 1:
-                self._file(_Part(indicators, ()))
+        self._step_of = {position: step for step, position in enumerate(order)}
+        # A potential waits in the bucket of its first variable to go. The last bucket is for those over none.
+        self._buckets: list[list[_Potential]] = [[] for _ in range(len(order) + 1)]
+
+        cpts = {}
+        for factor in factors:
+            if as_weights:
+                cpts[factor.scope[-1]] = factor
             else:
-                self._file(self._sum_out(variable, [_Part(indicators, (variable,)), *bucket], weights.get(variable)))
-        self._multiply(self._buckets[-1], ())
+                self._put_in_bucket(_Potential(self._assembler.constants(factor.values), factor.scope, is_table=True))
+        for variable, bucket in zip(order, self._buckets, strict=False):
+            self._put_in_bucket(self._sum_out(variable, bucket, cpts.get(variable)))
+        self._multiply(self._buckets[-1], scope=())
 
     def circuit(self, max_size: float = MAX_SIZE) -> Circuit:
         """Return the circuit, unless it is too large."""
         require_type("max_size", max_size, Real, "a number")
-        if self.size > (limit := min(max_size, MAX_SIZE)):
+        limit = min(max_size, MAX_SIZE)
+        if self.size > limit:
             raise LimitError(
                 f"In this order the circuit would have a size of {min(self.size, 1e300):.2g}, and the limit is "
                 f"{limit:.2g}. Use order='smallest' if you have not, or sumprod.bayesnet.condition_on_cutset, which "
@@ -129,62 +136,86 @@ class Elimination:
             )
         return Circuit.from_graph(*self._assembler.finish())
 
-    def _file(self, part: _Part) -> None:
-        self._buckets[min(map(self._rank.__getitem__, part.scope), default=-1)].append(part)
+    def _put_in_bucket(self, potential: _Potential) -> None:
+        first_step = min(map(self._step_of.__getitem__, potential.scope), default=-1)
+        self._buckets[first_step].append(potential)
 
-    def _sum_out(self, variable: int, parts: list[_Part], weights: Factor | None) -> _Part:
-        scope = self._joint_scope(parts if weights is None else [*parts, weights])
-        self.steps.append(scope)
-        apart = int(weights is not None)  # Property 1 has the indicator, which is first, at most one product down
-        parts = parts[:apart] + self._grouped(parts[apart:], self._entries(scope))
-        product = self._multiply(parts, self._joint_scope(parts))
-        rest = scope[:-1]
-        axes = self._axes(product.scope, rest)
+    def _sum_out(self, variable: int, bucket: list[_Potential], cpt: Factor | None) -> _Potential:
+        """Return the sum over a variable's states of its indicator times its bucket, weighted by `cpt` if given."""
+        indicators = _Potential(self._assembler.indicators(variable), (variable,))
+        if self._sizes[variable] == 1:
+            return indicators._replace(scope=())
+        if cpt is None:
+            clique = self._joint_scope([indicators, *bucket])
+            operands = self._grouped([indicators, *bucket], self._entries(clique))
+        else:  # the indicators stay out of any group, since decompiling by weights looks for them one product down
+            clique = self._joint_scope([indicators, *bucket, cpt])
+            operands = [indicators, *self._grouped(bucket, self._entries(clique))]
+        self.steps.append(clique)
+        self.size += self._entries(clique)
+        product = self._multiply(operands, self._joint_scope(operands))
+
+        context = clique[:-1]
+        axes = self._axes(product.scope, reader=context)
         branches = [View(product.node, axes, state) for state in range(self._sizes[variable])]
-        self.size += self._entries(scope)
-        if weights is None:
-            return _Part(self._assembler.sum(branches, None), rest)
-        return _Part(self._assembler.sum(branches, weights.values, self._axes(weights.scope[:-1], rest)), rest)
+        if cpt is None:
+            return _Potential(self._assembler.sum(branches, None), context)
+        row_axes = self._axes(cpt.scope[:-1], reader=context)
+        return _Potential(self._assembler.sum(branches, cpt.values, row_axes), context)
 
-    def _grouped(self, parts: list[_Part], entries: int) -> list[_Part]:
-        """Multiply small parts together first, wherever that saves work in a product with so many entries."""
-        while len(parts) > 1:
-            scopes = sorted({frozenset(part.scope) for part in parts}, key=lambda s: (self._entries(s), sorted(s)))
-            best, gain = None, 0
-            for union in dict.fromkeys(small | other for small in scopes[:3] for other in scopes[:12]):
-                inside = [part for part in parts if union.issuperset(part.scope)]
-                outside = [part for part in parts if not union.issuperset(part.scope)]
-                saved = entries * (_operands(parts) - _operands(outside) - 1)
-                saved -= self._entries(union) * (_operands(inside) + _UNIT_COST)
-                if saved > gain:
-                    best, gain = (inside, outside), saved
-            if best is None:
+    def _grouped(self, operands: list[_Potential], entries: int) -> list[_Potential]:
+        """Multiply small operands together first, wherever that saves work in a product with so many entries."""
+        while len(operands) > 1:
+            split = self._best_group(operands, entries)
+            if split is None:
                 break
-            inside, outside = best
-            scope = self._joint_scope(inside)
-            parts = [self._multiply(self._grouped(inside, self._entries(scope)), scope), *outside]
-        return parts
+            group, others = split
+            scope = self._joint_scope(group)
+            operands = [self._multiply(self._grouped(group, self._entries(scope)), scope), *others]
+        return operands
 
-    def _multiply(self, parts: list[_Part], scope: Scope) -> _Part:
-        if len(parts) == 1 and parts[0].scope == scope:
-            return parts[0]
-        self.size += len(parts) * self._entries(scope)
-        return _Part(self._assembler.product([View(part.node, self._axes(part.scope, scope)) for part in parts]), scope)
+    def _best_group(self, operands: list[_Potential], entries: int) -> tuple[list[_Potential], list[_Potential]] | None:
+        """Return the operands whose product saves the most multiplications, and the others; or None if none does."""
+        distinct = {frozenset(operand.scope) for operand in operands}
+        scopes = sorted(distinct, key=lambda scope: (self._entries(scope), sorted(scope)))
+        unions = (first | second for first in scopes[:_FIRST_SCOPES] for second in scopes[:_SECOND_SCOPES])
+        best = None
+        best_saving = 0
+        for union in dict.fromkeys(unions):
+            group = [operand for operand in operands if union.issuperset(operand.scope)]
+            others = [operand for operand in operands if not union.issuperset(operand.scope)]
+            saving = entries * (_multiplications(operands) - _multiplications(others) - 1)
+            saving -= self._entries(union) * (_multiplications(group) + _UNIT_COST)
+            if saving > best_saving:
+                best = group, others
+                best_saving = saving
+        return best
 
-    def _joint_scope(self, parts: Iterable[_Part | Factor]) -> Scope:
-        """Return the variables of some parts. The next to be eliminated is last, so each sum reads neighbours."""
-        return tuple(sorted({v for part in parts for v in part.scope}, key=self._rank.__getitem__, reverse=True))
+    def _multiply(self, operands: list[_Potential], scope: Scope) -> _Potential:
+        if len(operands) == 1 and operands[0].scope == scope:
+            return operands[0]
+        self.size += len(operands) * self._entries(scope)
+        views = [View(operand.node, self._axes(operand.scope, reader=scope)) for operand in operands]
+        return _Potential(self._assembler.product(views), scope)
+
+    def _joint_scope(self, factors: Iterable[_Potential | Factor]) -> Scope:
+        """Return the variables of some factors. The next to be eliminated is last, so each sum reads neighbours."""
+        variables = {variable for factor in factors for variable in factor.scope}
+        return tuple(sorted(variables, key=self._step_of.__getitem__, reverse=True))
 
     def _entries(self, scope: Iterable[int]) -> int:
         return math.prod(map(self._sizes.__getitem__, scope))
 
     def _axes(self, scope: Scope, reader: Scope) -> Axes:
-        strides, stride = {}, 1
+        """Return the map by which a node over `reader` reads one over `scope`. A stride of 0 broadcasts."""
+        strides = {}
+        stride = 1
         for variable in reversed(scope):
-            strides[variable], stride = stride, stride * self._sizes[variable]
+            strides[variable] = stride
+            stride *= self._sizes[variable]
         return tuple((self._sizes[variable], strides.get(variable, 0)) for variable in reader)
 
 
-def _operands(parts: list[_Part]) -> int:
+def _multiplications(operands: list[_Potential]) -> int:
     """Count the multiplications for one entry of a product. The engine takes one table entry as the term's weight."""
-    return len(parts) - any(part.is_table for part in parts)
+    return len(operands) - any(operand.is_table for operand in operands)

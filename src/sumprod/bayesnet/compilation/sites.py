@@ -1,11 +1,12 @@
-"""Finding each table among the parameters of a circuit that was compiled in any order.
+"""Finding each CPT among the parameters of a circuit that was compiled in any order.
 
 The states that hold on every path to a parameter are those of one family, so each block gives one set of variables. A
-set with exactly one variable that has no table yet is that variable's family, and repeating this orients the graph.
+set with exactly one variable that has no CPT yet is that variable's family, and repeating this orients the graph.
 """
 
 import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -23,24 +24,24 @@ ROUNDING = 1e-12  # rows that miss a total of 1 by less are taken as they are
 
 
 class Site(NamedTuple):
-    """Where a variable's table lies: `circuit.parameters[index]` has the parents' axes first and the child's last."""
+    """Where a variable's CPT lies: `circuit.parameters[index]` has the parents' axes first and the child's last."""
 
     parents: tuple[str, ...]
     index: Integers  # type: ignore[assignment]
 
 
-_sites: WeakKeyDictionary[Graph, dict[str, Site]] = WeakKeyDictionary()
+_known_sites: WeakKeyDictionary[Graph, dict[str, Site]] = WeakKeyDictionary()
 
 
 def find_tables(circuit: Circuit) -> Mapping[str, Site]:
-    """Return the site of each table in a compiled network. A variable with one state has none, and is no parent."""
+    """Return the site of each CPT in a compiled network. A variable with one state has none, and is no parent."""
     graph = circuit.graph
-    if graph not in _sites:
-        _sites[graph] = _oriented(graph)
-    for name, site in _sites[graph].items():
+    if graph not in _known_sites:
+        _known_sites[graph] = _sites_in(graph)
+    for name, site in _known_sites[graph].items():
         if np.abs(circuit.parameters[site.index].sum(axis=-1) - 1).max() > ROUNDING:
             raise _not_compiled(f"the rows of the table of {name} do not sum to 1")
-    return _sites[graph]
+    return _known_sites[graph]
 
 
 def has_tables(circuit: Circuit) -> bool:
@@ -53,8 +54,9 @@ def has_tables(circuit: Circuit) -> bool:
 
 
 def with_tables(circuit: Circuit, tables: Mapping[str, ArrayLike]) -> Circuit:
-    """Return a compiled network with some tables replaced, each in the layout of its site, and the same arrows."""
-    sites, parameters = find_tables(circuit), circuit.parameters.copy()
+    """Return a compiled network with some CPTs replaced, each in the layout of its site, and the same arrows."""
+    sites = find_tables(circuit)
+    parameters = circuit.parameters.copy()
     for name, table in tables.items():
         if circuit.schema.state_counts[circuit.schema.find(name)] > 1:
             parameters[sites[name].index] = np.reshape(table, sites[name].index.shape)
@@ -66,29 +68,42 @@ def _not_compiled(reason: str) -> StructureError:
     return StructureError(f"The circuit is not a compiled Bayesian network: {reason}.")
 
 
-def _oriented(graph: Graph) -> dict[str, Site]:
+def _sites_in(graph: Graph) -> dict[str, Site]:
     blocks = read_tables(graph).blocks
     if len(blocks) > len(graph.arrays.block_columns):
         raise _not_compiled("some of its tables are tied")
-    names, sizes = graph.schema.names, graph.schema.state_counts.tolist()
-    unclaimed = [set(scope) for scope, _ in blocks]
-    blocks_of: list[list[int]] = [[] for _ in names]
-    for block, (scope, _) in enumerate(blocks):
-        for variable in scope:
-            blocks_of[variable].append(block)
-    sites, ready = {}, [block for block, scope in enumerate(unclaimed) if len(scope) == 1]
-    for block in ready:
-        if not unclaimed[block]:
-            break
-        (child,), (scope, start) = unclaimed[block], blocks[block]
-        shape = [sizes[variable] for variable in scope]
-        index = np.moveaxis(np.arange(start, start + math.prod(shape)).reshape(shape), scope.index(child), -1)
-        index.flags.writeable = False
-        sites[child] = Site(tuple(names[variable] for variable in scope if variable != child), index)
-        for other in blocks_of[child]:
-            unclaimed[other].remove(child)
-            if len(unclaimed[other]) == 1:
-                ready.append(other)
-    if not len(sites) == len(blocks) == sum(size > 1 for size in sizes):
+    names = graph.schema.names
+    sizes = graph.schema.state_counts.tolist()
+    block_of = _block_of_each_child([scope for scope, _ in blocks])
+    if not len(block_of) == len(blocks) == sum(size > 1 for size in sizes):
         raise _not_compiled("its factors are not one table for each variable, given its parents")
-    return {names[child]: sites[child] for child in sorted(sites)}
+    sites = {}
+    for child in sorted(block_of):
+        scope, start = blocks[block_of[child]]
+        shape = [sizes[variable] for variable in scope]
+        index = np.arange(start, start + math.prod(shape)).reshape(shape)
+        index = np.moveaxis(index, scope.index(child), -1)
+        index.flags.writeable = False
+        sites[names[child]] = Site(tuple(names[variable] for variable in scope if variable != child), index)
+    return sites
+
+
+def _block_of_each_child(scopes: Sequence[Sequence[int]]) -> dict[int, int]:
+    """Return by variable the scope that is its family, as far as the scopes can be oriented into a DAG."""
+    blocks_with = defaultdict(list)
+    for block, scope in enumerate(scopes):
+        for variable in scope:
+            blocks_with[variable].append(block)
+    without_cpt = [set(scope) for scope in scopes]  # by block
+    ready = [block for block, scope in enumerate(scopes) if len(scope) == 1]
+    block_of = {}
+    for block in ready:
+        if not without_cpt[block]:  # another block took its last variable
+            break
+        (child,) = without_cpt[block]
+        block_of[child] = block
+        for other in blocks_with[child]:
+            without_cpt[other].remove(child)
+            if len(without_cpt[other]) == 1:
+                ready.append(other)
+    return block_of

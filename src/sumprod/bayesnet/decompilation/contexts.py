@@ -26,9 +26,9 @@ def context_networks(circuit: Circuit) -> list[ContextNetwork]:
     >>> context_networks(model)[0].network.arcs
     [('rain', 'wet')]
     """
-    found = []
-    for own in read_contexts(circuit.graph, circuit.parameters):
-        parents = {name: [parent] for name, parent in own.parents.items()}
-        network = BayesianNetwork(own.variables, parents, own.tables, causal=False)
-        found.append(ContextNetwork(own.component, own.conditions, own.probability, network))
-    return found
+    networks = []
+    for context in read_contexts(circuit.graph, circuit.parameters):
+        parents = {child: [parent] for child, parent in context.parents.items()}
+        network = BayesianNetwork(context.variables, parents, context.tables, causal=False)
+        networks.append(ContextNetwork(context.component, context.conditions, context.probability, network))
+    return networks

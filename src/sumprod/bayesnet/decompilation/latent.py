@@ -8,17 +8,16 @@
 No arc leaves an observed variable, so interventions on those change nothing (Papantonis and Belle, Theorem 1).
 """
 
-import itertools
 from collections import defaultdict
 from types import MappingProxyType
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from sumprod.arrays import Floats
 from sumprod.bayesnet.core import drawing
 from sumprod.bayesnet.decompilation.choices import Choices
-from sumprod.bayesnet.decompilation.classes import check_table_size
+from sumprod.bayesnet.decompilation.equivalence import check_table_size
 from sumprod.bayesnet.network import BayesianNetwork
 from sumprod.circuit import Circuit
 from sumprod.data.schema import Name, Schema
@@ -31,6 +30,16 @@ LATENT_METHODS: tuple[LatentMethod, ...] = ("zhao", "peharz", "butz")
 MAX_ARCS = 20_000_000
 
 
+class _Diagram(NamedTuple):
+    """A reduced decision diagram over latents, which picks one of a variable's units.
+
+    Its nodes are numbered: those units, then one for none of them, and then the tests.
+    """
+
+    start: int
+    tests: dict[tuple[int, tuple[int, ...]], int]  # by a latent and the node that each of its states leads to
+
+
 class LatentNetwork:
     """A network over a circuit's variables and the `latents` Z1, Z2 and so on, numbered from the root down.
 
@@ -40,24 +49,26 @@ class LatentNetwork:
 
     def __init__(self, circuit: Circuit, method: LatentMethod) -> None:
         self.method = method
-        self._choices = choices = Choices(circuit, terminal_sums_are_leaves=method == "butz")
-        regions = defaultdict(list)
-        for unit in choices.sums:
-            regions[(choices.depth[unit], choices.scope[unit]) if method == "butz" else unit].append(unit)
-        prefix = "Z"
-        while any(name.removeprefix(prefix).isdigit() and name.startswith(prefix) for name in circuit.schema.names):
-            prefix += "_"
-        self._units = {f"{prefix}{number}": units for number, units in enumerate(regions.values(), 1)}
-        self._latent_of = {unit: number for number, units in enumerate(regions.values()) for unit in units}
-        self.latents = tuple(self._units)
-        latents = [Discrete(name, max(len(choices.rows[u]) for u in units)) for name, units in self._units.items()]
-        self._units |= dict(zip(circuit.schema.names, choices.leaves, strict=True))
-        self.schema = Schema([*latents, *circuit.variables])
+        self._choices = Choices(circuit, terminal_sums_are_leaves=method == "butz")
+        sums_by_latent = self._sums_by_latent()
+        prefix = _unused_prefix(circuit.schema.names)
+        self.latents = tuple(f"{prefix}{number}" for number in range(1, len(sums_by_latent) + 1))
+        self._latent_of = {unit: latent for latent, sums in enumerate(sums_by_latent) for unit in sums}
+
+        latent_variables = [
+            Discrete(name, max(len(self._choices.rows[unit]) for unit in sums))
+            for name, sums in zip(self.latents, sums_by_latent, strict=True)
+        ]
+        self.schema = Schema([*latent_variables, *circuit.variables])
         self.variables = self.schema.variables
-        parents, arcs = {}, 0
+        self._units = dict(zip(self.schema.names, [*sums_by_latent, *self._choices.leaves], strict=True))
+
+        parents = {}
+        arcs = 0
         for name in self.schema.names:
-            parents[name] = self._parents(name)
-            if (arcs := arcs + len(parents[name])) > MAX_ARCS:
+            parents[name] = self._find_parents(name)
+            arcs += len(parents[name])
+            if arcs > MAX_ARCS:
                 raise LimitError(f"The method {method!r} gives this circuit more than {MAX_ARCS:,} arcs, the limit.")
         self.parents = MappingProxyType(parents)
 
@@ -75,31 +86,45 @@ class LatentNetwork:
         drawing.draw(self.parents, path, self.latents)
 
     def table(self, name: Name) -> Floats:
-        """Return P(name | parents). A latent is uniform where its parents lead to none of its sums."""
-        name = self.schema.names[self.schema.find(name)]
-        shape, units = self._shape(name), self._units[name]
+        """Return the CPT P(name | parents). A latent is uniform where its parents lead to none of its sums."""
+        name = self.schema.variable(name).name
+        *parent_sizes, states = self._checked_shape(name)
+        rows = [self._choices.rows[unit] for unit in self._units[name]]
         if self._is_parentless(name):
-            return self._choices.rows[units[0]].copy()
-        start, tests = self._diagram(name)
-        reached = np.array(start)
-        for parent, size in zip(self.parents[name], shape, strict=False):
-            moves = np.repeat(np.arange(len(units) + 1 + len(tests))[:, None], size, axis=1)
-            for (latent, outcomes), node in tests.items():
+            return rows[0].copy()
+        rows = [np.pad(row, (0, states - len(row))) for row in rows]
+        rows.append(np.full(states, 1 / states))
+
+        # All joint states of the parents walk down the diagram together, gaining an axis at each parent.
+        diagram = self._diagram(name)
+        nodes = np.arange(len(rows) + len(diagram.tests))
+        reached = np.array(diagram.start)
+        for parent, size in zip(self.parents[name], parent_sizes, strict=True):
+            moves = np.repeat(nodes[:, None], size, axis=1)  # a node that does not test this parent stays
+            for (latent, outcomes), node in diagram.tests.items():
                 if self.latents[latent] == parent:
                     moves[node] = outcomes
             reached = moves[reached]
-        rows = [np.pad(self._choices.rows[unit], (0, shape[-1] - len(self._choices.rows[unit]))) for unit in units]
-        return np.array([*rows, np.full(shape[-1], 1 / shape[-1])])[reached]
+        return np.array(rows)[reached]
 
     def to_network(self) -> BayesianNetwork:
-        """Return the network with all its tables, if they fit. Its arrows are not causal."""
-        for name in self.schema.names:
-            self._shape(name)
+        """Return the network with all its CPTs, if they fit. Its arrows are not causal."""
+        for name in self.schema.names:  # so that a refusal comes before any work
+            self._checked_shape(name)
         tables = {name: self.table(name) for name in self.schema.names}
         return BayesianNetwork(self.variables, self.parents, tables, causal=False)  # type: ignore[arg-type]
 
-    def _shape(self, name: str) -> list[int]:
-        shape = [int(self.schema.state_counts[self.schema.find(axis)]) for axis in (*self.parents[name], name)]
+    def _sums_by_latent(self) -> list[list[int]]:
+        choices = self._choices
+        if self.method != "butz":
+            return [[unit] for unit in choices.sums]
+        regions = defaultdict(list)
+        for unit in choices.sums:
+            regions[choices.depth[unit], choices.scope[unit]].append(unit)
+        return list(regions.values())
+
+    def _checked_shape(self, name: str) -> list[int]:
+        shape = self.schema.state_counts[self.schema.find_all([*self.parents[name], name])].tolist()
         if not shape[-1]:
             raise StructureError(f"{name} is not discrete, so it has no table. The graph is in `parents`.")
         check_table_size(name, shape)
@@ -108,29 +133,38 @@ class LatentNetwork:
     def _is_parentless(self, name: str) -> bool:
         return self.method == "zhao" and self.schema.find(name) < len(self.latents)
 
-    def _parents(self, name: str) -> tuple[str, ...]:
+    def _find_parents(self, name: str) -> tuple[str, ...]:
         if self._is_parentless(name):
             return ()
         if self.method == "butz":
-            numbers = {latent for latent, _ in self._diagram(name)[1]}
+            latents = {latent for latent, _ in self._diagram(name).tests}
         else:
-            numbers = {self._latent_of[unit] for sums, _ in self._choices.routes(self._units[name])[1] for unit in sums}
-        return tuple(self.latents[number] for number in sorted(numbers))
+            _, forks = self._choices.forks_above(self._units[name])
+            latents = {self._latent_of[unit] for fork in forks for unit in fork.sums}
+        return tuple(self.latents[latent] for latent in sorted(latents))
 
-    def _diagram(self, name: str) -> tuple[int, dict[tuple[int, tuple[int, ...]], int]]:
-        """Return the start and the tests of the reduced decision diagram that picks one of a variable's units.
-
-        Its nodes are those units, then one for none of them, then the tests: a latent, and a node for each state.
-        """
+    def _diagram(self, name: str) -> _Diagram:
         units = self._units[name]
-        top, routes = self._choices.routes(units)
-        node_of: dict[int | None, int] = dict(zip([*units, None], itertools.count()))
+        top, forks = self._choices.forks_above(units)
+        node_of: dict[int | None, int] = {unit: node for node, unit in enumerate([*units, None])}
         tests: dict[tuple[int, tuple[int, ...]], int] = {}
-        for sums, route in routes:
-            outcomes = [node_of[route.get(branch)] for branch in range(len(self._choices.rows[sums[0]]))]
-            nodes = dict.fromkeys(map(self._latent_of.__getitem__, sums), outcomes[0])
-            for latent in nodes if len(set(outcomes)) > 1 else ():
-                spare = outcomes[:1] * (self.schema.state_counts[latent] - len(outcomes))  # states of no probability
-                nodes[latent] = tests.setdefault((latent, (*outcomes, *spare)), len(units) + 1 + len(tests))
-            node_of |= {unit: nodes[self._latent_of[unit]] for unit in sums}
-        return node_of[top], tests
+        for sums, next_unit in forks:
+            branch_count = len(self._choices.rows[sums[0]])
+            outcomes = [node_of[next_unit.get(branch)] for branch in range(branch_count)]
+            if len(set(outcomes)) == 1:  # the choice makes no difference, so there is no test
+                node_of.update(dict.fromkeys(sums, outcomes[0]))
+                continue
+            test_of = {}
+            for latent in dict.fromkeys(self._latent_of[unit] for unit in sums):
+                spare = outcomes[:1] * (self.schema.state_counts[latent] - branch_count)  # states of no probability
+                test_of[latent] = tests.setdefault((latent, (*outcomes, *spare)), len(units) + 1 + len(tests))
+            node_of.update({unit: test_of[self._latent_of[unit]] for unit in sums})
+        return _Diagram(node_of[top], tests)
+
+
+def _unused_prefix(names: list[str]) -> str:
+    """Return "Z", with as many underscores as keep the latents' names apart from those given."""
+    prefix = "Z"
+    while any(name.startswith(prefix) and name.removeprefix(prefix).isdigit() for name in names):
+        prefix += "_"
+    return prefix

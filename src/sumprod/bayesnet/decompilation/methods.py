@@ -5,13 +5,13 @@ from typing import Literal, overload
 
 import numpy as np
 
-from sumprod.arrays import Floats
 from sumprod.bayesnet.compilation.causal_claim import is_causal
 from sumprod.bayesnet.compilation.sites import find_tables, has_tables
-from sumprod.bayesnet.decompilation.classes import TOLERANCE, without_idle_parents
+from sumprod.bayesnet.core.dag import arcs_of
+from sumprod.bayesnet.decompilation.equivalence import TOLERANCE, Cpt, without_idle_parents
 from sumprod.bayesnet.decompilation.latent import LATENT_METHODS, LatentMethod, LatentNetwork
 from sumprod.bayesnet.decompilation.range_states import ranges_as_states
-from sumprod.bayesnet.decompilation.weights import read_weights
+from sumprod.bayesnet.decompilation.weights import cpts_from_weights
 from sumprod.bayesnet.network import BayesianNetwork
 from sumprod.circuit import Circuit
 from sumprod.errors import InputError, require_choice, require_number
@@ -49,15 +49,19 @@ def decompile(
     require_number("The tolerance", tolerance)
     if method in LATENT_METHODS:
         return LatentNetwork(circuit, method)
-    causal, circuit = is_causal(circuit), ranges_as_states(circuit)
+    causal = is_causal(circuit)
+    circuit = ranges_as_states(circuit)
     by_tables = method == "tables" or (method == "auto" and has_tables(circuit))
-    parents, tables = {}, {}
-    for name, own, table in _read_tables(circuit) if by_tables else read_weights(circuit, tolerance):
-        parents[name], tables[name] = without_idle_parents(own, table, tolerance)
-    if causal and not by_tables and has_tables(circuit):  # then the weights' arrows follow the order of elimination
+    cpts = _cpts_from_sites(circuit) if by_tables else cpts_from_weights(circuit, tolerance)
+    parents = {}
+    tables = {}
+    for name, cpt in zip(circuit.schema.names, cpts, strict=True):
+        parents[name], tables[name] = without_idle_parents(cpt, tolerance)
+    if causal and not by_tables and has_tables(circuit):
+        # The weights' arrows follow the order of elimination, and are causal only if they are the network's own.
         sites = find_tables(circuit)
-        causal = all(set(own) <= set(sites[name].parents) for name, own in parents.items() if own)
-    return BayesianNetwork(circuit.variables, parents, tables, causal)  # type: ignore[arg-type]
+        causal = all(parent in sites[child].parents for parent, child in arcs_of(parents))
+    return BayesianNetwork(circuit.variables, parents, tables, causal)  # type: ignore[arg-type]  # they are discrete
 
 
 def network_of(model: Circuit | BayesianNetwork) -> BayesianNetwork:
@@ -65,8 +69,10 @@ def network_of(model: Circuit | BayesianNetwork) -> BayesianNetwork:
     return model if isinstance(model, BayesianNetwork) else decompile(model)
 
 
-def _read_tables(circuit: Circuit) -> Iterator[tuple[str, tuple[str, ...], Floats]]:
+def _cpts_from_sites(circuit: Circuit) -> Iterator[Cpt]:
     sites = find_tables(circuit)
     for name in circuit.schema.names:
-        site = sites.get(name)
-        yield (name, (), np.ones(1)) if site is None else (name, site.parents, circuit.parameters[site.index])
+        if name in sites:
+            yield Cpt(sites[name].parents, circuit.parameters[sites[name].index])
+        else:  # it has one state
+            yield Cpt(parents=(), table=np.ones(1))

@@ -1,14 +1,17 @@
-"""The reason for each arc."""
+"""The reason for each arc: two rows of a CPT that differ, and whose contexts differ in that parent alone."""
 
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from sumprod.arrays import Floats
 from sumprod.bayesnet.decompilation.methods import network_of
 from sumprod.bayesnet.network import BayesianNetwork
 from sumprod.circuit import Circuit
 from sumprod.data.variables import State
+
+_Row = tuple[np.intp, ...]  # a state of each parent, by position
 
 
 class Witness(NamedTuple):
@@ -18,12 +21,12 @@ class Witness(NamedTuple):
     distributions: tuple[pd.Series, pd.Series]
 
     def __str__(self) -> str:
-        pairs = list(zip(*self.distributions, strict=True))
-        digits = next((n for n in range(4, 17) if any(f"{p:.{n}g}" != f"{q:.{n}g}" for p, q in pairs)), 17)
+        digits = _digits_to_tell_apart(*self.distributions)
         sides = []
         for context, distribution in zip(self.contexts, self.distributions, strict=True):
             given = ", ".join(f"{name}={state}" for name, state in context.items())
-            sides.append(f"P({distribution.name} | {given}) = ({', '.join(f'{p:.{digits}g}' for p in distribution)})")
+            probabilities = ", ".join(f"{probability:.{digits}g}" for probability in distribution)
+            sides.append(f"P({distribution.name} | {given}) = ({probabilities})")
         return ", but ".join(sides)
 
 
@@ -36,17 +39,41 @@ def witnesses(model: Circuit | BayesianNetwork) -> dict[tuple[str, str], Witness
     >>> print(witnesses(circuit)["rain", "wet"])
     P(wet | rain=0) = (0.9, 0.1), but P(wet | rain=1) = (0.2, 0.8)
     """
-    network, found = network_of(model), {}
-    for child, parents in network.parents.items():
-        table, labels = network.table(child), network.variable(child).labels
-        for axis, parent in enumerate(parents):
-            spread = np.ptp(table, axis=axis, keepdims=True)
-            if not spread.any():
-                continue
-            place = tuple(np.unravel_index(spread.argmax(), spread.shape))
-            moved = table[(*place[:axis], slice(None), *place[axis + 1 :])]
-            rows = [(*place[:axis], end, *place[axis + 1 : -1]) for end in sorted([moved.argmin(), moved.argmax()])]
-            one, other = ({p: network.variable(p).states[i] for p, i in zip(parents, row, strict=True)} for row in rows)
-            first, second = (pd.Series(table[row], labels, name=child, copy=True) for row in rows)
-            found[parent, child] = Witness((one, other), (first, second))
+    network = network_of(model)
+    found = {}
+    for parent, child in network.arcs:
+        rows = _most_different_rows(network.table(child), axis=network.parents[child].index(parent))
+        if rows is not None:
+            contexts = _context(network, child, rows[0]), _context(network, child, rows[1])
+            distributions = _distribution(network, child, rows[0]), _distribution(network, child, rows[1])
+            found[parent, child] = Witness(contexts, distributions)
     return found
+
+
+def _most_different_rows(table: Floats, axis: int) -> tuple[_Row, _Row] | None:
+    """Return the two rows of a CPT that differ only along one axis, and in some entry by the most; or None."""
+    spreads = np.ptp(table, axis=axis, keepdims=True)
+    if not spreads.any():
+        return None
+    widest = np.unravel_index(spreads.argmax(), spreads.shape)
+    before = widest[:axis]
+    *after, state = widest[axis + 1 :]
+    along_axis = table[(*before, slice(None), *after, state)]
+    first, second = sorted([along_axis.argmin(), along_axis.argmax()])
+    return (*before, first, *after), (*before, second, *after)
+
+
+def _context(network: BayesianNetwork, child: str, row: _Row) -> dict[str, State]:
+    cells = zip(network.parents[child], row, strict=True)
+    return {parent: network.variable(parent).states[cell] for parent, cell in cells}
+
+
+def _distribution(network: BayesianNetwork, child: str, row: _Row) -> pd.Series:
+    return pd.Series(network.table(child)[row], network.variable(child).labels, name=child, copy=True)
+
+
+def _digits_to_tell_apart(first: pd.Series, second: pd.Series) -> int:
+    for digits in range(4, 17):
+        if any(f"{p:.{digits}g}" != f"{q:.{digits}g}" for p, q in zip(first, second, strict=True)):
+            return digits
+    return 17

@@ -8,6 +8,7 @@ A CPT is given by labelled rows, by a `default` row, or as a whole `table` in wh
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
@@ -108,12 +109,12 @@ def _define(draft: NetworkDraft, header: _Match, entries: Sequence[_Match]) -> N
     height = size_of(parents)
     width = len(child.states)
 
-    rows: dict[int | str, _Match] = {}
-    for key, entry in zip(_row_keys(draft, entries, parents), entries, strict=True):
-        if key in rows:
-            what = repr(key) if isinstance(key, str) else f"row{describe_row(parents, key)}"
-            draft.fail(f"{child.name} has a second {what}.", entry.start())
-        rows[key] = entry
+    keys = _row_keys(draft, entries, parents)
+    rows = dict(zip(keys, entries, strict=True))
+    if len(rows) < len(entries):
+        repeated, _ = Counter(keys).most_common(1)[0]
+        what = repr(repeated) if isinstance(repeated, str) else f"row{describe_row(parents, repeated)}"
+        draft.fail(f"{child.name} has a second {what}.", rows[repeated].start())
     whole = rows.pop("table", None)
     default = rows.pop("default", None)
     if not whole and len(rows) < height:
@@ -177,13 +178,11 @@ def _row_keys(draft: NetworkDraft, entries: Sequence[_Match], parents: Sequence[
             row = row * len(cell_of) + cell_of[label]
         return row
 
-    keys: list[int | str] = []
-    for entry in entries:
-        key: int | str | None = usual_spellings.get(entry["labels"])
-        if key is None:
-            key = entry["keyword"] or parsed_row(entry)
-        keys.append(key)
-    return keys
+    usual_rows = [usual_spellings.get(entry["labels"]) for entry in entries]
+    return [
+        (entry["keyword"] or parsed_row(entry)) if row is None else row
+        for row, entry in zip(usual_rows, entries, strict=True)
+    ]
 
 
 def lines(network: PlainBayesianNetwork) -> Iterator[str]:
