@@ -26,7 +26,7 @@ def parse_influences(
 ) -> "list[sp.knowledge.Influence]":
     """Return the statements that some texts make about a table, whose names may hold colons and equals signs."""
     names = list(map(str, columns))
-    influences = []
+    influences: list[sp.knowledge.Influence] = []
     for kind, texts in ((sp.Increases, increases), (sp.Decreases, decreases)):
         for text in texts or ():
             cause, effect = _cause_and_effect(text, names)

@@ -56,7 +56,7 @@ def pseudocount_scores(logs: Floats, data: Binned, pseudocounts: Floats) -> Floa
 
 def _reaching_rows(root: Context, data: Binned) -> dict[Context, Integers]:
     """Return the rows that reach each context. One that lacks the variable of a split takes all its branches."""
-    reaching = {root: np.arange(len(data.codes))}
+    reaching: dict[Context, Integers] = {root: np.arange(len(data.codes))}
     for context in root.subtree():
         if context.split is not None:
             states = data.codes[reaching[context], context.split.variables[0]]

@@ -46,7 +46,7 @@ class _DistinctRows(NamedTuple):
         off_mode = [np.flatnonzero(cells != mode).astype(np.uint32) for cells, mode in zip(columns, modes, strict=True)]
         return _DistinctRows(
             columns=columns,
-            weights=np.bincount(distinct_row_of, data.sample.weights),
+            weights=np.bincount(distinct_row_of, data.sample.weights).astype(float),
             sizes=data.sizes.astype(np.int64),
             modes=modes,
             rows_off_mode=np.concatenate(off_mode),
