@@ -1,6 +1,8 @@
 """Saving and loading, and files that are damaged or forged."""
 
 import inspect
+import json
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -67,6 +69,46 @@ def test_a_signed_square_and_a_hidden_markov_model_of_version_1_still_open():
     assert square.prob({"bit": 1}) == pytest.approx(0.35**2 / (0.35**2 + 0.15**2), rel=1e-12)
     chain = sp.structures.HMM.load(Path(__file__).parent / "models" / "version-1-hmm.spc")
     assert np.exp(chain.log_prob(np.array([[0, 1]]))) == pytest.approx(0.9 * (0.7 * 0.1 + 0.3 * 0.8))
+
+
+def test_load_opens_every_kind_of_version_1():
+    models = Path(__file__).parent / "models"
+    assert type(sp.load(models / "version-1-square.spc")) is sp.algebra.SquaredCircuit
+    assert type(sp.load(models / "version-1-hmm.spc")) is sp.structures.HMM
+    pytest.importorskip("torch")
+    graph = sp.load(models / "version-1-knowledge-graph.spc")
+    logs = graph.log_prob([("a", "likes", "b"), ("c", "likes", "b")])
+    assert logs == pytest.approx([-1.5833582076981945, -1.7728317294198004], rel=1e-12)  # as when the file was saved
+    assert type(sp.load(models / "version-1.guide")) is sp.nn.Guide
+
+
+@pytest.mark.parametrize(("kind", "message"), [("checkpoint", "repeat its call"), ("teapot", "does not know")])
+def test_a_file_that_holds_no_model_says_what_it_is(kind, message, tmp_path):
+    storage.write_tensors(tmp_path / "other.spc", kind, {}, {})
+    with pytest.raises(sp.FileFormatError, match=message):
+        sp.load(tmp_path / "other.spc")
+
+
+@dataclass(frozen=True)
+class Grid:
+    points: tuple[float, ...]
+    of: sp.Variable | None = None
+
+
+@dataclass(frozen=True)
+class Gridded:
+    grids: tuple[Grid, ...] | None
+    added_later: int = 3
+
+
+def test_records_hold_nested_settings_and_supply_defaults():
+    item = Gridded((Grid((np.int64(1), 2.5, np.inf), sp.Binary("bit")), Grid(())), 5)
+    (record,) = json.loads(json.dumps(storage.records.to_records([item], (Gridded,))))
+    assert storage.records.from_records([record], (Gridded,)) == [item]
+    del record["added_later"]
+    assert storage.records.from_records([record], (Gridded,)) == [Gridded(item.grids)]
+    with pytest.raises(sp.InputError, match="Interval cannot be saved"):
+        storage.records.to_records([Gridded(sp.Interval(0, 1))], (Gridded,))
 
 
 def test_the_saved_files_hold_every_family_and_kind_of_variable():

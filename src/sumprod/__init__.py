@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         knowledge,
         large,
         learn,
+        leaves,
         logic,
         nn,
         structures,
@@ -65,7 +66,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-# Every name loads on first use, so that a command imports only what it needs.
+# Every name loads on first use, so that a command imports only what it needs. The imports above say the same to type
+# checkers and to lint-imports.
 _SUBPACKAGES = (
     "algebra",
     "bayesnet",
@@ -76,6 +78,7 @@ _SUBPACKAGES = (
     "knowledge",
     "large",
     "learn",
+    "leaves",
     "logic",
     "nn",
     "structures",
@@ -103,6 +106,7 @@ __all__ = list(_MODULE_OF)
 
 
 def _pytorch_backend() -> _devices.DeviceBackend:
+    """Return what `device=` runs on. The layers that use it lie below `nn`, so it is handed to them from here."""
     from sumprod.nn.devices import queries
 
     return queries

@@ -119,7 +119,9 @@ class Model(ABC):
     def expectation(self, variable: Name, given: Conditions = None, *, unknown: Unknown = "error") -> Value: ...
 
     @overload
-    def expectation(self, variable: Name, given: Table, *, unknown: Unknown = "error") -> Floats: ...
+    def expectation(  # type: ignore[overload-cannot-match]  # without pandas' stubs, a Series is anything
+        self, variable: Name, given: Table, *, unknown: Unknown = "error"
+    ) -> Floats: ...
 
     def expectation(
         self, variable: Name, given: Conditions | Table = None, *, unknown: Unknown = "error"
@@ -139,7 +141,9 @@ class Model(ABC):
     def variance(self, variable: Name, given: Conditions = None, *, unknown: Unknown = "error") -> float: ...
 
     @overload
-    def variance(self, variable: Name, given: Table, *, unknown: Unknown = "error") -> Floats: ...
+    def variance(  # type: ignore[overload-cannot-match]  # without pandas' stubs, a Series is anything
+        self, variable: Name, given: Table, *, unknown: Unknown = "error"
+    ) -> Floats: ...
 
     def variance(
         self, variable: Name, given: Conditions | Table = None, *, unknown: Unknown = "error"

@@ -102,8 +102,8 @@ class QuestionsInParts:
             self._parts.joined(imputed_part, self._model, PartSeeds(rng), unknown, seeded=True) for _ in range(draws)
         ]
 
-    def _ask(self, question: Callable[..., pd.DataFrame], **options: Any) -> Frame:
-        return self._parts.joined(partial(question, **options), self._model)
+    def _ask(self, answer_part: Callable[..., pd.DataFrame], **options: Any) -> Frame:
+        return self._parts.joined(partial(answer_part, **options), self._model)
 
 
 def _as_column(series: Any) -> Column:

@@ -119,7 +119,7 @@ class MassInference(Inference):
             cells = rows.cells()
             log_masses = self._log_masses(cells)
             moments = np.zeros(rows.count) if variance else cells[position].copy()
-            for row in np.flatnonzero(np.isnan(cells[position]) & (log_masses > -np.inf)):
+            for row in np.flatnonzero(np.isnan(cells[position]) & (log_masses > -np.inf)).tolist():
                 marginal = self.continuous_marginal(_row_of(cells, row), position)
                 moments[row] = marginal.variance() if variance else marginal.mean
         report_impossible(log_masses, rows, "the answer there is NaN")
@@ -209,7 +209,7 @@ class MassInference(Inference):
         log_given = self._log_masses(cells)
         log_probs = np.full(rows.count, np.nan)
         log_bounds = np.full(rows.count, np.nan)
-        for row in np.flatnonzero(log_given > -np.inf):
+        for row in np.flatnonzero(log_given > -np.inf).tolist():
             given = _row_of(cells, row)
             (best,), log_bound = self.best_assignments(_unobserved(given, positions), given, 1, deadline)
             cells[:, row] = best.cells
