@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 
 from sumprod.arrays import Floats, Seed, generator
-from sumprod.circuit import Circuit
 from sumprod.data.evidence import Conditions
 from sumprod.data.variables import Unknown
 from sumprod.errors import InputError
 from sumprod.files import PathLike
+from sumprod.model import Model
 from sumprod.queries.in_parts import PartSeeds, imputed_part
 from sumprod.tables import TableFile
 from sumprod.tables.stream.files import Files, batch_rows
@@ -39,7 +39,7 @@ class Scores(NamedTuple):
 
 
 def score(
-    model: Circuit,
+    model: Model,
     source: Source,
     output: Target | None = None,
     *,
@@ -82,19 +82,19 @@ def _with_logs(frame: pd.DataFrame, logs: Floats) -> pd.DataFrame:
 
 
 def impute(
-    model: Circuit, source: Source, output: Target, *, draw: bool = False, seed: Seed = None, unknown: Unknown = "error"
+    model: Model, source: Source, output: Target, *, draw: bool = False, seed: Seed = None, unknown: Unknown = "error"
 ) -> int:
     """Write a file's rows with their missing cells filled in, by best guesses or by draws, and return their number."""
     return write_parts(imputed_parts(model, source, draw, seed, unknown), output)
 
 
-def imputed_parts(model: Circuit, source: Source, draw: bool, seed: Seed, unknown: Unknown) -> Iterator[Piece]:
+def imputed_parts(model: Model, source: Source, draw: bool, seed: Seed, unknown: Unknown) -> Iterator[Piece]:
     """Yield what `impute` writes."""
     return _files(source, model).answers(imputed_part, model, PartSeeds(seed) if draw else None, unknown)
 
 
 def sample(
-    model: Circuit,
+    model: Model,
     count: int,
     output: Target,
     given: Conditions = None,
@@ -116,15 +116,16 @@ def sample(
     return write_parts(sampled_parts(model, count, given, seed, unknown), output)
 
 
-def sampled_parts(model: Circuit, count: int, given: Conditions, seed: Seed, unknown: Unknown) -> Iterator[Piece]:
+def sampled_parts(model: Model, count: int, given: Conditions, seed: Seed, unknown: Unknown) -> Iterator[Piece]:
     """Yield what `sample` writes."""
     rng, step = generator(seed), batch_rows(len(model.variables))
     is_long = isinstance(count, int | np.integer) and count > step
     sizes = (min(step, count - start) for start in range(0, count, step)) if is_long else [count]
-    return ((None, model.sample(size, given, rng, unknown=unknown)) for size in sizes)
+    # A model that is a PyTorch module overrides `sample` to give a tensor.
+    return ((None, Model.sample(model, size, given, rng, unknown=unknown)) for size in sizes)
 
 
-def _files(source: Source, model: Circuit) -> Files:
+def _files(source: Source, model: Model) -> Files:
     if not isinstance(source, str | os.PathLike | Files):
         raise InputError(
             f"Expected the path of a table, not a {type(source).__name__}. The model's own methods take data frames."

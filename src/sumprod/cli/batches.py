@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 import sumprod as sp
-from sumprod.cli.loading import load_model
+from sumprod.cli.any_model import load_any_model
 from sumprod.cli.options import (
     Given,
     Json,
@@ -44,7 +44,7 @@ def score(
 ) -> None:
     """Show how likely a table's rows are, as natural logarithms."""
     check_output(output, model_path, table)
-    model = load_model(model_path)
+    model = load_any_model(model_path)
     with tempfile.TemporaryFile() as spool:  # so that an error in a late row leaves no half of a JSON document
         on_part = (lambda logs: spool.write(logs.tobytes())) if as_json else None
         scores = sp.large.score(model, sp.large.Files(table, **reading), output, unknown=unknown, on_part=on_part)
@@ -72,7 +72,7 @@ def impute(
 ) -> None:
     """Fill in a table's missing cells, and leave all others as they are."""
     check_output(output, model_path, table)
-    model = load_model(model_path)
+    model = load_any_model(model_path)
     _deliver(sp.large.imputed_parts(model, sp.large.Files(table, **reading), draw, seed, unknown), output, as_json)
 
 
@@ -89,7 +89,7 @@ def sample(
     from sumprod.cli.conditions import parse_conditions
 
     check_output(output, model_path)
-    model = load_model(model_path)
+    model = load_any_model(model_path)
     evidence = parse_conditions(given, model.schema)
     _deliver(sp.large.sampled_parts(model, rows, evidence, seed, unknown), output, as_json)
 
