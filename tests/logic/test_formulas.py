@@ -15,7 +15,9 @@ from scipy import stats
 
 import sumprod as sp
 from sumprod import logic
-from sumprod.logic import compilation, probability
+from sumprod.logic import probability
+from sumprod.logic.compilation import by_pysdd as pysdd_compiler
+from sumprod.logic.compilation import compiler
 
 VARIABLES = random_discrete_case(0)[0].variables
 BITS = [sp.Binary(f"x{number}") for number in range(7)]
@@ -61,7 +63,7 @@ def random_clauses(count, ratio, seed=0):
 @pytest.fixture
 def by_pysdd(monkeypatch):
     pytest.importorskip("pysdd")
-    monkeypatch.setattr(compilation, "_MOST_SCOPE_BITS", 0)
+    monkeypatch.setattr(compiler, "_MOST_SCOPE_BITS", 0)
 
 
 @pytest.mark.parametrize("variables", [VARIABLES, BITS])
@@ -239,7 +241,7 @@ def test_a_script_needs_no_main_guard(tmp_path):
 
 
 def test_without_pysdd_the_extra_is_named(monkeypatch):
-    monkeypatch.setattr(compilation, "find_spec", lambda _: None)
+    monkeypatch.setattr(pysdd_compiler, "find_spec", lambda _: None)
     assert logic.any_of("a", "b").count_models() == 3
     with pytest.raises(sp.MissingExtraError, match=r"sumprod\[sdd\]"):
         random_clauses(100, 2).compile()

@@ -1,8 +1,7 @@
 """Logical constraints: formulas, their compiled circuits, and automata over text."""
 
-from sumprod.logic.constraint import Constraint
 from sumprod.logic.families import hierarchy, permutation
-from sumprod.logic.formulas import Formula, all_of, any_of, at_least, at_most, exactly, var
+from sumprod.logic.formulas import Constraint, Formula, all_of, any_of, at_least, at_most, exactly, var
 from sumprod.logic.grids import grid_paths
 from sumprod.logic.probability import log_prob, prob
 from sumprod.logic.reading import read_cnf, read_sdd

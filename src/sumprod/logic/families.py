@@ -1,7 +1,7 @@
 """Hierarchies and permutations, whose compact circuits are known and so are built directly."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from graphlib import CycleError, TopologicalSorter
 from numbers import Integral
 from typing import Any
 
@@ -10,9 +10,9 @@ import pandas as pd
 from sumprod.data.schema import refuse_duplicates
 from sumprod.data.variables import Binary
 from sumprod.errors import InputError, require_type
-from sumprod.logic.constraint import Constraint
-from sumprod.logic.diagrams import Diagram, require_few_terms
-from sumprod.logic.formulas import Between, Formula, var
+from sumprod.logic.compilation.ddnnf import DDNNF
+from sumprod.logic.compilation.diagrams import Diagram, require_few_terms
+from sumprod.logic.formulas import Between, Constraint, Formula, var
 
 
 def hierarchy(parents: Mapping[str, str | Iterable[str] | None]) -> Formula:
@@ -25,22 +25,32 @@ def hierarchy(parents: Mapping[str, str | Iterable[str] | None]) -> Formula:
     10
     """
     require_type("parents", parents, Mapping, "a dictionary from each label to its parent")
-    above = {label: _listed(own) for label, own in parents.items()}
-    above |= {parent: [] for own in above.values() for parent in own if parent not in above}
-    diagram, children = Diagram(map(Binary, above)), {label: list[str]() for label in above}
-    for label, own in above.items():
-        for parent in own:
-            children[parent].append(label)
-    order = _top_down(above, children)
-    if any(len(own) > 1 for own in above.values()):
-        rules = tuple(var(label).implies(parent) for label, own in above.items() for parent in own)
-        return Between(len(rules), len(rules), rules, diagram.variables)
-    positions, allowed, unset = {label: place for place, label in enumerate(above)}, dict[str, int](), dict[str, int]()
+    parents_of = {label: _listed(given) for label, given in parents.items()}
+    parents_of |= {parent: [] for listed in parents_of.values() for parent in listed if parent not in parents_of}
+    variables = tuple(map(Binary, parents_of))
+    order = _top_down(parents_of)
+    if any(len(listed) > 1 for listed in parents_of.values()):
+        rules = tuple(var(label).implies(parent) for label, listed in parents_of.items() for parent in listed)
+        return Between(len(rules), len(rules), rules, variables)
+
+    children_of: dict[str, list[str]] = {label: [] for label in parents_of}
+    for label, listed in parents_of.items():
+        for parent in listed:
+            children_of[parent].append(label)
+    positions = {label: position for position, label in enumerate(parents_of)}
+    diagram = Diagram(variables)
+    # Two units for the subtree of each label: that it obeys the hierarchy, and that all its labels are 0.
+    valid: dict[str, int] = {}
+    all_off: dict[str, int] = {}
     for label in reversed(order):
-        free, none = (diagram.product([units[child] for child in children[label]]) for units in (allowed, unset))
-        off, on = (diagram.indicator(positions[label], state) for state in (0, 1))
-        allowed[label], unset[label] = diagram.sum([(off, none), (on, free)]), diagram.sum([(off, none)])
-    return Constraint(diagram, diagram.product([allowed[label] for label in above if not above[label]]))
+        children_valid = diagram.product([valid[child] for child in children_of[label]])
+        children_off = diagram.product([all_off[child] for child in children_of[label]])
+        off = diagram.indicator(positions[label], 0)
+        on = diagram.indicator(positions[label], 1)
+        valid[label] = diagram.sum([(off, children_off), (on, children_valid)])
+        all_off[label] = diagram.sum([(off, children_off)])
+    roots = [label for label, listed in parents_of.items() if not listed]
+    return Constraint(DDNNF(diagram, diagram.product([valid[label] for label in roots])))
 
 
 def permutation(items: int | Iterable[str]) -> Constraint:
@@ -53,36 +63,46 @@ def permutation(items: int | Iterable[str]) -> Constraint:
     >>> ranking.count_models(), ranking.schema.names[:4]
     (6, ['tea@0', 'tea@1', 'tea@2', 'milk@0'])
     """
-    listed: Any = range(min(int(items), 64)) if isinstance(items, Integral) else ()  # 64 is past the limit too
-    if isinstance(items, Iterable) and not isinstance(items, str | set | frozenset):
-        listed = list(items)
-    if not (count := len(listed)):
+    names = []
+    if isinstance(items, Integral):
+        names = [str(number) for number in range(min(int(items), 64))]  # 64 is past the limit too
+    elif isinstance(items, Iterable) and not isinstance(items, str | set | frozenset):
+        names = [str(item) for item in items]
+    if not names:
         raise InputError(f"items must be a whole number from 1 up or a list of names, not {items!r}.")
-    require_few_terms(count << count - 1)
-    refuse_duplicates(list(map(str, listed)), "items")
-    diagram = Diagram(Binary(f"{item}@{place}") for item in listed for place in range(count))
-    rows = [tuple(int(column == place) for column in range(count)) for place in range(count)]
+    count = len(names)
+    require_few_terms(count * 2 ** (count - 1))
+    refuse_duplicates(names, "items")
+    diagram = Diagram(Binary(f"{name}@{place}") for name in names for place in range(count))
+    one_hot = [tuple(int(column == place) for column in range(count)) for place in range(count)]
 
     def moves(_item: int, taken: int) -> Iterator[tuple[tuple[int, ...], int]]:
-        return ((rows[place], taken | 1 << place) for place in range(count) if not taken >> place & 1)
+        """The state has a bit for each place that is taken."""
+        return ((one_hot[place], taken | 1 << place) for place in range(count) if not taken >> place & 1)
 
-    return Constraint(diagram, diagram.unrolled([range(n * count, (n + 1) * count) for n in range(count)], 0, moves))
+    rows = [range(item * count, (item + 1) * count) for item in range(count)]
+    return Constraint(DDNNF(diagram, diagram.unrolled(rows, 0, moves)))
 
 
 def _listed(parents: Any) -> list[str]:
-    is_list = isinstance(parents, Iterable) and not isinstance(parents, str)
-    own = list(parents) if is_list else [] if pd.isna(parents) or parents == "" else [parents]  # an empty cell
-    for parent in own:
+    """Return the parents of a label as a list, in an order that is the same in every run."""
+    if isinstance(parents, Iterable) and not isinstance(parents, str):
+        listed = list(parents)
+    elif pd.isna(parents) or parents == "":  # an empty cell
+        listed = []
+    else:
+        listed = [parents]
+    for parent in listed:
         require_type("A parent", parent, str, "the name of a label")
-    return sorted(parents) if isinstance(parents, set | frozenset) else list(dict.fromkeys(own))
+    return sorted(listed) if isinstance(parents, set | frozenset) else list(dict.fromkeys(listed))
 
 
-def _top_down(parents: dict[str, list[str]], children: dict[str, list[str]]) -> list[str]:
-    waiting = Counter({label: len(own) for label, own in parents.items()})
-    order = [label for label, own in parents.items() if not own]
-    for label in order:
-        waiting.subtract(children[label])
-        order += [child for child in children[label] if not waiting[child]]
-    if len(order) < len(parents):
-        raise InputError(f"The hierarchy has a cycle, at or above {next(iter(+waiting))!r}. A root's parent is None.")
-    return order
+def _top_down(parents_of: dict[str, list[str]]) -> list[str]:
+    sorter: TopologicalSorter[str] = TopologicalSorter(dict.fromkeys(parents_of, ()))  # this fixes the roots' order
+    for label, parents in parents_of.items():
+        sorter.add(label, *parents)
+    try:
+        return list(sorter.static_order())
+    except CycleError as error:
+        _, cycle = error.args
+        raise InputError(f"The hierarchy has a cycle through {cycle[0]!r}. A root's parent is None.") from None

@@ -1,22 +1,29 @@
-"""Propositional formulas over the states of named variables.
+"""Propositional formulas over the states of named variables, and their compiled form, `Constraint`.
 
 There is one connective, "between `low` and `high` of these hold". And, or, not and exclusive or are cases of it.
 """
 
-from collections.abc import Iterable, Mapping
-from importlib import import_module
+from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
-from sumprod.data.variables import Discrete, Variable
+import numpy as np
+
+from sumprod.arrays import Flags
+from sumprod.circuit import Circuit
+from sumprod.data.rows import Table
+from sumprod.data.schema import Schema
+from sumprod.data.variables import Binary, Discrete, Variable
 from sumprod.errors import InputError
 from sumprod.files import PathLike
-
-if TYPE_CHECKING:
-    from sumprod.logic.constraint import Constraint
+from sumprod.logic.compilation.compiler import compile_gates, require_limits
+from sumprod.logic.compilation.ddnnf import DDNNF
+from sumprod.logic.compilation.gates import YES, Gates
 
 Variables = Iterable[str | Variable] | None
-_SHOWN_PARTS, _SHOWN_DEPTH = 6, 3
+
+_SHOWN_PARTS = 6  # of each connective, in a repr
+_SHOWN_DEPTH = 3
 _SPLICED = 256  # a & b & c … is one conjunction up to this length; copying longer ones would take quadratic time
 
 
@@ -30,12 +37,13 @@ class Formula:
     """
 
     declared: tuple[Discrete, ...] = ()  # variables that belong to the formula, in order, even if it never reads them
+    parts: tuple["Formula", ...] = ()
 
     def __and__(self, other: Any) -> "Formula":
-        return all_of([*_spliced(self, is_all=True), other])
+        return all_of([*_spliced(self, is_conjunction=True), other])
 
     def __or__(self, other: Any) -> "Formula":
-        return any_of([*_spliced(self, is_all=False), other])
+        return any_of([*_spliced(self, is_conjunction=False), other])
 
     def __xor__(self, other: Any) -> "Formula":
         return exactly(1, [self, other])
@@ -62,16 +70,16 @@ class Formula:
         time_limit: float = 60,
         memory_limit: float = 2e9,
     ) -> "Constraint":
-        """Return the formula as a circuit, or raise if nothing satisfies it.
+        """Return the formula as a smooth d-DNNF, or raise if nothing satisfies it.
 
         `variables` gives their order and states, and may add free ones; by default they come in order of appearance.
-        A formula with no small decision diagram in that order goes to PySDD, in a process of its own that is stopped
-        after `time_limit` seconds or at `memory_limit` bytes. So does one with a `vtree` file.
+        A formula with no small decision diagram in that order is compiled to an SDD by PySDD, in a process that is
+        stopped after `time_limit` seconds or at `memory_limit` bytes. So does one with a `vtree` file.
         """
-        compiled = import_module("sumprod.logic.compilation").compiled(self, variables, vtree, time_limit, memory_limit)
-        if compiled is None:
+        constraint = self._compiled(_schema_of(self, variables), vtree, time_limit, memory_limit)
+        if constraint is None:
             raise InputError("The formula is unsatisfiable: no assignment of its variables makes it true.")
-        return compiled
+        return constraint
 
     def count_models(
         self,
@@ -81,41 +89,120 @@ class Formula:
         time_limit: float = 60,
         memory_limit: float = 2e9,
     ) -> int:
-        """Return exactly how many assignments satisfy the formula. The options are those of `compile`."""
-        return import_module("sumprod.logic.compilation").count_models(self, variables, vtree, time_limit, memory_limit)
+        """Return exactly how many assignments satisfy the formula (#SAT). The options are those of `compile`."""
+        schema = _schema_of(self, variables)
+        if not len(schema):  # there is one assignment, the empty one
+            return int(gate_of(self, Gates(schema)) == YES)
+        constraint = self._compiled(schema, vtree, time_limit, memory_limit)
+        return 0 if constraint is None else constraint.model_count
+
+    def _compiled(
+        self, schema: Schema, vtree: PathLike | None, time_limit: float, memory_limit: float
+    ) -> "Constraint | None":
+        """Return the formula compiled over some variables, or None if it is unsatisfiable."""
+        require_limits(time_limit=time_limit, memory_limit=memory_limit)
+        if isinstance(self, Constraint) and self.variables == schema.variables and vtree is None:
+            return self
+        gates = Gates(schema)
+        ddnnf = compile_gates(gates, gate_of(self, gates), vtree, time_limit, memory_limit)
+        return None if ddnnf is None else Constraint(ddnnf)
+
+    def _gate(self, gates: Gates, parts: list[int]) -> int:
+        """Return the gate of this formula, given those of its parts."""
+        raise NotImplementedError
 
 
 class Atom(Formula):
-    """That one variable meets a condition. A bare name gets its states when it meets a model or a list of variables."""
+    """A condition on one variable. A bare name gets its states when it meets a model or a list of variables."""
 
     def __init__(self, variable: str | Discrete, condition: Any) -> None:
-        self.name, self.condition = variable if isinstance(variable, str) else variable.name, condition
+        self.name = variable if isinstance(variable, str) else variable.name
+        self.condition = condition
         self.declared = () if isinstance(variable, str) else (variable,)
 
     def __repr__(self) -> str:
         is_plain = type(self.condition) is int and self.condition == 1
         return f"var({self.name!r})" if is_plain else f"var({self.name!r}, {self.condition!r})"
 
+    def _gate(self, gates: Gates, parts: list[int]) -> int:
+        return gates.condition(self.name, self.condition)
+
 
 class Between(Formula):
-    """That from `low` to `high` of some formulas hold."""
+    """A cardinality constraint: from `low` to `high` of some formulas hold."""
 
     def __init__(self, low: int, high: int, parts: tuple[Formula, ...], declared: tuple[Discrete, ...] = ()) -> None:
-        self.low, self.high, self.parts, self.declared = low, high, parts, declared
+        self.low = low
+        self.high = high
+        self.parts = parts
+        self.declared = declared
 
     def __repr__(self) -> str:
         return self._text(_SHOWN_DEPTH)
 
+    def _gate(self, gates: Gates, parts: list[int]) -> int:
+        return gates.between(self.low, self.high, parts)
+
     def _text(self, depth: int) -> str:
-        own, count = self.parts[: _SHOWN_PARTS if depth else 0], len(self.parts)
-        shown = [part._text(depth - 1) if isinstance(part, Between) else repr(part) for part in own]
-        listed = ", ".join(shown + ["…"] * (count > len(shown)))
-        if (self.high, count) == (0, 1):
+        count = len(self.parts)
+        first_parts = self.parts[:_SHOWN_PARTS] if depth else ()
+        shown = [part._text(depth - 1) if isinstance(part, Between) else repr(part) for part in first_parts]
+        if len(shown) < count:
+            shown.append("…")
+        listed = ", ".join(shown)
+        if self.high == 0 and count == 1:
             return f"~{listed}"
-        if self.high == count and self.low in (1, count):
-            return f"{'all_of' if self.low == count else 'any_of'}({listed})"
-        name = "exactly" if self.low == self.high else "at_least" if self.low else "at_most"
-        return f"{name}({self.low or self.high}, [{listed}])"
+        if self.low == self.high == count:
+            return f"all_of({listed})"
+        if self.low == 1 and self.high == count:
+            return f"any_of({listed})"
+        if self.low == self.high:
+            return f"exactly({self.low}, [{listed}])"
+        if self.low:
+            return f"at_least({self.low}, [{listed}])"
+        return f"at_most({self.high}, [{listed}])"
+
+
+class Constraint(Formula):
+    """A satisfiable formula, compiled to a smooth, decomposable and deterministic circuit (a smooth d-DNNF).
+
+    It combines like any other formula.
+
+    >>> either = any_of("p", "q").compile(["p", "q", "r"])
+    >>> either.count_models(), round(either.circuit.prob({"r": 1}), 4), either.holds([[0, 0, 1], [0, 1, 0]]).tolist()
+    (6, 0.5, [False, True])
+    """
+
+    def __init__(self, ddnnf: DDNNF) -> None:
+        self.ddnnf = ddnnf
+        self.schema = ddnnf.schema
+        self.variables = ddnnf.variables
+        self.declared = ddnnf.variables
+
+    def __repr__(self) -> str:
+        return f"<Constraint: {len(self.variables):,} variables, {self.size:,} terms>"
+
+    @property
+    def size(self) -> int:
+        """The number of terms of all its sums."""
+        return self.ddnnf.size
+
+    @property
+    def model_count(self) -> int:
+        """Exactly how many assignments satisfy it."""
+        return self.ddnnf.model_count
+
+    @property
+    def circuit(self) -> Circuit:
+        """The uniform distribution on its models, which answers every question that a `Circuit` does."""
+        return self.ddnnf.circuit
+
+    def holds(self, rows: Table) -> Flags:
+        """Return whether each row satisfies it or, if the row has missing cells, can be completed so that it does."""
+        return self.circuit.log_prob(rows) > -np.inf
+
+    def _gate(self, gates: Gates, parts: list[int]) -> int:
+        return gates.compiled(self.ddnnf)
 
 
 def var(variable: str | Variable, condition: Any = 1) -> Formula:
@@ -186,13 +273,66 @@ def require_discrete(variable: Any) -> str | Discrete:
     return variable
 
 
-def _formulas(parts: Any) -> tuple[Formula, ...]:
-    if len(parts) == 1 and isinstance(parts[0], Mapping):  # in the place of the list, so each condition is a part
-        return tuple(var(name, condition) for name, condition in parts[0].items())
-    is_list = len(parts) == 1 and isinstance(parts[0], Iterable) and not isinstance(parts[0], str)
-    if is_list and isinstance(parts[0], set | frozenset):  # whose order, and so that of the columns, changes by the run
-        return tuple(sorted(map(as_formula, parts[0]), key=repr))
-    return tuple(map(as_formula, parts[0] if is_list else parts))
+def gate_of(formula: Formula, gates: Gates) -> int:
+    """Add a formula to some gates, and return its own."""
+    gate_by_id: dict[int, int] = {}
+    for part in _parts_of(formula):
+        for variable in part.declared:
+            gates.require_same_states(variable)
+        gate_by_id[id(part)] = part._gate(gates, [gate_by_id[id(child)] for child in part.parts])
+    return gate_by_id[id(formula)]
+
+
+def _parts_of(formula: Formula) -> Iterator[Formula]:
+    """Yield each part of a formula once, from left to right, after its own parts. This does not recurse."""
+    seen = {id(formula)}
+    stack = [(formula, iter(formula.parts))]
+    while stack:
+        parent, unvisited = stack[-1]
+        for part in unvisited:
+            if id(part) not in seen:
+                seen.add(id(part))
+                stack.append((part, iter(part.parts)))
+                break
+        else:
+            stack.pop()
+            yield parent
+
+
+def _schema_of(formula: Formula, variables: Variables) -> Schema:
+    """Return the variables in a user's list, or else in order of appearance. A name that has no states is binary."""
+    parts = list(_parts_of(formula))
+    declaring = [part for part in parts if part.declared]
+    mentioned: dict[str, Discrete | None] = dict.fromkeys(part.name for part in parts if isinstance(part, Atom))
+    mentioned.update({variable.name: variable for part in declaring[::-1] for variable in part.declared})  # first wins
+    if variables is None:
+        # The order of a file or a compiled constraint holds, whatever is added to it.
+        ordered = [variable.name for part in declaring if not isinstance(part, Atom) for variable in part.declared]
+        variables = list(dict.fromkeys([*ordered, *mentioned]))
+    elif isinstance(variables, str | set | frozenset) or not isinstance(variables, Iterable):
+        raise InputError(f"variables must be a list of names or variables, in order, not {variables!r:.80}.")
+    chosen = []
+    for variable in map(require_discrete, variables):
+        if isinstance(variable, str):
+            variable = mentioned.get(variable) or Binary(variable)
+        chosen.append(variable)
+    absent = mentioned.keys() - {variable.name for variable in chosen}
+    if absent:
+        raise InputError(f"The formula is also over {min(absent)!r}, which is not among the variables.")
+    return Schema(chosen)
+
+
+def _formulas(arguments: Any) -> tuple[Formula, ...]:
+    """Return the formulas that some arguments stand for. A single one may be a collection of them."""
+    if len(arguments) == 1:
+        (only,) = arguments
+        if isinstance(only, Mapping):  # in the place of the list, so each condition is a part
+            return tuple(var(name, condition) for name, condition in only.items())
+        if isinstance(only, set | frozenset):  # whose order, and so that of the columns, changes by the run
+            return tuple(sorted(map(as_formula, only), key=repr))
+        if isinstance(only, Iterable) and not isinstance(only, str):
+            return tuple(map(as_formula, only))
+    return tuple(map(as_formula, arguments))
 
 
 def _count(count: Any) -> int:
@@ -201,7 +341,11 @@ def _count(count: Any) -> int:
     return int(count)
 
 
-def _spliced(formula: Formula, is_all: bool) -> tuple[Formula, ...]:
-    if isinstance(formula, Between) and not formula.declared and (count := len(formula.parts)) < _SPLICED:
-        return formula.parts if (formula.low, formula.high) == (count if is_all else 1, count) else (formula,)
+def _spliced(formula: Formula, is_conjunction: bool) -> tuple[Formula, ...]:
+    """Return the parts of a short formula of the same connective, so that a chain stays flat; or else the formula."""
+    count = len(formula.parts)
+    if isinstance(formula, Between) and not formula.declared and count < _SPLICED:
+        low = count if is_conjunction else 1
+        if formula.low == low and formula.high == count:
+            return formula.parts
     return (formula,)

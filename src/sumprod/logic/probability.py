@@ -1,4 +1,4 @@
-"""The probability of a formula under a circuit.
+"""The probability of a formula under a circuit: a weighted model count, in which the circuit gives the weights.
 
 Two assignments to the variables of a node are alike if they leave the same remainder of the formula. Each node passes
 up its mass for each remainder, so the cost is the circuit's size times the square of their number. That needs neither
@@ -7,8 +7,7 @@ a compiled formula nor a structured circuit. There are at most k + 1 remainders 
 
 import math
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,11 +22,16 @@ from sumprod.data.schema import Schema
 from sumprod.errors import ImpossibleEvidenceError, LimitError
 from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT
 from sumprod.leaves import Indicator
-from sumprod.logic.formulas import Formula, as_formula
-from sumprod.logic.gates import ATOM, NO, Gates
+from sumprod.logic.compilation.gates import ATOM, NO, Gates
+from sumprod.logic.formulas import Formula, as_formula, gate_of
 
 _MOST_ROWS = 4096  # up to so many assignments, the compiled engine is quicker at trying each
-_MOST_STEPS, _MOST_NUMBERS, _MOST_AT_ONCE, _MOST_SCOPE_BITS = 30_000_000, 10**9, 50_000_000, 4 * 10**9
+
+# Beyond any of these, the question is refused. They were chosen by hand, so that a refusal takes seconds.
+_MOST_STEPS = 30_000_000  # on the formula
+_MOST_NUMBERS = 10**9  # masses in all
+_MOST_AT_ONCE = 50_000_000  # masses at one node
+_MOST_SCOPE_BITS = 4 * 10**9  # gates times variables
 
 
 def prob(model: Circuit, formula: Formula, given: Formula | Conditions = None) -> float:
@@ -49,55 +53,70 @@ def log_prob(model: Circuit, formula: Formula, given: Formula | Conditions = Non
     formula = as_formula(formula)
     if not isinstance(given, Formula):
         return min(_log_prob(model, formula, given), 0.0)
-    if (evidence := _log_prob(model, given, None)) == -math.inf:
+    evidence = _log_prob(model, given, None)
+    if evidence == -math.inf:
         raise ImpossibleEvidenceError("The given formula has probability zero under the model, so nothing follows.")
     return min(_log_prob(model, formula & given, None) - evidence, 0.0)
 
 
 def _log_prob(model: Circuit, formula: Formula, given: Conditions) -> float:
     gates = Gates(model.schema)
-    root = gates.add(formula)
+    root = gate_of(formula, gates)
     if len(gates.gates) * len(model.schema) > _MOST_SCOPE_BITS:
         raise _intractable()
     model.log_prob_of({}, given)  # raises if the conditions are wrong or impossible
-    conditions: Mapping[Any, Any] = {} if given is None else dict(given.items())
-    for name, value in conditions.items():
-        position = model.schema.positions.get(getattr(name, "name", str(name)), NONE)
-        if position in gates.order and is_value(value) and (cell := model.variables[position].encode_one(value)) >= 0:
-            root = gates.given(root, {position: int(cell)}, 1 << position)
-    positions = [position for position in gates.order if gates.scope(root) >> position & 1]
-    if not positions:
+    root = _given_states(gates, root, given)
+    scope = gates.scope(root)
+    if not scope:
         return -math.inf if root == NO else 0.0
+    positions = [position for position in gates.read_positions if scope >> position & 1]
     if math.prod(model.schema.state_counts[positions].tolist()) <= _MOST_ROWS:
-        return _by_rows(model, gates, root, positions, given)
-    rest = marginalize(
-        model, [own for place, own in enumerate(model.variables) if not gates.scope(root) >> place & 1], given
-    )
-    return _Remainders(rest, gates, root).log_mass() - rest.log_partition
+        return _by_enumeration(model, gates, root, positions, given)
+    unread = [variable for position, variable in enumerate(model.variables) if not scope >> position & 1]
+    marginal = marginalize(model, unread, given)
+    return _Remainders(marginal, gates, root).log_mass() - marginal.log_partition
 
 
-def _by_rows(model: Circuit, gates: Gates, root: int, positions: list[int], given: Conditions) -> float:
-    states = np.indices(model.schema.state_counts[positions].tolist()).reshape(len(positions), -1)
-    column, truths = dict(zip(positions, states, strict=True)), list[Any]()
-    for low, high, children in gates.gates[: root + 1]:
-        if low == ATOM:
-            allowed = [children >> state & 1 for state in range(model.schema.state_counts[high])]
-            truths.append(np.array(allowed, bool)[column.get(high, 0)])
+def _given_states(gates: Gates, root: int, given: Conditions) -> int:
+    """Return what remains of a formula once each variable that is given a single state has it."""
+    if given is None:
+        return root
+    for name, condition in given.items():
+        position = gates.schema.positions.get(getattr(name, "name", str(name)), NONE)
+        if position in gates.read_positions and is_value(condition):
+            state = gates.schema.variables[position].encode_one(condition)
+            if state >= 0:
+                root = gates.given(root, {position: int(state)}, 1 << position)
+    return root
+
+
+def _by_enumeration(model: Circuit, gates: Gates, root: int, positions: list[int], given: Conditions) -> float:
+    """Add up the probabilities of the assignments to some variables that satisfy a gate."""
+    state_counts = model.schema.state_counts
+    assignments = np.indices(state_counts[positions].tolist()).reshape(len(positions), -1)
+    states_of = dict(zip(positions, assignments, strict=True))
+    truths: list[np.ndarray] = []  # by gate and assignment
+    for definition in gates.gates[: root + 1]:
+        if definition[0] == ATOM:
+            _, position, allowed = definition
+            is_allowed = np.array([allowed >> state & 1 for state in range(state_counts[position])], bool)
+            truths.append(is_allowed[states_of.get(position, 0)])  # any state will do where the root does not read it
         else:
-            count = sum((truths[child] for child in children), np.zeros(states.shape[1], int))
+            low, high, children = definition
+            count = sum((truths[child] for child in children), np.zeros(assignments.shape[1], int))
             truths.append((low <= count) & (count <= high))
     if not truths[root].any():
         return -math.inf
-    rows = Schema(model.variables[position] for position in positions).to_frame(states[:, truths[root]].astype(float))
-    rows = rows.reindex(columns=pd.Index(model.schema.names))
-    return float(log_sum(model.log_prob(rows, given)))
+    schema = Schema(model.variables[position] for position in positions)
+    rows = schema.to_frame(assignments[:, truths[root]].astype(float))
+    return float(log_sum(model.log_prob(rows.reindex(columns=pd.Index(model.schema.names)), given)))
 
 
 class _Masses(NamedTuple):
     """The log-mass of the units of a node, for each remainder of the formula other than false."""
 
-    scope: int
-    remainders: list[int]
+    scope: int  # a bit for each variable
+    remainders: list[int]  # gates
     logs: Floats  # remainders by units
 
 
@@ -105,88 +124,112 @@ class _Remainders:
     """One upward pass over a circuit whose variables all occur in a formula."""
 
     def __init__(self, circuit: Circuit, gates: Gates, root: int) -> None:
-        self.graph, self.parameters, self.gates, self.root = circuit.graph, circuit.parameters, gates, root
-        self.positions = gates.schema.find_all(circuit.schema.names)
-        self.examples: dict[tuple[int, int], dict[int, int]] = {(0, root): {}}  # an assignment, by scope and remainder
-        self.numbers = 0
+        self.graph = circuit.graph
+        self.parameters = circuit.parameters
+        self.gates = gates
+        self.root = root
+        self.positions = gates.schema.find_all(circuit.schema.names)  # of the circuit's variables, among the gates'
+        # By scope and remainder, one assignment of the scope that leaves that remainder. It stands for all that do.
+        self._examples: dict[tuple[int, int], dict[int, int]] = {(0, root): {}}
         self._joined: dict[tuple[int, int, int, int], int] = {}
+        self._numbers_spent = 0
 
     def log_mass(self) -> float:
         """Return the log of the mass of the rows that satisfy the formula."""
-        graph, a, masses = self.graph, self.graph.arrays, dict[int, _Masses]()
-        readers = Counter(a.edge_child.tolist())
-        for node, kind in enumerate(a.kind.tolist()):
-            children = graph.children(node)
+        masses: dict[int, _Masses] = {}
+        readers_left = Counter(self.graph.arrays.edge_child.tolist())
+        for node, kind in enumerate(self.graph.arrays.kind.tolist()):
+            children = self.graph.children(node)
+            below = [masses[child] for child in children]
             if kind == INPUT:
                 masses[node] = self._leaf(node)
             elif kind == DENSE:
-                child, weights = masses[children[0]], log(graph.sum_weights(node, self.parameters))
-                self._spend(len(child.logs) * weights.size)
-                masses[node] = child._replace(logs=log_sum(child.logs[:, None] + weights, 2))
+                masses[node] = self._dense(node, below[0])
+            elif kind == PRODUCT:
+                masses[node] = self._product(self._as_read_by(node, below))
             else:
-                self._spend(sum(len(masses[child].logs) for child in children) * int(a.width[node]))
-                read = [
-                    masses[child]._replace(logs=masses[child].logs[:, graph.child_units(edge)])
-                    for edge, child in zip(graph.edges(node), children, strict=True)
-                ]
-                masses[node] = self._product(read) if kind == PRODUCT else self._sum(node, read)
-            readers.subtract(children)
-            for done in {child for child in children if not readers[child]}:
-                del masses[done]
-        return float(log_sum(masses[graph.root].logs[:, 0]))
+                masses[node] = self._sum(node, self._as_read_by(node, below))
+            readers_left.subtract(children)
+            for child in set(children):
+                if not readers_left[child]:
+                    del masses[child]
+        return float(log_sum(masses[self.graph.root].logs[:, 0]))
+
+    def _as_read_by(self, node: int, children: list[_Masses]) -> list[_Masses]:
+        """Return the masses of the children, with a column for each unit of the node."""
+        self._spend(sum(len(child.logs) for child in children) * int(self.graph.arrays.width[node]))
+        return [
+            child._replace(logs=child.logs[:, self.graph.child_units(edge)])
+            for edge, child in zip(self.graph.edges(node), children, strict=True)
+        ]
 
     def _leaf(self, node: int) -> _Masses:
-        graph, a = self.graph, self.graph.arrays
-        if a.variable[node] == NONE:
-            return _Masses(0, [self.root], log(graph.block_of(node, self.parameters).T))
-        position, family = self.positions[a.variable[node]], graph.families[a.family[node]]
+        arrays = self.graph.arrays
+        if arrays.variable[node] == NONE:
+            return _Masses(0, [self.root], log(self.graph.block_of(node, self.parameters).T))
+        position = self.positions[arrays.variable[node]]
+        family = self.graph.families[arrays.family[node]]
         if isinstance(family, Indicator):
-            self._spend(int(a.width[node]) ** 2)
-            first, table = family.first, np.eye(a.width[node])
+            self._spend(int(arrays.width[node]) ** 2)
+            first_state = family.first
+            states_by_units = np.eye(arrays.width[node])
         else:
-            first, table = 0, graph.block_of(node, self.parameters).T
-        remainders = [
-            self._join(0, self.root, 1 << position, ~state, {position: state})
-            for state in range(first, first + len(table))
-        ]
-        return _gathered(1 << position, remainders, log(table))
+            first_state = 0
+            states_by_units = self.graph.block_of(node, self.parameters).T
+        states = range(first_state, first_state + len(states_by_units))
+        remainders = [self._join(0, self.root, 1 << position, ~state, {position: state}) for state in states]
+        return _merged(1 << position, remainders, log(states_by_units))
+
+    def _dense(self, node: int, child: _Masses) -> _Masses:
+        log_weights = log(self.graph.sum_weights(node, self.parameters))
+        self._spend(len(child.logs) * log_weights.size)
+        return child._replace(logs=log_sum(child.logs[:, None] + log_weights, 2))
 
     def _sum(self, node: int, children: list[_Masses]) -> _Masses:
-        weights = log(self.graph.sum_weights(node, self.parameters)).T
-        logs = np.concatenate([child.logs + own for child, own in zip(children, weights, strict=True)])
-        return _gathered(children[0].scope, [gate for child in children for gate in child.remainders], logs)
+        log_weights = log(self.graph.sum_weights(node, self.parameters)).T
+        logs = np.concatenate([child.logs + weights for child, weights in zip(children, log_weights, strict=True)])
+        return _merged(children[0].scope, [gate for child in children for gate in child.remainders], logs)
 
     def _product(self, children: list[_Masses]) -> _Masses:
+        """Multiply the children in turn, the widest first, pairing each remainder so far with each of the next."""
         total, *others = sorted(children, key=lambda child: (-child.scope.bit_count(), child.scope))
         for other in others:
             self._spend(total.logs.size * len(other.logs))
-            examples = [(gate, self.examples[other.scope, gate]) for gate in other.remainders]
+            examples = [(gate, self._examples[other.scope, gate]) for gate in other.remainders]
             remainders = [
-                self._join(total.scope, gate, other.scope, *own) for gate in total.remainders for own in examples
+                self._join(total.scope, gate, other.scope, label, states)
+                for gate in total.remainders
+                for label, states in examples
             ]
             logs = (total.logs[:, None] + other.logs).reshape(len(remainders), total.logs.shape[1])
-            total = _gathered(total.scope | other.scope, remainders, logs)
+            total = _merged(total.scope | other.scope, remainders, logs)
         return total
 
-    def _join(self, scope: int, gate: int, more: int, name: int, states: dict[int, int]) -> int:
-        """Return the remainder after some more variables get the states that `name` stands for: a gate, or ~state."""
+    def _join(self, scope: int, gate: int, added_scope: int, label: int, states: dict[int, int]) -> int:
+        """Return what remains of `gate`, a remainder of `scope`, once the variables of `added_scope` have `states`.
+
+        `label` stands for those states in the cache: it is the remainder that they leave alone, or ~state for a leaf.
+        """
         self.gates.work += 2
-        if (key := (scope, gate, more, name)) not in self._joined:
-            rest = self._joined[key] = self.gates.given(gate, states, more)
-            if (scope | more, rest) not in self.examples:
-                self.examples[scope | more, rest] = self.examples[scope, gate] | states
-                self.gates.work += (scope | more).bit_count()
+        key = (scope, gate, added_scope, label)
+        if key not in self._joined:
+            remainder = self.gates.given(gate, states, added_scope)
+            self._joined[key] = remainder
+            joint_scope = scope | added_scope
+            if (joint_scope, remainder) not in self._examples:
+                self._examples[joint_scope, remainder] = self._examples[scope, gate] | states
+                self.gates.work += joint_scope.bit_count()
         if self.gates.work > _MOST_STEPS:
             raise _intractable()
         return self._joined[key]
 
     def _spend(self, numbers: int) -> None:
-        self.numbers += numbers
-        if self.numbers > _MOST_NUMBERS or numbers > _MOST_AT_ONCE:
+        self._numbers_spent += numbers
+        if self._numbers_spent > _MOST_NUMBERS or numbers > _MOST_AT_ONCE:
             raise _intractable()
 
 
-def _gathered(scope: int, remainders: list[int], logs: Floats) -> _Masses:
+def _merged(scope: int, remainders: list[int], logs: Floats) -> _Masses:
     """Return the total mass of each remainder, without those that are false or have no mass."""
     gates = np.array(remainders, np.int64)
     kept = np.flatnonzero((gates != NO) & (logs > -np.inf).any(axis=1))

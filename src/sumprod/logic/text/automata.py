@@ -1,4 +1,4 @@
-"""Deterministic finite automata over numbered symbols, such as bytes or a language model's tokens."""
+"""Deterministic finite automata (DFAs) over numbered symbols, such as bytes or a language model's tokens."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
@@ -27,9 +27,13 @@ class Automaton:
     """
 
     def __init__(self, transitions: ArrayLike, accepting: ArrayLike, columns: ArrayLike | None = None) -> None:
-        self.transitions = _numbers(transitions, 2, len(np.atleast_1d(accepting)), "transitions", "states")
+        self.transitions = _indices(
+            "transitions", transitions, axes=2, of="states", limit=len(np.atleast_1d(accepting))
+        )
         self.states, width = self.transitions.shape
-        self.columns = _numbers(np.arange(width) if columns is None else columns, 1, width, "columns", "columns")
+        if columns is None:
+            columns = np.arange(width)
+        self.columns = _indices("columns", columns, axes=1, of="columns", limit=width)
         self.accepting: Flags = np.array(accepting)
         if self.accepting.shape != (self.states,) or self.accepting.dtype != bool:
             raise InputError(f"`accepting` must hold True or False for each of the {self.states} states.")
@@ -46,18 +50,21 @@ class Automaton:
         >>> Automaton.explore(0, lambda total, digit: (total + digit) % 3, lambda total: total == 0, range(10))
         <Automaton: 3 states, 10 symbols>
         """
-        distinct: dict[Any, int] = {}
-        columns = [distinct.setdefault(symbol, len(distinct)) for symbol in symbols]
-        numbers, states = {start: 0}, [start]
-        rows: list[list[int]] = []
-        for state in states:
-            rows.append(row := [])
-            for following in (step(state, symbol) for symbol in distinct):
-                if following not in numbers:
-                    numbers[following] = len(states)
+        column_of: dict[Any, int] = {}
+        columns = [column_of.setdefault(symbol, len(column_of)) for symbol in symbols]
+        number_of = {start: 0}
+        states = [start]
+        rows = []
+        for state in states:  # which grows as new ones are reached
+            row = []
+            for symbol in column_of:
+                following = step(state, symbol)
+                if following not in number_of:
+                    number_of[following] = len(states)
                     states.append(following)
-                row.append(numbers[following])
-            _require_small(len(states), len(distinct))
+                row.append(number_of[following])
+            rows.append(row)
+            _require_small(len(states), len(column_of))
         return Automaton(rows, [bool(accepts(state)) for state in states], columns).minimised()
 
     def __repr__(self) -> str:
@@ -80,8 +87,9 @@ class Automaton:
 
     def accepts(self, symbols: Sequence[int]) -> bool:
         """Return whether the symbols lead to an accepting state."""
+        checked = _indices("symbols", symbols, axes=1, of="symbols", limit=len(self.columns), may_be_empty=True)
         state = 0
-        for column in self.columns[_numbers(symbols, 1, len(self.columns), "symbols", "symbols")].tolist():
+        for column in self.columns[checked].tolist():
             state = self.transitions[state, column]
         return bool(self.accepting[state])
 
@@ -92,7 +100,7 @@ class Automaton:
 
         onward = self.transitions[:, np.unique(self.columns)]
         onward.sort(axis=1)
-        sources, places = np.nonzero(np.diff(onward, axis=1, prepend=-1))
+        sources, places = np.nonzero(np.diff(onward, axis=1, prepend=-1))  # each distinct move once
         backward = csr_array((np.ones(len(sources)), (onward[sources, places], sources)), shape=(self.states,) * 2)
         return csgraph.dijkstra(backward, indices=np.flatnonzero(self.accepting), min_only=True)
 
@@ -106,36 +114,44 @@ class Automaton:
 
     def minimised(self) -> "Automaton":
         """Return the automaton of the same sequences with the fewest states and columns (Moore's algorithm)."""
-        used, columns = np.unique(self.columns, return_inverse=True)
-        table, seen, frontier = self.transitions[:, used], np.arange(self.states) == 0, np.zeros(1, np.int32)
-        while len(frontier):
-            frontier = pd.unique(table[frontier].ravel())
-            seen[frontier := frontier[~seen[frontier]]] = True
-        table, accepting = (np.cumsum(seen, dtype=np.int32) - 1)[table[seen]], self.accepting[seen]
-        groups, count = accepting.astype(np.int32), 0
+        used_columns, columns = np.unique(self.columns, return_inverse=True)
+        table = self.transitions[:, used_columns]
+        is_reached = _reachable(table)
+        new_numbers = np.cumsum(is_reached, dtype=np.int32) - 1
+        table = new_numbers[table[is_reached]]
+        accepting = self.accepting[is_reached]
+
+        # Split the states by whether they accept, and then by the groups that they move to, until no group splits.
+        groups = accepting.astype(np.int32)
+        group_count = 0
         while True:
-            groups, examples = distinct_rows(np.column_stack([groups, groups[table]]))
-            if count == (count := len(examples)):
+            groups, representatives = distinct_rows(np.column_stack([groups, groups[table]]))
+            if len(representatives) == group_count:
                 break
-        table = groups[table[examples]]
-        merged, kept = distinct_rows(table.T)
-        return Automaton(table[:, kept], accepting[examples], merged[columns])
+            group_count = len(representatives)
+        table = groups[table[representatives]]
+        merged_columns, kept_columns = distinct_rows(table.T)
+        return Automaton(table[:, kept_columns], accepting[representatives], merged_columns[columns])
 
     @cached_property
     def _identity(self) -> tuple[bytes, ...]:
         return self.transitions.tobytes(), self.accepting.tobytes(), self.columns.tobytes()
 
     def _product(self, other: "Automaton", combine: np.ufunc) -> "Automaton":
-        """Return the automaton of the pairs of states that can be reached. A pair is one number."""
+        """Return the product automaton, of the pairs of states that can be reached. A pair is one number."""
         if len(self.columns) != len(other.columns):
             raise InputError(f"Automata over {len(self.columns)} and {len(other.columns)} symbols cannot be combined.")
         columns, examples = distinct_rows(np.column_stack([self.columns, other.columns]))
-        left, right = self.transitions[:, self.columns[examples]], other.transitions[:, other.columns[examples]]
-        pairs, rows, done = np.zeros(1, np.int64), [], 0
-        while done < len(pairs):
-            lefts, rights = np.divmod(pairs[done:], other.states)
-            rows.append(left[lefts].astype(np.int64) * other.states + right[rights])
-            done, pairs = len(pairs), pd.unique(np.concatenate([pairs, rows[-1].ravel()]))
+        left_table = self.transitions[:, self.columns[examples]]
+        right_table = other.transitions[:, other.columns[examples]]
+        pairs = np.zeros(1, np.int64)
+        rows = []
+        explored = 0
+        while explored < len(pairs):
+            left_states, right_states = np.divmod(pairs[explored:], other.states)
+            rows.append(left_table[left_states].astype(np.int64) * other.states + right_table[right_states])
+            explored = len(pairs)
+            pairs = pd.unique(np.concatenate([pairs, rows[-1].ravel()]))
             _require_small(len(pairs), len(examples))
         table = pd.Index(pairs).get_indexer(np.concatenate(rows).ravel()).reshape(len(pairs), -1)
         accepting = combine(self.accepting[pairs // other.states], other.accepting[pairs % other.states])
@@ -149,24 +165,42 @@ def distinct_rows(matrix: Integers) -> tuple[Integers, Integers]:
     return numbers, examples[:count]
 
 
+def _reachable(transitions: Integers) -> Flags:
+    """Return whether each state can be reached from state 0."""
+    is_reached = np.arange(len(transitions)) == 0
+    frontier = np.zeros(1, np.int32)
+    while len(frontier):
+        following = pd.unique(transitions[frontier].ravel())
+        frontier = following[~is_reached[following]]
+        is_reached[frontier] = True
+    return is_reached
+
+
 @kernel
 def _number_rows(matrix: Integers, numbers: Integers, examples: Integers) -> int:
-    """Fill in the results of `distinct_rows` through a hash table, and return the count of distinct rows."""
-    slots, count = np.full(2 * len(matrix) + 1, -1, np.int32), 0
+    """Fill in the results of `distinct_rows` through a hash table, and return the count of distinct rows.
+
+    `np.unique` would sort the rows, and lose the order of their first appearance.
+    """
+    slots = np.full(2 * len(matrix) + 1, -1, np.int32)  # each holds the number of a distinct row, or -1
+    count = 0
     for row in range(len(matrix)):
         code = np.uint64(0)
         for entry in matrix[row]:
-            code = (code + entry + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+            code = (code + entry + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio
         slot = np.int64(code >> np.uint64(24)) % len(slots)
         while slots[slot] >= 0:
-            differences, example = 0, examples[slots[slot]]
+            example = examples[slots[slot]]
+            differences = 0
             for place in range(matrix.shape[1]):
                 differences += matrix[example, place] != matrix[row, place]
             if not differences:
                 break
             slot = (slot + 1) % len(slots)
         if slots[slot] < 0:
-            slots[slot], examples[count], count = count, row, count + 1
+            slots[slot] = count
+            examples[count] = row
+            count += 1
         numbers[row] = slots[slot]
     return count
 
@@ -175,6 +209,7 @@ def _number_rows(matrix: Integers, numbers: Integers, examples: Integers) -> int
 def _read_from_every_state(
     by_column: Integers, columns: Integers, symbols: Integers, starts: Integers, reached: Integers
 ) -> None:
+    """Fill in the state that each token's symbols lead to from each state."""
     for token in range(len(reached)):
         for state in range(reached.shape[1]):
             reached[token, state] = state
@@ -184,23 +219,26 @@ def _read_from_every_state(
                 reached[token, state] = by_column[column, np.uint32(reached[token, state])]
 
 
-def _numbers(given: ArrayLike, axes: int, limit: int, name: str, what: str) -> Integers:
-    """Return a read-only array of whole numbers below a limit."""
+def _indices(name: str, given: ArrayLike, *, axes: int, of: str, limit: int, may_be_empty: bool = False) -> Integers:
+    """Return an argument as a read-only array of whole numbers below a limit, or raise."""
+    shape = "matrix" if axes == 2 else "list"
+    message = f"`{name}` must be a {shape} of the numbers of {of}, from 0 to {limit - 1}."
     try:
         array = np.asarray(given)
-    except ValueError:
-        array = np.asarray(None)
-    is_valid = array.dtype.kind in "iu" and array.min(initial=0) >= 0 and array.max(initial=0) < limit
-    if array.ndim != axes or not (is_valid if array.size else name == "symbols"):
-        shape = "matrix" if axes == 2 else "list"
-        raise InputError(f"`{name}` must be a {shape} of the numbers of {what}, from 0 to {limit - 1}.")
+    except ValueError:  # rows of unequal lengths
+        raise InputError(message) from None
+    is_in_range = array.dtype.kind in "iu" and array.min(initial=0) >= 0 and array.max(initial=0) < limit
+    is_valid = is_in_range if array.size else may_be_empty
+    if array.ndim != axes or not is_valid:
+        raise InputError(message)
     array = array.astype(np.int32, order="C")
     array.flags.writeable = False
     return array
 
 
 def _require_small(states: int, columns: int) -> None:
-    if states > (limit := min(MAX_AUTOMATON_STATES, MAX_AUTOMATON_ENTRIES // columns)):
+    limit = min(MAX_AUTOMATON_STATES, MAX_AUTOMATON_ENTRIES // columns)
+    if states > limit:
         raise LimitError(
             f"The constraint needs an automaton of more than {limit:,} states, which is the limit. Each keyword in "
             "any order doubles the states, a limit on words multiplies them, and each banned word adds a few."

@@ -4,16 +4,13 @@ import functools
 import operator
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from sumprod.errors import InputError
 from sumprod.logic.text.automata import Automaton
-from sumprod.logic.text.vocabulary import BREAK, LETTER, MARKS, UNSURE, Vocabulary, kind_of, marks
-
-_SPACES = {character.encode() for character in map(chr, range(0x3001)) if character.isspace()}
-_PARTS_OF_SPACES = {space[:size] for space in _SPACES for size in range(1, len(space))}
-_APOSTROPHES = "'’"
+from sumprod.logic.text.vocabulary import BREAK, MARKS, UNSURE, Vocabulary, marks
+from sumprod.logic.text.words import AFTER_BREAK, Bounds, Trie, count_words, search
 
 Limits = int | tuple[int | None, int | None] | None
 
@@ -33,9 +30,9 @@ class AllOf(TextConstraint):
     """Every one of some constraints; with none, any text."""
 
     def __init__(self, parts: Iterable[TextConstraint] = ()) -> None:
-        self.parts: list[TextConstraint] = [
-            own for part in parts for own in (part.parts if isinstance(part, AllOf) else [part])
-        ]
+        self.parts: list[TextConstraint] = []
+        for part in parts:
+            self.parts += part.parts if isinstance(part, AllOf) else [part]
 
     def __repr__(self) -> str:
         return " & ".join(map(repr, self.parts)) or "AllOf()"
@@ -56,19 +53,23 @@ class Keywords(TextConstraint):
     """
 
     def __init__(self, *keywords: str | Iterable[str], ordered: bool = False, ignore_case: bool = False) -> None:
-        self.keywords, self.ordered, self.ignore_case = list(map(_words, keywords)), ordered, ignore_case
+        self.keywords = list(map(_words, keywords))
+        self.ordered = ordered
+        self.ignore_case = ignore_case
         if not all(self.keywords):
             raise InputError("A keyword has an empty list of alternatives, so no text could hold it.")
 
     def __repr__(self) -> str:
         shown = [repr(words[0] if len(words) == 1 else words) for words in self.keywords]
-        return f"Keywords({', '.join(shown + ['ordered=True'] * self.ordered)})"
+        if self.ordered:
+            shown.append("ordered=True")
+        return f"Keywords({', '.join(shown)})"
 
     def automaton(self, vocabulary: Vocabulary, prompt: bytes = b"") -> Automaton:
-        tries = [_Trie(words, self.ignore_case) for words in self.keywords]
-        start = frozenset([_AFTER_BREAK] if not prompt or MARKS[marks(prompt[-4:])[-1]][1] == BREAK else [])
-        searches = [tries] if self.ordered else [[trie] for trie in tries]
-        return _all(vocabulary, (vocabulary.reading(_search(own, start, {BREAK})) for own in searches))
+        tries = [Trie(words, self.ignore_case) for words in self.keywords]
+        begun = frozenset([AFTER_BREAK] if _ends_in_break(prompt) else [])
+        sequences = [tries] if self.ordered else [[trie] for trie in tries]
+        return _all(vocabulary, (vocabulary.reading(search(in_turn, begun, {BREAK})) for in_turn in sequences))
 
 
 class Banned(TextConstraint):
@@ -83,19 +84,27 @@ class Banned(TextConstraint):
     """
 
     def __init__(self, *words: str | Iterable[str], ignore_case: bool = True) -> None:
-        self.words, self.ignore_case = [word for given in words for word in _words(given)], ignore_case
+        self.words = [word for given in words for word in _words(given)]
+        self.ignore_case = ignore_case
 
     def __repr__(self) -> str:
-        return f"Banned({', '.join([*map(repr, self.words[:10]), *['...'] * (len(self.words) > 10)])})"
+        shown = [repr(word) for word in self.words[:10]]
+        if len(self.words) > len(shown):
+            shown.append("...")
+        return f"Banned({', '.join(shown)})"
 
     def automaton(self, vocabulary: Vocabulary, prompt: bytes = b"") -> Automaton:
+        words = list(self.words)
+        if self.ignore_case:
+            words += [word.upper().lower() for word in self.words]  # as ß to ss, and a last σ to ς
+        trie = Trie(words, self.ignore_case, is_loose=True)
         # Keywords take an unsure character for a letter, and bans for a break: both then hold, whichever it is.
-        folded = [word.upper().lower() for word in self.words if self.ignore_case]  # as ß to ss, and a last σ to ς
-        trie = _Trie([*self.words, *folded], self.ignore_case, is_loose=True)
-        breaks, begun = {BREAK, UNSURE}, frozenset([_AFTER_BREAK])
-        for byte, kind in (MARKS[mark] for mark in marks(prompt)):
+        breaks = {BREAK, UNSURE}
+        begun = frozenset([AFTER_BREAK])
+        for mark in marks(prompt):
+            byte, kind = MARKS[mark]
             begun = trie.read(begun, byte, kind in breaks)
-        return vocabulary.reading(~_search([trie], begun | {_AFTER_BREAK}, breaks))
+        return vocabulary.reading(~search([trie], begun | {AFTER_BREAK}, breaks))
 
 
 class Length(TextConstraint):
@@ -109,113 +118,23 @@ class Length(TextConstraint):
 
     def __init__(self, *, words: Limits = None, tokens: Limits = None) -> None:
         given = {"words": words, "tokens": tokens}
-        self.limits = {unit: _limits(limits, unit) for unit, limits in given.items() if limits is not None}
+        self.limits = {unit: _bounds(limits, unit) for unit, limits in given.items() if limits is not None}
 
     def __repr__(self) -> str:
-        return f"Length({', '.join(f'{unit}={limits}' for unit, limits in self.limits.items())})"
+        return f"Length({', '.join(f'{unit}={tuple(limits)}' for unit, limits in self.limits.items())})"
 
     def automaton(self, vocabulary: Vocabulary, prompt: bytes = b"") -> Automaton:
         parts = []
         if "words" in self.limits:
-            parts.append(vocabulary.reading(_count_words(*self.limits["words"])))
+            parts.append(vocabulary.reading(count_words(self.limits["words"])))
         if "tokens" in self.limits:
-            parts.append(_count_tokens(vocabulary, *self.limits["tokens"]))
+            parts.append(_count_tokens(vocabulary, self.limits["tokens"]))
         return _all(vocabulary, parts)
 
 
-_Node = tuple[str, bytes]  # the characters of a word that have been read, and the first bytes of the next
-_ANYWHERE, _AFTER_BREAK = ("", b""), ("", b"break")  # the two roots of a trie
-
-
-class _Trie:
-    """Some words, byte by byte. An edge of a word needs a break beside it if it is a letter of a spaced script."""
-
-    def __init__(self, words: Iterable[str], ignore_case: bool, is_loose: bool = False) -> None:
-        self.onward: dict[tuple[_Node, int], set[_Node]] = {}
-        self.needs_break: dict[_Node, bool] = {}  # for each node that ends a word
-        for word in words:
-            node = _AFTER_BREAK if kind_of(word[0]) == LETTER else _ANYWHERE
-            for size, character in enumerate(word, 1):
-                before, node = node, (word[:size], b"")
-                for spelling in _spellings(character, ignore_case, is_loose):
-                    self._link(before, spelling, node)
-                    if is_loose and character == " ":
-                        self._link(node, spelling, node)
-            self.needs_break[node] = kind_of(word[-1]) == LETTER
-
-    def read(self, nodes: frozenset[_Node], byte: int | None, is_break: bool) -> frozenset[_Node]:
-        """Return the matches under way after one more byte."""
-        onward = [self.onward.get((node, byte), ()) for node in (*nodes, _ANYWHERE) if byte is not None]
-        return frozenset([_AFTER_BREAK] * is_break).union(*onward)
-
-    def _link(self, start: _Node, spelling: bytes, end: _Node) -> None:
-        path = [(start[0], start[1] + spelling[:size]) for size in range(len(spelling))]
-        for node, byte, following in zip(path, spelling, [*path[1:], end], strict=True):
-            self.onward.setdefault((node, byte), set()).add(following)
-
-
-def _spellings(character: str, ignore_case: bool, is_loose: bool) -> set[bytes]:
-    """Return the bytes that may stand for a character of a word."""
-    if is_loose and character == " ":
-        return _SPACES
-    forms = {character, character.lower(), character.upper()} if ignore_case else {character}
-    if is_loose:
-        forms.update(
-            _APOSTROPHES if character in _APOSTROPHES else [unicodedata.normalize("NFD", own) for own in forms]
-        )
-    return set(map(str.encode, forms))
-
-
-def _search(tries: Sequence[_Trie], begun: frozenset[_Node], breaks: set[int]) -> Automaton:
-    """Return the automaton of the texts that hold a word of each trie in turn. `breaks` are the kinds that part words.
-
-    A state is the count of words found, the matches under way, and whether a break would now complete one.
-    """
-
-    def step(state: tuple[int, frozenset[_Node], bool], symbol: tuple[int | None, bool]) -> tuple[Any, ...]:
-        (found, nodes, is_waiting), (byte, is_break) = state, symbol
-        if is_waiting and is_break:
-            found, nodes = found + 1, frozenset()
-        if found == len(tries):
-            return found, frozenset(), False
-        nodes = tries[found].read(nodes, byte, is_break)
-        endings = {tries[found].needs_break.get(node) for node in nodes}
-        return (found + 1, nodes & {_AFTER_BREAK}, False) if False in endings else (found, nodes, True in endings)
-
-    used = {byte for trie in tries for _, byte in trie.onward}
-    symbols = [(byte if byte in used else None, kind in breaks) for byte, kind in MARKS]
-    return Automaton.explore((0, begun, False), step, lambda state: state[0] + state[2] == len(tries), symbols)
-
-
-def _count_words(least: int, most: int | None) -> Automaton:
-    """A state is the count of words, whether one is under way, and bytes that may yet turn out to be a space."""
-    enough = least if most is None else most + 1
-
-    def step(state: tuple[int, bool, bytes], byte: bytes) -> tuple[int, bool, bytes]:
-        count, in_word, pending = state
-        if pending and pending + byte not in _SPACES and pending + byte not in _PARTS_OF_SPACES:
-            count, in_word, pending = min(count + (not in_word), enough), True, b""
-        if pending + byte in _PARTS_OF_SPACES:
-            return count, in_word, pending + byte
-        return (count, False, b"") if pending + byte in _SPACES else (min(count + (not in_word), enough), True, b"")
-
-    def accepts(state: tuple[int, bool, bytes]) -> bool:
-        count = step(state, b"x")[0] if state[2] else state[0]
-        return count >= least and (most is None or count <= most)
-
-    used = b"".join(_SPACES)
-    symbols = [bytes([byte]) if byte in used else b"x" for byte, _ in MARKS]
-    return Automaton.explore((0, False, b""), step, accepts, symbols)
-
-
-def _count_tokens(vocabulary: Vocabulary, least: int, most: int | None) -> Automaton:
-    enough = least if most is None else most + 1
-    return Automaton.explore(
-        0,
-        lambda count, spells: min(count + spells, enough),
-        lambda count: count >= least and (most is None or count <= most),
-        map(bool, vocabulary.spellings),
-    )
+def _count_tokens(vocabulary: Vocabulary, bounds: Bounds) -> Automaton:
+    spells_something = map(bool, vocabulary.spellings)
+    return Automaton.explore(0, lambda count, spells: bounds.capped(count + spells), bounds.allow, spells_something)
 
 
 def _all(vocabulary: Vocabulary, automata: Iterable[Automaton]) -> Automaton:
@@ -232,12 +151,21 @@ def _words(given: str | Iterable[str]) -> list[str]:
     return [unicodedata.normalize("NFC", " ".join(str(word).split())) for word in words]
 
 
-def _limits(given: Any, unit: str) -> tuple[int, int | None]:
+def _ends_in_break(prompt: bytes) -> bool:
+    if not prompt:
+        return True
+    last_mark = marks(prompt[-4:])[-1]  # a character has at most four bytes
+    _, kind = MARKS[last_mark]
+    return kind == BREAK
+
+
+def _bounds(given: Any, unit: str) -> Bounds:
     try:
         least, most = given if isinstance(given, tuple | list) else (given, given)
-        least, most = 0 if least is None else operator.index(least), None if most is None else operator.index(most)
+        least = 0 if least is None else operator.index(least)
+        most = None if most is None else operator.index(most)
     except (TypeError, ValueError):
         raise InputError(f"`{unit}` is a whole number, or a pair of the least and the most, not {given!r}.") from None
     if least < 0 or (most is not None and most < least):
         raise InputError(f"No text has at least {least} and at most {most} {unit}.")
-    return least, most
+    return Bounds(least, most)

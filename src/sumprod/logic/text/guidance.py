@@ -26,9 +26,9 @@ from sumprod.sequences import hmm_guidance
 from sumprod.sequences.batches import Sequences
 from sumprod.sequences.hmm import HMM
 
-_FEW_STATES = 64  # up to which float64 costs nothing
+_FEW_STATES = 64  # up to which float64 costs nothing; chosen by hand
 _LEAST_TRANSITION = 1e-15  # J is at least its square, which float32 must hold
-_WORTH_THREADS = 1 << 24  # multiplications
+_WORTH_THREADS = 1 << 24  # multiplications; chosen by hand
 
 
 class TokenModel:
@@ -41,7 +41,8 @@ class TokenModel:
     def __init__(self, hmm: HMM, classes: ArrayLike | None = None, shares: ArrayLike | None = None) -> None:
         if not isinstance(hmm, HMM):
             raise InputError(f"Guidance needs an HMM, not this {type(hmm).__name__}.")
-        self.hmm, self.classes = hmm, np.arange(hmm.vocabulary) if classes is None else np.array(classes)
+        self.hmm = hmm
+        self.classes = np.arange(hmm.vocabulary) if classes is None else np.array(classes)
         self.shares = np.ones(len(self.classes)) if shares is None else np.array(shares, float)
         totals = np.bincount(Sequences.of([self.classes], hmm.vocabulary).tokens, self.shares, hmm.vocabulary)
         if not (np.allclose(totals, 1) and self.shares.min() >= 0):
@@ -54,9 +55,10 @@ class TokenModel:
 
     def read(self, predicted: Floats, tokens: Integers) -> tuple[Floats, Floats]:
         """Return for each text the distributions of the hidden state that emitted its next token, and of the next."""
-        filtered, following = predicted * self.emissions[self.classes[tokens]], np.zeros_like(predicted)
+        filtered = predicted * self.emissions[self.classes[tokens]]
         totals = filtered.sum(axis=1, keepdims=True)
         filtered /= np.where(totals > 0, totals, 1)
+        following = np.zeros_like(predicted)
         hmm_guidance.add_product(filtered, self.transitions, following)
         return filtered, following
 
@@ -74,7 +76,9 @@ class Position(NamedTuple):
 class Guidance:
     """The tables for texts of `length` tokens under one or more automata.
 
-    A *cell* holds the tokens that share a class and act alike in all the automata; `cells` gives each token's.
+    A *cell* holds the tokens that share a class and act alike in all the automata; `cells` gives each token's. The
+    *table* holds C: a row over the hidden states for each step and automaton state that an accepted text passes, scaled
+    to a largest entry of 1.
 
     >>> coin = HMM([1.0], [[1.0]], emissions=[[0.5], [0.5]])
     >>> has_01 = Automaton([[1, 0], [1, 2], [2, 2]], accepting=[False, False, True])
@@ -84,30 +88,37 @@ class Guidance:
 
     def __init__(self, model: HMM | TokenModel, automata: Sequence[Automaton], length: int) -> None:
         require_counts(length=length)
-        self.model = model = model if isinstance(model, TokenModel) else TokenModel(model)
-        self.automata, self.length = list(automata), length
+        self.model = model if isinstance(model, TokenModel) else TokenModel(model)
+        self.automata = list(automata)
+        self.length = length
+        classes = self.model.classes
         for automaton in self.automata:
-            if len(automaton.columns) != len(model.classes):
-                raise InputError(f"The automaton reads {len(automaton.columns)} tokens, the HMM {len(model.classes)}.")
-        order = np.argsort(model.classes, kind="stable")  # so that the cells of a class lie together
-        numbers, firsts = distinct_rows(np.column_stack([model.classes, *(own.columns for own in automata)])[order])
-        self.cells, self._examples = np.empty_like(order), order[firsts]
-        self.cells[order] = numbers
-        self._classes = model.classes[self._examples].astype(np.int64)
-        self._columns = [automaton.columns[self._examples] for automaton in automata]
+            if len(automaton.columns) != len(classes):
+                raise InputError(f"The automaton reads {len(automaton.columns)} tokens, the HMM {len(classes)}.")
 
-        require_size((length + 1) * sum(own.states for own in automata), "The table of guidance")
-        edges = list(map(_Edges, automata))
-        active = [own.active(length) for own in edges]
-        firsts = starts_of([own.sum() for own in active])
-        require_size(int(firsts[-1]) * model.hmm.states, "The table of guidance")
-        self._table, self._logs = np.ones((firsts[-1], model.hmm.states), model.dtype), np.zeros(firsts[-1])
-        self._rows = [  # of the table, by step and state; -1 where no accepted text passes
-            np.where(own, first + np.cumsum(own).reshape(own.shape) - 1, -1)
-            for own, first in zip(active, firsts, strict=False)
-        ]
-        for own, rows in zip(edges, self._rows, strict=True):
-            self._fill(own, rows)
+        order = np.argsort(classes, kind="stable")  # so that the cells of a class lie together
+        traits = np.column_stack([classes, *(automaton.columns for automaton in self.automata)])
+        cells_in_order, firsts = distinct_rows(traits[order])
+        self.cells = np.empty_like(order)
+        self.cells[order] = cells_in_order
+        examples = order[firsts]  # a token of each cell
+        self._cell_classes = classes[examples].astype(np.int64)
+        self._cell_columns = [automaton.columns[examples] for automaton in self.automata]
+
+        require_size((length + 1) * sum(automaton.states for automaton in self.automata), "The table of guidance")
+        edges_by_automaton = [_Edges(automaton) for automaton in self.automata]
+        self._rows = []  # by automaton, step and state: the row of the table, or -1 where no accepted text passes
+        row_count = 0
+        for edges in edges_by_automaton:
+            is_active = edges.active(length)
+            numbers = row_count + np.cumsum(is_active).reshape(is_active.shape) - 1
+            self._rows.append(np.where(is_active, numbers, -1))
+            row_count += int(is_active.sum())
+        require_size(row_count * self.model.hmm.states, "The table of guidance")
+        self._table = np.ones((row_count, self.model.hmm.states), self.model.dtype)
+        self._log_scales = np.zeros(row_count)
+        for edges, rows in zip(edges_by_automaton, self._rows, strict=True):
+            self._fill(edges, rows)
 
     def begin(self, automaton: int = 0, context: Sequence[int] = ()) -> Position:
         """Return the position before the first token. The HMM has read the `context`, and the automaton has not."""
@@ -120,16 +131,16 @@ class Guidance:
 
     def advance(self, positions: Sequence[Position], tokens: Sequence[int]) -> list[Position]:
         """Return each position after one more token."""
-        filtered, predicted = self.model.read(np.array([own.predicted for own in positions]), np.asarray(tokens))
-        table, logs, advanced = self._table, self._logs, []
-        for (number, state, step, _, _), token, now, following in zip(
-            positions, tokens, filtered, predicted, strict=True
-        ):
-            automaton = self.automata[number]
-            state = int(automaton.transitions[state, automaton.columns[token]])
-            row = self._rows[number][step + 1, state]
-            chance = float(log(now @ table[row]) + logs[row]) if row >= 0 else -np.inf
-            advanced.append(Position(number, state, step + 1, following, chance))
+        predicted = np.array([position.predicted for position in positions])
+        filtered, following = self.model.read(predicted, np.asarray(tokens))
+        advanced = []
+        for text, (position, token) in enumerate(zip(positions, tokens, strict=True)):
+            automaton = self.automata[position.automaton]
+            state = int(automaton.transitions[position.state, automaton.columns[token]])
+            step = position.step + 1
+            row = self._rows[position.automaton][step, state]
+            log_chance = float(log(filtered[text] @ self._table[row]) + self._log_scales[row]) if row >= 0 else -np.inf
+            advanced.append(Position(position.automaton, state, step, following[text], log_chance))
         return advanced
 
     def goes_on(self, position: Position) -> bool:
@@ -138,34 +149,50 @@ class Guidance:
 
     def onward(self, positions: Sequence[Position]) -> Integers:
         """Return for each text and cell a row of the table, or -1 if the automaton could no longer accept in time."""
-        return np.array(
-            [
-                self._rows[number][step + 1, self.automata[number].transitions[state]][self._columns[number]]
-                for number, state, step, *_ in positions
-            ]
-        )
+        by_text = []
+        for position in positions:
+            next_states = self.automata[position.automaton].transitions[position.state]
+            by_column = self._rows[position.automaton][position.step + 1, next_states]
+            by_text.append(by_column[self._cell_columns[position.automaton]])
+        return np.array(by_text)
 
     def advancing(self, positions: Sequence[Position]) -> Flags:
         """Return for each text and cell whether it brings the automaton nearer to accepting."""
-        return np.array(
-            [
-                (automaton.distances[automaton.transitions[state]] < automaton.distances[state])[self._columns[number]]
-                for number, state, *_ in positions
-                for automaton in [self.automata[number]]
-            ]
-        )
+        by_text = []
+        for position in positions:
+            automaton = self.automata[position.automaton]
+            by_column = automaton.distances[automaton.transitions[position.state]] < automaton.distances[position.state]
+            by_text.append(by_column[self._cell_columns[position.automaton]])
+        return np.array(by_text)
 
     def scores(self, positions: Sequence[Position], onward: Integers) -> tuple[Floats, Floats]:
         """Return ln M and ln J for each text and cell, without the token's share; -inf where `onward` is -1."""
-        model, wanted, count = self.model, onward >= 0, len(self._classes)
-        predicted = np.array([own.predicted for own in positions])
-        alone, joint = sums = np.zeros((2, *onward.shape), model.dtype)
-        arrays = model.emissions, self._classes, predicted, self._table, onward, wanted, alone, joint
-        parts = get_threads() if np.count_nonzero(wanted) * model.hmm.states > _WORTH_THREADS else 1
-        spans = list(itertools.pairwise(count * part // parts for part in range(parts + 1)))
-        list(in_order(lambda span: hmm_guidance.score_cells(*span, *arrays), spans))
-        logs = log(sums) + model.class_logs[self._classes]
-        return logs[0], logs[1] + self._logs[onward]
+        model = self.model
+        is_open = onward >= 0
+        predicted = np.array([position.predicted for position in positions])
+        marginal, joint = np.zeros((2, *onward.shape), model.dtype)
+
+        def score(cells: tuple[int, int]) -> None:
+            first, stop = cells
+            hmm_guidance.score_cells(
+                first,
+                stop,
+                model.emissions,
+                self._cell_classes,
+                predicted,
+                self._table,
+                onward,
+                is_open,
+                marginal,
+                joint,
+            )
+
+        multiplications = np.count_nonzero(is_open) * model.hmm.states
+        parts = get_threads() if multiplications > _WORTH_THREADS else 1
+        bounds = [len(self._cell_classes) * part // parts for part in range(parts + 1)]
+        list(in_order(score, list(itertools.pairwise(bounds))))
+        class_logs = model.class_logs[self._cell_classes]
+        return log(marginal) + class_logs, log(joint) + class_logs + self._log_scales[onward]
 
     def probabilities(self, tokens: Sequence[int], automaton: int = 0) -> Floats:
         """Return for each token J / M: the probability of acceptance if it follows `tokens`; 0 if it cannot."""
@@ -174,45 +201,66 @@ class Guidance:
         positions = [self.begin(automaton)]
         for token in Sequences.of([tokens], len(self.cells)).tokens:
             positions = self.advance(positions, [token])
-        alone, joint = self.scores(positions, self.onward(positions))
-        return np.minimum(np.exp(log_ratio(joint, alone)), 1.0)[0, self.cells]
+        marginal, joint = self.scores(positions, self.onward(positions))
+        return np.minimum(np.exp(log_ratio(joint, marginal)), 1.0)[0, self.cells]
 
     def _fill(self, edges: "_Edges", rows: Integers) -> None:
-        model, table, logs = self.model, self._table, self._logs
+        """Compute one automaton's part of the table, from the last step back."""
+        model = self.model
+        table = self._table
+        log_scales = self._log_scales
         emitted, emitted_logs = edges.emitted(model)
         for step in range(self.length - 1, 0, -1):
-            if not len(states := np.flatnonzero(rows[step] >= 0)):
+            states = np.flatnonzero(rows[step] >= 0)
+            if not len(states):
                 continue
             here = slice(rows[step, states[0]], rows[step, states[-1]] + 1)
-            sums, leading = np.zeros((len(states), model.hmm.states), model.dtype), rows[step + 1, edges.targets]
-            arrays = edges.starts, leading, edges.sets, emitted, emitted_logs, table, logs
-            hmm_guidance.sum_over_edges(states, *arrays, sums, logs[here])
-            tops = np.matmul(sums, model.transitions.T, out=table[here]).max(axis=1)
-            table[here] /= np.where(tops > 0, tops, 1)[:, None]
-            logs[here] += log(tops)
+            next_rows = rows[step + 1, edges.targets]  # by edge
+            sums = np.zeros((len(states), model.hmm.states), model.dtype)  # Σ_v B[v, z'] C[t + 1, δ(s, v), z']
+            hmm_guidance.sum_over_edges(
+                states,
+                edges.starts,
+                next_rows,
+                edges.sets,
+                emitted,
+                emitted_logs,
+                table,
+                log_scales,
+                sums,
+                log_scales[here],
+            )
+            largest = np.matmul(sums, model.transitions.T, out=table[here]).max(axis=1)
+            table[here] /= np.where(largest > 0, largest, 1)[:, None]
+            log_scales[here] += log(largest)
 
 
-def log_ratio(joint: Floats, alone: Floats) -> Floats:
+def log_ratio(joint: Floats, marginal: Floats) -> Floats:
     """Return ln J - ln M, and -inf where both are."""
-    return joint - np.where(alone > -np.inf, alone, 0.0)
+    return joint - np.where(marginal > -np.inf, marginal, 0.0)
 
 
 class _Edges:
     """The moves of an automaton: one edge for all the columns that lead from a state to the same state."""
 
     def __init__(self, automaton: Automaton) -> None:
-        self.automaton, width = automaton, automaton.transitions.shape[1]
-        self._order = np.argsort(automaton.transitions, axis=1, kind="stable")
-        ordered = np.take_along_axis(automaton.transitions, self._order, axis=1)
-        self._firsts = np.flatnonzero(np.diff(ordered, axis=1, prepend=-1))
-        self._sizes = np.diff(self._firsts, append=ordered.size)
-        self.sources, self.targets = self._firsts // width, ordered.ravel()[self._firsts]
-        self.starts = np.searchsorted(self.sources, np.arange(automaton.states + 1))
+        self.automaton = automaton
+        width = automaton.transitions.shape[1]
+        # With each state's columns sorted by their targets, an edge is a run of them.
+        order = np.argsort(automaton.transitions, axis=1, kind="stable")
+        sorted_targets = np.take_along_axis(automaton.transitions, order, axis=1)
+        self._columns = order.ravel()
+        self._run_starts = np.flatnonzero(np.diff(sorted_targets, axis=1, prepend=-1))
+        self._run_lengths = np.diff(self._run_starts, append=sorted_targets.size)
+        self.sources = self._run_starts // width
+        self.targets = sorted_targets.ravel()[self._run_starts]
+        self.starts = np.searchsorted(self.sources, np.arange(automaton.states + 1))  # the first edge of each state
+
         # Most edges have the same columns as many others. A set of columns is compared as a row of bits.
-        bits, columns = np.zeros((len(self.sources), width // 32 + 1), np.uint32), self._order.ravel()
-        places = np.repeat(np.arange(len(bits)) * bits.shape[1], self._sizes) + columns // 32
-        np.add.at(bits.reshape(-1), places, (1 << columns % 32).astype(np.uint32))
-        self.sets, self._examples = distinct_rows(bits.view(np.int32))
+        words = width // 32 + 1
+        bits = np.zeros((len(self.sources), words), np.uint32)
+        word_of_column = np.repeat(np.arange(len(bits)) * words, self._run_lengths) + self._columns // 32
+        np.add.at(bits.reshape(-1), word_of_column, (1 << self._columns % 32).astype(np.uint32))
+        self.sets, self._example_edges = distinct_rows(bits.view(np.int32))
 
     def active(self, length: int) -> Flags:
         """Return for each step and state whether an accepted text of `length` tokens passes there."""
@@ -229,16 +277,21 @@ class _Edges:
 
     def emitted(self, model: TokenModel) -> tuple[Floats, Floats]:
         """Return for each set of columns the probability that each hidden state emits one of its tokens, scaled."""
-        width, sizes, sparse = self.automaton.transitions.shape[1], self._sizes[self._examples], scipy.sparse.csr_array
+        width = self.automaton.transitions.shape[1]
+        sizes = self._run_lengths[self._example_edges]
         require_size(2 * len(sizes) * model.hmm.states, "The table of guidance")
-        in_column = sparse((model.shares, (self.automaton.columns, model.classes)), (width, model.hmm.vocabulary))
-        columns = self._order.ravel()[ranges(self._firsts[self._examples], sizes)]
-        in_set = sparse((np.ones(len(columns)), columns, starts_of(sizes)), (len(sizes), width))
-        return _scaled(in_set @ (in_column @ model.hmm.emissions), model.dtype)
+        columns = self._columns[ranges(self._run_starts[self._example_edges], sizes)]
+        sets_by_columns = scipy.sparse.csr_array(
+            (np.ones(len(columns)), columns, starts_of(sizes)), (len(sizes), width)
+        )
+        columns_by_classes = scipy.sparse.csr_array(
+            (model.shares, (self.automaton.columns, model.classes)), (width, model.hmm.vocabulary)
+        )
+        return _scaled(sets_by_columns @ (columns_by_classes @ model.hmm.emissions), model.dtype)
 
 
 def _scaled(rows: Floats, dtype: type) -> tuple[Floats, Floats]:
     """Return rows divided by their largest entries, and the logarithms of those."""
-    tops = rows.max(axis=1)
+    largest = rows.max(axis=1)
     scaled: Floats = np.empty(rows.shape, dtype)
-    return np.divide(rows, np.where(tops > 0, tops, 1)[:, None], out=scaled), log(tops)
+    return np.divide(rows, np.where(largest > 0, largest, 1)[:, None], out=scaled), log(largest)

@@ -12,7 +12,8 @@ from sumprod.errors import InputError
 from sumprod.logic.text.automata import Automaton, distinct_rows
 from sumprod.sequences.batches import Sequences
 
-# A character is unsure to part words if its token does not hold it whole, or if its script has no gaps between words.
+# A character is part of a word, or a break between words. It is unsure which if its token does not hold it whole, or
+# if its script has no gaps between words.
 LETTER, BREAK, UNSURE = range(3)
 
 _UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR")
@@ -20,7 +21,7 @@ _UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR")
 
 def kind_of(character: str) -> int:
     """Return what a character is to a word. Digits, underscores and combining marks count as letters."""
-    if "\udc80" <= character <= "\udcff":
+    if "\udc80" <= character <= "\udcff":  # a stray byte, as "surrogateescape" decodes it
         return UNSURE
     if not (character.isalnum() or character == "_" or unicodedata.category(character).startswith("M")):
         return BREAK
@@ -52,7 +53,8 @@ class Vocabulary:
     def __init__(
         self, spellings: Sequence[bytes | None], ends: Sequence[int] = (), whole_characters: bool = False
     ) -> None:
-        self.spellings, self.whole_characters = list(spellings), whole_characters
+        self.spellings = list(spellings)
+        self.whole_characters = whole_characters
         if not all(spelling is None or isinstance(spelling, bytes) for spelling in self.spellings):
             raise InputError("The spelling of a token is bytes, or None if the token must never be written.")
         self.usable: Flags = np.array([spelling is not None for spelling in self.spellings])
@@ -82,10 +84,15 @@ class Vocabulary:
         if self.whole_characters:
             automaton &= self.reading(_valid_utf8())
         columns, examples = distinct_rows(np.column_stack([automaton.columns, self.ends, self.usable]))
-        table, (done, dead) = automaton.transitions[:, automaton.columns[examples]], automaton.states + np.arange(2)
-        table = np.where(self.ends[examples], np.where(automaton.accepting[table], done, dead), table)
-        table = np.vstack([np.where(self.usable[examples], table, dead), np.repeat([[done], [dead]], len(examples), 1)])
-        return Automaton(table, np.r_[automaton.accepting & (not must_end), True, False], columns).minimised()
+        accepted = automaton.states  # two new states, which no token leaves
+        rejected = automaton.states + 1
+        table = automaton.transitions[:, automaton.columns[examples]]
+        verdicts = np.where(automaton.accepting[table], accepted, rejected)
+        table = np.where(self.ends[examples], verdicts, table)
+        table = np.where(self.usable[examples], table, rejected)
+        table = np.vstack([table, np.full(len(examples), accepted), np.full(len(examples), rejected)])
+        accepting = np.append(automaton.accepting & (not must_end), [True, False])
+        return Automaton(table, accepting, columns).minimised()
 
     def _reading(self, automaton: Automaton) -> Automaton:
         """Return the automaton over tokens that does what one over `MARKS` does with their spellings."""
@@ -94,20 +101,26 @@ class Vocabulary:
     @functools.cached_property
     def _marks(self) -> Sequences:
         by_token = [marks(spelling or b"") for spelling in self.spellings]
-        flat = np.array([mark for own in by_token for mark in own], np.int32)
+        flat = np.array([mark for token_marks in by_token for mark in token_marks], np.int32)
         return Sequences(flat, starts_of(list(map(len, by_token))))
 
 
 @functools.cache
 def _valid_utf8() -> Automaton:
     """Return the automaton of well-formed UTF-8. A state holds the ranges of the bytes that a character still needs."""
-    narrow = {0xE0: range(0xA0, 0xC0), 0xED: range(0x80, 0xA0), 0xF0: range(0x90, 0xC0), 0xF4: range(0x80, 0x90)}
+    continuation = range(0x80, 0xC0)
+    second_bytes = {0xE0: range(0xA0, 0xC0), 0xED: range(0x80, 0xA0), 0xF0: range(0x90, 0xC0), 0xF4: range(0x80, 0x90)}
 
     def step(needed: tuple[range, ...] | None, byte: int) -> tuple[range, ...] | None:
-        if needed != ():
-            return needed[1:] if needed and byte in needed[0] else None
+        if needed is None:  # the text is ill-formed already
+            return None
+        if needed:
+            return needed[1:] if byte in needed[0] else None
+        if byte < 0x80:
+            return ()
         if not 0xC2 <= byte <= 0xF4:
-            return () if byte < 0x80 else None
-        return (narrow.get(byte, range(0x80, 0xC0)), *[range(0x80, 0xC0)] * ((byte >= 0xE0) + (byte >= 0xF0)))
+            return None
+        bytes_after_second = (byte >= 0xE0) + (byte >= 0xF0)
+        return (second_bytes.get(byte, continuation), *[continuation] * bytes_after_second)
 
     return Automaton.explore((), step, lambda needed: needed == (), [byte for byte, _ in MARKS])

@@ -14,8 +14,8 @@ from sumprod.circuit import Circuit
 from sumprod.graph.assembler import Block, View
 from sumprod.graph.editing import Writer
 from sumprod.limits import require_size
-from sumprod.logic.constraint import Constraint, write_sum
-from sumprod.logic.diagrams import TRUE
+from sumprod.logic.compilation.ddnnf import DDNNF, write_sum
+from sumprod.logic.compilation.diagrams import TRUE
 
 _FIRST_LABEL = 2.0  # weights that total 1 would be put through a softmax by a module, each block by itself
 
@@ -27,7 +27,7 @@ class LabelledProduct(NamedTuple):
     distributions: list[Floats]  # q's labels: a matrix for each length of distribution, and a row for each of them
 
 
-def one_circuit(constraint: Constraint, replicas: int, copies: int) -> Circuit:
+def one_circuit(constraint: DDNNF, replicas: int, copies: int) -> Circuit:
     """Return the constraint with a distribution over the terms of each sum, and over the pairs of their copies."""
     require_size(constraint.size * replicas * copies**3, "The layer's circuit")
     writer = Writer(constraint.schema)
@@ -56,7 +56,7 @@ def one_circuit(constraint: Constraint, replicas: int, copies: int) -> Circuit:
     return Circuit.from_graph(*writer.below(root))
 
 
-def two_circuits(constraint: Constraint, replicas: int, copies: int) -> LabelledProduct:
+def two_circuits(constraint: DDNNF, replicas: int, copies: int) -> LabelledProduct:
     """Return the product of the constraint with a circuit q that has the same vtree, and so is compatible with it.
 
     q is a mixture of `replicas` trees of hidden variables with `copies` states. With one state, a tree is a product of

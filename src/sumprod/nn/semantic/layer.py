@@ -17,8 +17,7 @@ from sumprod.circuit import Circuit
 from sumprod.data.rows import Table
 from sumprod.errors import ImpossibleEvidenceError, InputError, require_choice, require_counts, require_type
 from sumprod.limits import require_room
-from sumprod.logic.constraint import Constraint
-from sumprod.logic.formulas import Formula
+from sumprod.logic.formulas import Constraint, Formula
 from sumprod.nn.conditional.circuit import as_inputs
 from sumprod.nn.conditional.distribution import ConditionalDistribution
 from sumprod.nn.constants import ModuleWithConstants
@@ -95,9 +94,9 @@ class SemanticLayer(Fingerprinted):
         if isinstance(form, Circuit):
             circuit = _restricted(form, self.constraint, replicas * copies)
         elif form == "one-circuit":
-            circuit = one_circuit(self.constraint, replicas, copies)
+            circuit = one_circuit(self.constraint.ddnnf, replicas, copies)
         else:
-            product = two_circuits(self.constraint, replicas, copies)
+            product = two_circuits(self.constraint.ddnnf, replicas, copies)
             circuit = product.circuit
         self.module = CircuitModule(circuit, dtype=dtype).requires_grad_(False)
         self.is_deterministic = None if isinstance(form, Circuit) else replicas * copies == 1
