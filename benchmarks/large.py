@@ -25,7 +25,7 @@ def mixture(share, mean):
 WRITE = """
 import sys
 import numpy as np
-from sumprod.tables.stream.writing import write_parts
+from sumprod.tables.writing import write_parts
 rng = np.random.default_rng(0)
 def part():
     rows = mixture(0.7, 90).sample(250_000, seed=rng).round(1)

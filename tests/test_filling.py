@@ -1,6 +1,7 @@
 """Imputation gives back the caller's table, with its types and its other cells as they were."""
 
 import datetime
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,9 @@ import pyarrow as pa
 import pytest
 
 import sumprod as sp
+from sumprod.data.filling import filled as filled_table
+from sumprod.data.rows import Rows
+from sumprod.data.schema import Schema
 
 DAYS = [datetime.date(2024, 1, day) for day in (1, 2, 3)]
 
@@ -65,3 +69,25 @@ def test_an_unknown_state_is_summed_out_but_never_overwritten():
 
 def test_a_numpy_integer_names_a_column():
     assert list(sp.fit([[0, 1], [1, 0]], effort="fast").marginals(targets=np.int64(1))) == ["1"]
+
+
+@pytest.mark.parametrize(
+    "column",
+    [[20230312, 20230401, 20230402, 20230615], ["1949-01", "1949-02", "1950-03", "1950-04"], [Decimal("1.25")] * 2],
+    ids=str,
+)
+def test_guesses_are_written_as_the_other_cells_are(column):
+    table = pd.DataFrame({"x": [None, *column * 10]})
+    model = sp.fit(table, method="independent")
+    filled = model.impute(table)["x"]
+    assert (type(filled[0]), len(str(filled[0]))) == (type(filled[1]), len(str(filled[1])))
+    assert np.isfinite(model.log_prob(filled.to_frame())).all()
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pa.table])
+def test_a_gap_without_a_guess_stays_a_gap(make):
+    table = make({"n": [1, None, None], "ward": ["East", None, None]})
+    schema = Schema([sp.Count("n"), sp.Discrete("ward", ["East"]), sp.Count("absent"), sp.Date("day")])
+    guesses = np.tile([np.nan, 0, np.nan], (4, 1))
+    result = pd.DataFrame(pa.table(filled_table(Rows(table, schema), guesses)).to_pydict())
+    assert result.notna().to_numpy().T.tolist() == [[True, True, False]] * 2 + [[False, True, False]] * 2

@@ -9,7 +9,7 @@ import pytest
 
 import sumprod as sp
 from sumprod.cli import main
-from sumprod.tables.stream.writing import write_parts
+from sumprod.tables.writing import write_parts
 
 
 @pytest.fixture(params=["t.csv", "t.parquet"])

@@ -58,14 +58,15 @@ def test_a_late_number_that_changes_the_earlier_ones_is_an_error():
 
 def test_options_and_footers():
     Path("t.csv").write_bytes((PLAIN + "\nTotal,5,\n\nSource: the vet\n").encode("cp1250"))
-    with pytest.warns(sp.SumprodWarning, match="left out"):
-        table = joined("t.csv", encoding="cp1250", missing=["0.125"], text=["n"])
+    table = joined("t.csv", encoding="cp1250", missing=["0.125"], text=["n"], footer=2)
+    with pytest.raises(sp.FileFormatError, match="starts with 'Total'"), pytest.warns(match="note below"):
+        joined("t.csv", encoding="cp1250")
     assert (len(table), table.word[1], table.n[7], table.x.isna().sum()) == (COUNT, "größe", "7", 1)
 
 
 @pytest.mark.parametrize(
     ("last", "message"),
-    [("1,2", r"has 2 cells.*t.csv, line 1502\)"), ('1,2,"open', r"quote is not closed.*t.csv, line 1502\)")],
+    [("1,2,3,4", r"has 4 cells.*t.csv, line 1502\)"), ('1,2,"open', r"quote is not closed.*t.csv, line 1502\)")],
 )
 def test_a_late_fault_names_its_line(last, message):
     Path("t.csv").write_text(f"{PLAIN}\n{last}\n3,4,klein\n", "utf-8")
@@ -74,7 +75,7 @@ def test_a_late_fault_names_its_line(last, message):
 
 
 def test_a_late_row_past_the_limit_names_its_line(monkeypatch):
-    monkeypatch.setattr("sumprod.tables.delimited.MAX_COLUMNS", 5)
+    monkeypatch.setattr("sumprod.tables.formats.delimited.MAX_COLUMNS", 5)
     Path("t.csv").write_text(f"{PLAIN}\n1,2,3,4,5,6\n", "utf-8")
     with pytest.raises(sp.LimitError, match=r"more than 5 cells.*t.csv, line 1502\)"):
         joined("t.csv")

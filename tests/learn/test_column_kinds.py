@@ -222,3 +222,51 @@ def test_local_times_whose_offset_changes():
     winter, summer = (datetime.timezone(datetime.timedelta(hours=n), name) for n, name in [(1, "CET"), (2, "CEST")])
     column = cycle(datetime.datetime(2024, 1, 1, tzinfo=winter), datetime.datetime(2024, 7, 1, tzinfo=summer))
     assert sp.fit(column.to_frame("x"), method="independent").variables == (sp.Date("x", "s", "UTC+01:00"),)
+
+
+def inferred(name, column):
+    return sp.fit(pd.DataFrame({name: column, "kg": 1.5}), method="independent").notes["columns"][0]
+
+
+DISEASES = [
+    f"{first} {last}"
+    for first in ("Acute", "Chronic", "Viral")
+    for last in ("Otitis", "Colitis", "Cystitis", "Uveitis")
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "kind"),
+    [
+        ("diagnosis", DISEASES, "discrete"),
+        ("x", [str(10_000 + 997 * number) for number in range(20)], "discrete"),
+        ("ZipCode", range(10_115, 10_135), "discrete"),
+        ("x", map(str, range(150, 170)), "count"),
+        ("x", [f"{row}{letter}" for row in range(10) for letter in "ABC"], "discrete"),
+        ("x", range(20230301, 20230321), "date"),
+        ("x", map(str, range(20230301, 20230321)), "date"),
+        ("x", range(20230321, 20230341), "count"),
+        ("x", ["1949-01", "1949-02"], "date"),
+    ],
+)
+def test_codes_dates_and_repeated_phrases(name, values, kind):
+    assert inferred(name, cycle(*values))["kind"] == kind
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "reason"),
+    [
+        ("surgeon", DISEASES, "it looks like names"),
+        ("Pflege", PEOPLE, "it looks like names"),
+        ("x", [f"{number}.5{' kg' * (number > 20)}" for number in range(30)], "its numbers are text"),
+        ("x", [f"{'$€'[number % 2]}{number}" for number in range(30)], "its numbers are text"),
+        ("x", [str(10**18 + 7**number) for number in range(21)] + [str(10**17 + n) for n in range(99)], "every value"),
+    ],
+)
+def test_what_would_make_misleading_states_is_left_out(name, values, reason):
+    with pytest.warns(sp.SumprodWarning, match=reason):
+        assert inferred(name, cycle(*values))["kind"] == "ignore"
+
+
+def test_initials_are_joined_in_the_model():
+    assert sp.fit(cycle(*"MMFFmf").to_frame("x"), method="independent").variables[0].states == ("F", "M")

@@ -101,12 +101,12 @@ def test_each_way_of_saving_gives_the_same_table(read, form):
     ("contents", "notice"),
     [
         (CLEAN.encode("cp1252"), "was read as cp1252"),
-        (CLEAN + "Total,1307.25,\n", "row of totals"),
-        (CLEAN.replace("day\n", "day\n,kilograms,date\n"), "Line 2 of t.csv looks like a second header"),
-        (CLEAN.replace("Bonn,-", "BONN,-"), "'BONN' was read as 'Bonn'"),
+        (CLEAN + "Total,1307.25,\n", "holds the sums"),
+        (CLEAN.replace("day\n", "day\n,kilograms,date\n"), r"second header. \(t.csv, line 2"),
+        (CLEAN.replace("-7.25,", "-7.25"), r"gaps at their ends.*line 4"),
     ],
 )
-def test_a_guess_that_changes_the_contents_is_announced(read, contents, notice):
+def test_what_is_left_out_or_assumed_is_announced(read, contents, notice):
     with pytest.warns(sp.SumprodWarning, match=notice):
         pd.testing.assert_frame_equal(read(contents), EXPECTED)
 
@@ -148,7 +148,15 @@ def test_a_named_encoding_is_used(read):
         ("smoker,age\nsmoker,3\nnon-smoker,4\n", ["smoker", "age"], 2),
         (",x\n0,a\n1,b\n", ["0", "x"], 2),
         ("land,2019,2020\nPeru,3,4\nChad,5,6\n", ["land", "2019", "2020"], 2),
-        ("0,1,2\n1,0,1\n0,1,0\n", ["0", "1", "2"], 2),
+        ("0,1,2\n1.5,0.5,1.0\n0.5,1.5,0.0\n", ["0", "1", "2"], 2),
+        ("a,b,a\n1,2,3\n", ["a", "b", "a.1"], 1),
+        ("a,b\n1,2\nNA,NA\n3,4\n", ["a", "b"], 3),
+        ("a,b\n1,2\n,\n3,4\n", ["a", "b"], 2),
+        ("a,b\n,\n1,\n,\n,4\n,\n", ["a", "b"], 4),
+        ('a\n1\n""\n2\n', ["a"], 3),
+        ("Clinic,North,May,\nid,ward,kg,cm\n1,a,2,3\n2,b,4,5\n", ["id", "ward", "kg", "cm"], 2),
+        ("Site,Bonn\nYear,see below\n\nward,kg\na,2\nb,4\n", ["ward", "kg"], 2),
+        ("left,,right,\nx,y,x,y\n1,2,3,4\n5,6,7,8\n", ["left x", "left y", "right x", "right y"], 2),
         ("Size,,Look,\nkg,cm,hue,tone\n1,2,a,b\n3,4,c,d\n", ["kg", "cm", "hue", "tone"], 2),
         ("name\nAnn Lee\nBob Ray\n", ["name"], 2),
         ("full name\nAnn Lee\nBob van Dam\nCy\n", ["full name"], 3),
@@ -178,7 +186,7 @@ def test_the_header_option_settles_what_is_ambiguous(read):
     [
         (["1", " 2", "+3"], [1, 2, 3]),
         (["1e3", "NA", "?", "-", "#DIV/0!"], [1000.0, None, None, None, None]),
-        (["1.5", "None", "unknown"], [1.5, None, None]),
+        (["1.5", "missing", "unknown"], [1.5, None, None]),
         (["12%", "7.5 %"], [0.12, 0.075]),
         (["１２", "3"], [12, 3]),
         (["TRUE", "false"], [True, False]),
@@ -190,6 +198,11 @@ def test_the_header_option_settles_what_is_ambiguous(read):
             list(pd.to_datetime(["2024-03-01 9:30Z", "2024-07-01 11:30Z"])),
         ),
         (["1/31/2024 1:05 PM", "2/1/2024 0:10"], list(pd.to_datetime(["2024-01-31 13:05", "2024-02-01 00:10"]))),
+        (["1949-01", "NA", "1949-12"], [pd.Timestamp(1949, 1, 1), None, pd.Timestamp(1949, 12, 1)]),
+        (["Jan 1949", "March 1950"], [pd.Timestamp(1949, 1, 1), pd.Timestamp(1950, 3, 1)]),
+        (["20230312", "20221231", "19990101"], list(pd.to_datetime(["2023-03-12", "2022-12-31", "1999-01-01"]))),
+        (["20230312", "20221231", "19990132"], [20230312, 20221231, 19990132]),
+        (["2024-01-01 10:00:00.123456789"], [pd.Timestamp("2024-01-01 10:00:00.123456789")]),
         (["01.02.2024", "03.04.2024"], list(pd.to_datetime(["2024-02-01", "2024-04-03"]))),
     ],
 )
@@ -202,6 +215,12 @@ def test_cells_become_values(column, cells, values):
     [
         ["007", "120"],
         ["12345678901234567890", "12345678901234567891"],
+        ["-1234567890123456789", "1"],
+        ["+4930123456", "+3120123456"],
+        ["1", "2-", "2", "3-"],
+        ["1", "(2)", "3"],
+        ["2010-11", "2011-12"],
+        ["Yes", "yes", "YES."],
         ["2", "4", "5more"],
         ["None", "1", "2"],
         ["+", "-"],
@@ -247,10 +266,14 @@ def test_ambiguous_numbers_and_dates_name_the_line_the_value_and_the_option(read
     [
         ("", "t.csv is empty"),
         ("1," * 100_001, "more than 100,000 cells"),
-        ("a,b,a\n1,2,3\n", "Two columns are named 'a'"),
-        ("a,b\n1,2\n\n3\n4,5\n", r"1 cell where the others have 2.*line 4"),
+        ("a b\n1 2\n\n3\n4 5\n5 6\n", r"1 cell where the others have 2.*line 4"),
+        ("a,b,c\n1,2,3\n4,5,6\n7,8", r"2 cells where the others have 3.*line 4"),
+        ("a,b\n1,2\n3,4\nMade by Ann\n", r"1 cell where the others have 2.*`footer`.*line 4"),
+        ("0,1,2\n4,1,7\n3,0,2\n", "could be a header or data"),
+        ("dose\n0.5\nnone\n1.5\n", r"not 'none'.*`missing`.*line 3"),
+        ("id,a,b\nS0,ND,ND\nS1,1,2\nS2,3,4\n", r"second header or data.*`header_rows`.*line 2"),
+        ("ward,kg\na,1\nb,2\nMean,1.5\n", r"starts with 'Mean'.*`footer`"),
         ("a,b\n" + "1,2\n" * 200 + "1,2,3\n", r"3 cells where the others have 2.*line 202"),
-        ("1,2\n1,2,3\n4,5,6\n", r"2 cells where the others have 3.*line 1"),
         ("a,b\n1,2,3\n4,5,6\n", r"2 cells where the others have 3.*line 1"),
         ("a,b\n" + "1,x\n" * 200 + '2,"y\n3,z\n', r"quote is not closed.*line 202"),
         ('a,b\n1,"x\n2,y\n3,"z\n4,w\n', r"quote is not closed.*line 2"),
@@ -266,7 +289,7 @@ def test_ambiguous_numbers_and_dates_name_the_line_the_value_and_the_option(read
         ("% iris\n@relation x\n@data\n1,2\n", "ARFF"),
         (b"PAR1\0\0\0", "Parquet file that is cut short"),
         (b"PK\x03\x04\0\0", "not a workbook"),
-        (np.random.default_rng(0).bytes(4000), "t.csv is not"),
+        (bytes(range(128)) * 30, "t.csv is not text"),
     ],
     ids=lambda value: value[:25] if isinstance(value, str) else "bytes",
 )
@@ -303,9 +326,11 @@ def test_variables_decide_how_their_columns_are_read(read):
     }
 
 
-def test_other_spellings_of_a_name_or_a_state_are_read_as_it(read):
-    table = read("Net Pay,n\n<=50K.,1\n>50k,2\n", variables=[sp.Discrete("net_pay", ["<=50K", ">50K"])])
-    assert table["net_pay"].tolist() == ["<=50K", ">50K"]
+def test_other_spellings_of_a_name_or_a_state_are_matched_but_not_changed(read):
+    pay = sp.Discrete("net_pay", ["<=50K", ">50K", "don’t say"])
+    table = read("Net Pay,n\n<=50K.,1\n>50k,2\nDon't  say,3\n", variables=[pay])
+    assert table["net_pay"].tolist() == ["<=50K.", ">50k", "Don't  say"]
+    assert pay.encode(table["net_pay"].array).tolist() == [0, 1, 2]
 
 
 def test_variables_settle_the_header(read):
@@ -358,7 +383,7 @@ LONG = "ward,kg,n\n" + "".join(f"{'EW'[row % 2]},{60 + 1.5 * row},{row}\n" for r
         ("# end of export\n", "note below"),
         ("Summe,1485,190\n", "holds the sum"),
         (",1485,\n", "holds the sum"),
-        ("Total,1485,190\nAverage,74.25,9.5\n\nNote: rounded\n", "row of totals|note below"),
+        ("Total,1485,190\n\nNote: rounded\n", "holds the sum|note below"),
     ],
 )
 def test_notes_and_totals_below_a_table_are_left_out(read, end, notice):
@@ -371,15 +396,16 @@ def test_a_last_row_that_could_be_data_is_kept(read, end):
     assert len(read(LONG + end)) == 21
 
 
-@pytest.mark.parametrize("last", ["Total,F,3", "Mean,M,3", "Zoe,F,14", "# 15,F,"])
+@pytest.mark.parametrize("last", ["Zoe,F,14", "# 15,F,"])
 def test_a_last_row_with_a_state_of_the_others_is_data(read, last):
     assert len(read("name,sex,visits\n" + "".join(f"P{n},{'MF'[n % 2]},1\n" for n in range(14)) + last)) == 15
 
 
 def test_a_model_keeps_a_last_state_named_total(read):
     text = "resection,unit,days\nPartial,ICU,4\nPartial,ICU,5\nTotal,ICU,9\n"
-    with pytest.warns(sp.SumprodWarning, match="row of totals"):
-        assert len(read(text)) == 2
+    with pytest.raises(sp.FileFormatError, match="could be a summary or data"):
+        read(text)
+    assert [len(read(text, footer=footer)) for footer in (0, 1, 2)] == [3, 2, 1]
     assert len(read(text, variables=[sp.Discrete("Resection", ["Partial", "Total"])])) == 3
 
 
@@ -407,30 +433,42 @@ def test_a_unit_in_few_rows_is_not_taken_for_that_of_all(column):
         column("70", "70", "70", "150 lb", variables=[sp.Real("x")])
 
 
-def test_mixed_units_are_named_as_the_reason_for_text(column):
-    weights = [*(f"{60 + n} kg" for n in range(20)), "150 lb"]
-    with pytest.warns(sp.SumprodWarning, match="mixes units: '150 lb' is not in 'kg'"):
-        assert column(*weights) == weights
-    for labels in ([f"{n + 1}{'ABC'[n % 3]}" for n in range(20)], ["1st", "2nd", *(f"{n}th" for n in range(4, 20))]):
-        assert column(*labels) == labels
-
-
-def test_one_unit_after_all_numbers_is_dropped_with_a_word(read, column):
+def test_only_one_unit_after_all_numbers_is_dropped(column):
     with pytest.warns(sp.SumprodWarning, match="without the unit 'mg/dl'"):
         assert column(*(f"{n / 2} mg/dl" for n in range(20)), "-") == [*(n / 2 for n in range(20)), None]
     with pytest.warns(sp.SumprodWarning, match="without the unit 'kg'"):
-        assert column("61.5kg", "70", variables=[sp.Real("x")]) == [61.5, 70]
-    with pytest.raises(sp.CellError, match="needs a number, not '5k'"):
-        column("5k", "900", variables=[sp.Real("x")])
-    with pytest.raises(sp.CellError, match="needs a number, not '61 kg'"):
-        column("61 kg", "130 lb", variables=[sp.Real("x")])
+        assert column("61.5kg", "70 kg", variables=[sp.Real("x")]) == [61.5, 70]
+    weights = [*(f"{60 + n} kg" for n in range(20)), "150 lb"]
+    assert column(*weights) == weights
+    for cells in (("5k", "900"), ("61 kg", "130 lb")):
+        with pytest.raises(sp.CellError, match=f"needs a number, not '{cells[0]}'"):
+            column(*cells, variables=[sp.Real("x")])
 
 
-def test_initials_and_apostrophes_have_one_spelling(column):
-    with pytest.warns(sp.SumprodWarning, match="was read as"):
-        assert column("M", "m", "F", "M", "f", "F") == list("MMFMFF")
-        assert column("don't", "don’t", "don't") == ["don't"] * 3
-    assert column("don't", variables=[sp.Discrete("x", ["don’t", "do"])]) == ["don’t"]
+def test_rows_that_omit_their_empty_last_cells(read):
+    with pytest.warns(sp.SumprodWarning, match="gaps at their ends"):
+        table = read("day;kg;cm;note\nMon;1,5;2;late\nTue;2,5;3\nWed;3,5\nThu;4,5;5;;\nFri;5,5;6\n")
+    assert table["kg"].tolist() == [1.5, 2.5, 3.5, 4.5, 5.5]
+    assert table.count().to_dict() == {"day": 5, "kg": 5, "cm": 4, "note": 1}
+
+
+@pytest.mark.parametrize(
+    ("header", "names"),
+    [
+        ("id,Cycle?,Swim?\n,Response,Response\n", ["id", "Cycle?", "Swim?"]),
+        ("id,Sport,Sport\n,cycling,swimming\n", ["id", "Sport cycling", "Sport swimming"]),
+    ],
+)
+def test_the_second_header_of_a_survey(read, header, names, recwarn):
+    table = read(header + "".join(f"{n},{'Yes' if n % 2 else 'No'},{'Yes' if n % 3 else 'No'}\n" for n in range(12)))
+    assert (list(table), len(table)) == (names, 12)
+
+
+def test_options_say_where_the_table_is(read):
+    text = "a;b;c;d\nmade up;1\nsize,size\nkg,cm\n1,2\n3,4\n\n9,9\n"
+    assert read(text, skip=2, header_rows=2, footer=1).to_dict("list") == {"size kg": [1, 3], "size cm": [2, 4]}
+    with pytest.raises(sp.CellError, match="line 4"):
+        read(text, skip=2, header_rows=1, variables=[sp.Real("size")])
 
 
 def test_day_numbers_in_a_column_of_dates_are_named_as_the_cause(column):

@@ -3,6 +3,8 @@
 import csv
 import datetime
 import io
+import re
+from decimal import Decimal
 
 import numpy as np
 import openpyxl
@@ -123,9 +125,56 @@ def test_merged_cells_and_further_sheets(tmp_path):
     assert sp.read_table(path, sheet="Other")["ward"].isna().tolist() == [False, True, False]
 
 
-def test_a_column_of_arrays_is_written_as_text(tmp_path):
-    sp.write_table(pd.DataFrame({"n": [1, 2], "list": [np.array([1, 2]), np.array([3])]}), tmp_path / "t.csv")
-    assert (tmp_path / "t.csv").read_text() == "n,list\n1,[1 2]\n2,[3]\n"
+@pytest.mark.parametrize(
+    ("ending", "cell"),
+    [("csv", np.array([1, 2])), ("xlsx", [1, 2]), ("xlsx", 2**53 + 1), ("xlsx", Decimal("0.12345678901234567890"))],
+)
+def test_what_a_form_cannot_hold_is_an_error(tmp_path, ending, cell):
+    table = pd.DataFrame({"n": [1, 2], "odd": [cell, cell]})
+    with pytest.raises(sp.InputError, match="column 'odd'"):
+        sp.write_table(table, tmp_path / f"t.{ending}")
+    sp.write_table(table, tmp_path / "t.parquet")
+    assert np.all(sp.read_table(tmp_path / "t.parquet")["odd"][0] == cell)
+
+
+def test_text_in_a_workbook_stays_text(tmp_path):
+    texts = ["1.10", "NA", " pad ", "a_x0020_b", "a\rb", "2024-01-31", "TRUE"]
+    table = pd.DataFrame({f"c{number}": [text] * 3 for number, text in enumerate(texts)}).assign(n=[1, 2, 3])
+    sp.write_table(table, tmp_path / "t.xlsx")
+    pd.testing.assert_frame_equal(sp.read_table(tmp_path / "t.xlsx"), table)
+
+
+def workbook(path, *rows):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    book.save(path)
+    return path
+
+
+def test_only_the_text_among_a_workbooks_cells_is_parsed(tmp_path):
+    hours = datetime.timedelta(hours=30)
+    rows = [["kg", "stay", "doors", "n"], [1.234, hours, 2, -9], ["1,5", hours, "more", 3], ["n/a", None, 4, 5]]
+    table = sp.read_table(workbook(tmp_path / "t.xlsx", *rows), missing=[-9])
+    assert table.astype(object).where(table.notna(), None).to_dict("list") == {
+        "kg": [1.234, 1.5, None],
+        "stay": [hours, hours, None],
+        "doors": [2, "more", 4],
+        "n": [None, 3, 5],
+    }
+    with pytest.raises(sp.CellError, match=r"not 'low'.*t.xlsx, row 3"):
+        sp.read_table(workbook(tmp_path / "t.xlsx", ["kg"], [1.5], ["low"], [2.5]))
+
+
+def test_a_model_reads_the_dates_that_a_workbook_has_as_text(tmp_path):
+    rows = [[f"{day}/01/2024", f"{day},5", str(10_000 + 997 * day)] for day in range(10, 25)] * 3
+    path = workbook(tmp_path / "t.xlsx", ["day", "kg", "code"], *rows, [None, None, "19970"])
+    model = sp.fit(path, method="independent")
+    assert [type(variable) for variable in model.variables] == [sp.Date, sp.Real, sp.Discrete]
+    sp.large.impute(model, path, tmp_path / "out.xlsx")
+    _, *observed, (day, kg, _) = map(list, openpyxl.load_workbook(tmp_path / "out.xlsx").active.values)
+    assert observed == rows
+    assert re.fullmatch(r"\d\d/01/2024", day) and 10 < float(kg.replace(",", ".")) < 25
 
 
 def test_any_kind_of_path_chooses_the_form_of_a_rewritten_table(tmp_path):

@@ -28,7 +28,9 @@ from sumprod.cli.output import json_text, print_json, print_rows, printable
 from sumprod.wording import counted
 
 if TYPE_CHECKING:
-    from sumprod.tables.stream.writing import Piece
+    from sumprod.tables.writing import Piece
+
+_SPOOL_BYTES = 1 << 20  # that are read back at a time
 
 
 @reads_table
@@ -45,18 +47,28 @@ def score(
     """Show how likely a table's rows are, as natural logarithms."""
     check_output(output, model_path, table)
     model = load_any_model(model_path)
+    rows = sp.large.Files(table, **reading)
+    if not as_json:
+        _print_scores(sp.large.score(model, rows, output, unknown=unknown))
+        return
     with tempfile.TemporaryFile() as spool:  # so that an error in a late row leaves no half of a JSON document
-        on_part = (lambda logs: spool.write(logs.tobytes())) if as_json else None
-        scores = sp.large.score(model, sp.large.Files(table, **reading), output, unknown=unknown, on_part=on_part)
-        if as_json:
-            summary = {"rows": scores.rows, "mean_log_prob": scores.mean, "impossible_rows": scores.impossible}
-            spool.seek(0)
-            lists = (array("d", block).tolist() for block in iter(partial(spool.read, 1 << 20), b""))
-            _print_list(lists, json_text(summary)[:-1] + ', "log_prob": [', "]}")
-            return
-    lowest = f"{scores.lowest:.4f} ({scores.lowest_place})"
-    rows = [("rows", f"{scores.rows:,}"), ("mean log-probability", f"{scores.mean:.4f}"), ("lowest", lowest)]
-    print_rows([*rows, ("impossible rows", f"{scores.impossible:,}")] if scores.impossible else rows)
+        scores = sp.large.score(model, rows, output, unknown=unknown, on_part=lambda logs: spool.write(logs.tobytes()))
+        summary = {"rows": scores.rows, "mean_log_prob": scores.mean, "impossible_rows": scores.impossible}
+        spool.seek(0)
+        blocks = iter(partial(spool.read, _SPOOL_BYTES), b"")
+        lists = (array("d", block).tolist() for block in blocks)
+        _print_list(lists, opening=json_text(summary).removesuffix("}") + ', "log_prob": [', closing="]}")
+
+
+def _print_scores(scores: "sp.large.Scores") -> None:
+    lines = [
+        ("rows", f"{scores.rows:,}"),
+        ("mean log-probability", f"{scores.mean:.4f}"),
+        ("lowest", f"{scores.lowest:.4f} ({scores.lowest_place})"),
+    ]
+    if scores.impossible:
+        lines.append(("impossible rows", f"{scores.impossible:,}"))
+    print_rows(lines)
 
 
 @reads_table
@@ -73,7 +85,8 @@ def impute(
     """Fill in a table's missing cells, and leave all others as they are."""
     check_output(output, model_path, table)
     model = load_any_model(model_path)
-    _deliver(sp.large.imputed_parts(model, sp.large.Files(table, **reading), draw, seed, unknown), output, as_json)
+    rows = sp.large.Files(table, **reading)
+    _deliver(sp.large.imputed_parts(model, rows, output, draw, seed, unknown), output, as_json)
 
 
 def sample(
@@ -96,12 +109,11 @@ def sample(
 
 def _deliver(pieces: "Iterator[Piece]", output: Path | None, as_json: bool) -> None:
     """Write or print rows, in the manner of the file that they came from, if any."""
-    from sumprod.tables.stream.writing import write_parts
+    from sumprod.tables.writing import write_parts
 
     if output is None and as_json:
-        _print_list(
-            (frame.astype(object).where(frame.notna(), None).to_dict("records") for _, frame in pieces), "[", "]"
-        )
+        records = (frame.astype(object).where(frame.notna(), None).to_dict("records") for _, frame in pieces)
+        _print_list(records, opening="[", closing="]")
         return
     count = write_parts(pieces, output or sys.stdout.buffer)
     if as_json:

@@ -31,6 +31,9 @@ Reading = dict[str, Any]  # options for `read_table`
 
 READING_OPTIONS = {
     "header": Annotated[bool | None, Option("--header/--no-header", help="Whether the table's first row holds names.")],
+    "header_rows": Annotated[int | None, Option(min=1, metavar="N", help="The number of rows that hold names.")],
+    "skip": Annotated[int | None, Option(min=0, metavar="N", help="The number of lines above the table.")],
+    "footer": Annotated[int | None, Option(min=0, metavar="N", help="The number of last rows to leave out.")],
     "separator": Annotated[str | None, Option(metavar="MARK", help='What separates cells; " " is any run of spaces.')],
     "decimal": Annotated[Literal[".", ","] | None, Option(help="The decimal mark.")],
     "date_order": Annotated[Literal["dmy", "mdy"] | None, Option(help="How to read dates such as 01/02/2024.")],

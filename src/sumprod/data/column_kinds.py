@@ -2,7 +2,7 @@
 
 import datetime
 import re
-import warnings
+import zoneinfo
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
@@ -12,12 +12,26 @@ import numpy as np
 import pandas as pd
 
 from sumprod.arrays import Floats
-from sumprod.data.identifiers import why_numbers_identify, why_text_identifies
+from sumprod.data.identifiers import names_postal_codes, why_numbers_identify, why_text_identifies
+from sumprod.data.parsing.dates import DATE, are_compact_dates, are_months
+from sumprod.data.parsing.numbers import CURRENCY
 from sumprod.data.rows import column_arrays
 from sumprod.data.schema import Schema, refuse_duplicates
-from sumprod.data.variables import Binary, Column, Count, Date, Discrete, Integer, Real, State, Variable, case_matters
-from sumprod.errors import InputError, SumprodWarning, suggestion
-from sumprod.tables.dates import DATE
+from sumprod.data.variables import (
+    Binary,
+    Column,
+    Count,
+    Date,
+    Discrete,
+    Integer,
+    Real,
+    State,
+    Variable,
+    bare_text,
+    case_matters,
+)
+from sumprod.errors import InputError, suggestion, warn
+from sumprod.wording import counted
 
 Kinds = Mapping[Any, str | Variable] | None
 KINDS = ("discrete", "count", "integer", "real", "date", "ignore")
@@ -27,8 +41,15 @@ _STEPS = np.array([float(f"{digits}e{power}") for power in range(6, -9, -1) for 
 _STEP_VALUES, _ON_STEP = 300, 0.85
 _LEAST_MONTHS = 4  # that start a month, which chance does once in a million
 _MOST_MICROSECONDS = 3600e6  # times that span more than this hour are counted in milliseconds; chosen by hand
-_PADDED = re.compile(r"0\d")
+_MOST_LABELS = 20  # distinct texts such as "5 mg" that may be states; chosen by hand
+_LISTED = 10  # columns in a message
+
+_INITIALS = ({"m", "f"}, {"y", "n"}, {"t", "f"})  # pairs whose letter case means nothing, unlike that of A and a
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ].*)?")
+_ISO_MONTH = re.compile(r"\d{4}-\d\d")
+_CODE = re.compile(r"0\d.*|\+\d{8,}|\d{16,}")  # which would not come back from a float as it is
+_UNIT = r"(?: ?[%°][CF]?| ?" + CURRENCY + r"| [^\W\d_]+|(?!st|nd|rd|th)[^\W\d_]{2,})(?:/\w+)?"  # not 12A or 3rd
+_AMOUNT = re.compile(rf"[-+<>≤≥ ]*(?:{CURRENCY} ?)?-?\d[\d.,]*(?:{_UNIT})?")
 
 
 class _Choice(NamedTuple):
@@ -42,31 +63,35 @@ def infer_schema(frame: pd.DataFrame, kinds: Kinds, weights: Floats) -> tuple[Sc
     names = list(map(str, frame.columns))
     refuse_duplicates(names, "columns")
     chosen = _checked_kinds(kinds, names)
-    choices, notes = {}, []
+    choices: dict[str, _Choice] = {}
+    notes = []
     for name, values in zip(names, column_arrays(frame), strict=True):
-        observed = ~pd.isna(values)
+        is_observed = ~pd.isna(values)
         if name in chosen:
             choice = _Choice(_variable_of_kind(name, chosen[name], values), "set by kinds")
-        elif observed.any():
-            kept = slice(None) if observed.all() else observed
-            choice = _infer(name, values[kept], weights[kept])
+        elif is_observed.all() and len(values):
+            choice = _infer(name, values, weights)
+        elif is_observed.any():
+            choice = _infer(name, values[is_observed], weights[is_observed])
         else:
             choice = _Choice(None, "it is empty")
         choices[name] = choice
-        missing = len(values) - int(np.count_nonzero(observed))
+        missing = len(values) - int(np.count_nonzero(is_observed))
         notes.append({"name": name, "kind": _kind_of(choice.variable), "reason": choice.reason, "missing": missing})
 
-    left_out = {name: reason + example for name, (variable, reason, example) in choices.items() if variable is None}
-    if len(left_out) == len(names):
-        raise InputError(f"The table has no column to model. {_listed(left_out) if names else ''}".strip())
-    if unasked := {name: reason for name, reason in left_out.items() if name not in chosen}:
-        warnings.warn(_listed(unasked), SumprodWarning, stacklevel=4)
-    return Schema([choice.variable for choice in choices.values() if choice.variable is not None], left_out), notes
+    variables = [choice.variable for choice in choices.values() if choice.variable is not None]
+    left_out = {name: choice.reason + choice.example for name, choice in choices.items() if choice.variable is None}
+    if not variables:
+        raise InputError(f"The table has no column to model. {_left_out_notice(left_out) if names else ''}".strip())
+    unasked = {name: reason for name, reason in left_out.items() if name not in chosen}
+    if unasked:
+        warn(_left_out_notice(unasked))
+    return Schema(variables, left_out), notes
 
 
-def _listed(reasons: Mapping[str, str]) -> str:
-    listed = ", ".join(f"{name} ({reason})" for name, reason in list(reasons.items())[:10])
-    more = f" and {len(reasons) - 10} more" if len(reasons) > 10 else ""
+def _left_out_notice(reasons: Mapping[str, str]) -> str:
+    listed = ", ".join(f"{name} ({reason})" for name, reason in list(reasons.items())[:_LISTED])
+    more = f" and {len(reasons) - _LISTED} more" if len(reasons) > _LISTED else ""
     return f"Left out of the model: {listed}{more}. To keep a column, give its kind."
 
 
@@ -90,18 +115,19 @@ def _kind_of(variable: Variable | None) -> str:
     return next((kind for cls, kind in by_class.items() if isinstance(variable, cls)), "ignore")
 
 
-def _variable_of_kind(name: str, kind: str | Variable, values: Any) -> Variable | None:
+def _variable_of_kind(name: str, kind: str | Variable, values: Column) -> Variable | None:
     if isinstance(kind, Variable):
         return kind
     if kind == "discrete":
-        is_categorical = isinstance(values.dtype, pd.CategoricalDtype)
-        return _discrete(name, values if is_categorical else pd.Series(values).value_counts().index, joins_cases=False)
+        if isinstance(values.dtype, pd.CategoricalDtype):
+            return _discrete(name, _states(values.categories))
+        return _discrete(name, _sorted(_states(pd.Series(values).value_counts().index)))
     if kind == "date":
         return _date(name, values)
     return {"count": Count(name, rounds=True), "integer": Integer(name, rounds=True), "real": Real(name)}.get(kind)
 
 
-def _infer(name: str, values: Any, weights: Floats) -> _Choice:
+def _infer(name: str, values: Column, weights: Floats) -> _Choice:
     """Return the choice for a column's observed values."""
     if values.dtype.kind in "iuf":
         return _infer_numbers(name, values, weights)
@@ -120,12 +146,16 @@ def _infer(name: str, values: Any, weights: Floats) -> _Choice:
     return _infer_text(name, values, weights)
 
 
-def _infer_numbers(name: str, values: Any, weights: Floats) -> _Choice:
+def _infer_numbers(name: str, values: Column, weights: Floats) -> _Choice:
     if ((values == 0) | (values == 1)).all():
         return _Choice(Binary(name), "only 0 and 1")
     numbers = np.asarray(values, float)
     if (numbers != np.floor(numbers)).any():
         return _Choice(Real(name, step=_step(numbers)), "numbers with fractions")
+    if are_compact_dates(numbers):
+        return _Choice(_date(name, numbers), "dates such as 20230312")
+    if names_postal_codes(name):
+        return _infer_labels(name, numbers.astype(np.int64))
     distinct, position = np.unique(numbers, return_inverse=True)
     if reason := why_numbers_identify(name, numbers, len(distinct)):
         return _Choice(None, reason)
@@ -154,44 +184,98 @@ def _step(numbers: Floats) -> float | None:
     return float(_STEPS[fits.argmax()]) if fits.any() else None
 
 
-def _infer_text(name: str, values: Any, weights: Floats) -> _Choice:
+def _infer_text(name: str, values: Column, weights: Floats) -> _Choice:
+    """Return the choice for text, which may spell dates or numbers. A categorical is always taken as labels."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return _infer_labels(name, values)
     codes, distinct = pd.factorize(values)
-    if is_categorical := isinstance(values.dtype, pd.CategoricalDtype):  # unused categories would be kept too
-        codes, distinct = values.codes, values.categories
-    texts = [str(value).strip() for value in np.asarray(distinct, object).tolist()]
-    if not is_categorical and all(map(_ISO_DATE.fullmatch, texts)):
+    texts = _texts(distinct)
+    if _are_iso_dates(texts) and not isinstance(distinct[0], pd.Period):
         try:
             return _Choice(_date(name, distinct), "ISO dates")
         except InputError as error:  # such as 30 February, or several time zones
             return _Choice(None, "some of its dates cannot be read", f": {error}".rstrip("."))
-    if not is_categorical and len(texts) > _MOST_CODES and all(map(DATE.match, texts)):
+    if len(texts) <= _MOST_CODES:
+        return _infer_labels(name, values)
+    if all(map(DATE.match, texts)):
         return _Choice(None, "its dates are text; read_table or pandas.to_datetime converts them")
-    if not is_categorical and len(texts) > _MOST_CODES and not any(map(_PADDED.match, texts)):  # 007 is a code
-        numbers = pd.to_numeric(pd.Series(texts), errors="coerce").to_numpy(float, na_value=np.nan)
-        if not np.isnan(numbers).any():
-            return _infer_numbers(name, numbers[codes], weights)
-        if np.isnan(numbers).mean() < 0.1:
-            return _Choice(None, "it mixes numbers with text", f" such as {texts[np.isnan(numbers).argmax()]!r}")
-    if reason := why_text_identifies(name, texts, counts := np.bincount(codes, minlength=len(texts))):
-        return _Choice(None, reason)
-    by_count = values if is_categorical else distinct[np.argsort(-counts, kind="stable")]
-    variable = _discrete(name, by_count, joins_cases=not is_categorical)
-    count = len(variable.states)
-    reason = f"{'a categorical' if is_categorical else 'text'} with {count} state{'s' * (count > 1)}"
-    return _Choice(variable, reason + (f" in {len(texts)} spellings" if len(texts) > count else ""))
+    if _are_codes(name, texts, rows=len(codes)):
+        return _infer_labels(name, values)
+    numbers = pd.to_numeric(pd.Series(texts), errors="coerce").to_numpy(float, na_value=np.nan)
+    is_word = np.isnan(numbers)
+    if not is_word.any():
+        return _infer_numbers(name, numbers[codes], weights)
+    example = f" such as {texts[is_word.argmax()]!r}"
+    if is_word.mean() < 0.1:
+        return _Choice(None, "it mixes numbers with text", example)
+    if len(texts) > _MOST_LABELS and np.mean([bool(_AMOUNT.fullmatch(text)) for text in texts[:1000]]) > 0.9:
+        return _Choice(None, "its numbers are text, with units, signs or bounds", example)
+    return _infer_labels(name, values)
 
 
-def _discrete(name: str, values: Any, joins_cases: bool) -> Discrete:
-    """Return a variable with a categorical's own states, or else with the first spelling of each value, sorted."""
+def _texts(distinct: Column) -> list[str]:
+    return [str(value).strip() for value in np.asarray(distinct, object).tolist()]
+
+
+def _are_iso_dates(texts: list[str]) -> bool:
+    if all(len(text) == 8 and text.isdecimal() for text in texts):
+        return are_compact_dates(np.array(list(map(int, texts))))
+    return all(map(_ISO_DATE.fullmatch, texts)) or (all(map(_ISO_MONTH.fullmatch, texts)) and are_months(texts))
+
+
+def _are_codes(name: str, texts: list[str], rows: int) -> bool:
+    """Return whether digits that are held as text are labels, such as postal codes, rather than numbers.
+
+    Labels have one length, and unlike years or heights they use little of their range. Short ones also repeat.
+    """
+    if names_postal_codes(name) or any(map(_CODE.fullmatch, texts)):
+        return True
+    length = len(texts[0])
+    if length < 3 or not all(len(text) == length and text.isdecimal() for text in texts):
+        return False
+    is_sparse = int(max(texts)) - int(min(texts)) > 5 * len(texts)
+    return is_sparse and (length > 5 or rows >= 2 * len(texts))
+
+
+def _infer_labels(name: str, values: Column) -> _Choice:
+    """Return the choice for values that are states, unless they tell who is who."""
     is_categorical = isinstance(values.dtype, pd.CategoricalDtype)
-    found = values.categories if is_categorical else values
-    listed = _first_of_each(map(_state, found.tolist()), str)
-    uses = Counter(str(state).casefold() for state in listed)
-    if joins_cases and not any(case_matters(text) for text in map(str, listed) if uses[text.casefold()] > 1):
-        listed = _first_of_each(listed, lambda state: str(state).casefold())
-    if not is_categorical:
-        listed.sort(key=lambda state: (isinstance(state, str), state))
-    return Binary(name) if list(map(repr, listed)) == ["0", "1"] else Discrete(name, listed)
+    codes, distinct = (values.codes, values.categories) if is_categorical else pd.factorize(values)
+    counts = np.bincount(codes, minlength=len(distinct))
+    if reason := why_text_identifies(name, _texts(distinct), counts):
+        return _Choice(None, reason)
+    if is_categorical:  # it keeps its order, and the categories that no row has
+        states = _states(distinct)
+    else:
+        commonest_first = distinct[np.argsort(-counts, kind="stable")]
+        states = _sorted(_one_spelling_each(_states(commonest_first)))
+    reason = f"{'a categorical' if is_categorical else 'text'} with {counted(len(states), 'state')}"
+    if len(distinct) > len(states):
+        reason += f" in {len(distinct)} spellings"
+    return _Choice(_discrete(name, states), reason)
+
+
+def _discrete(name: str, states: list[State]) -> Discrete:
+    return Binary(name) if list(map(repr, states)) == ["0", "1"] else Discrete(name, states)
+
+
+def _states(values: Column) -> list[State]:
+    """Return the states for some distinct values. Of 2 and "2", the first stands for both."""
+    return _first_of_each(map(_state, values.tolist()), key=str)
+
+
+def _one_spelling_each(states: list[State]) -> list[State]:
+    """Return the first of all states that only differ as Yes, yes and YES. do, unless they are symbols such as Aa."""
+    keys = {state: bare_text(str(state)) for state in states}
+    uses = Counter(keys.values())
+    are_initials = len(uses) < 4 and any(pair <= uses.keys() for pair in _INITIALS)
+    if not are_initials and any(case_matters(str(state)) for state in states if uses[keys[state]] > 1):
+        return states
+    return _first_of_each(states, key=keys.__getitem__)
+
+
+def _sorted(states: list[State]) -> list[State]:
+    return sorted(states, key=lambda state: (isinstance(state, str), state))
 
 
 def _first_of_each(states: Iterable[State], key: Callable[[State], str]) -> list[State]:
@@ -231,4 +315,5 @@ def _zone_name(zone: datetime.tzinfo | None) -> str | None:
         return None
     if isinstance(zone, datetime.timezone):  # it may go by a name such as CEST, which no database has
         return str(datetime.timezone(zone.utcoffset(None)))
-    return getattr(zone, "key", None) or getattr(zone, "zone", None) or "UTC"  # of zoneinfo, and of pytz
+    name = zone.key if isinstance(zone, zoneinfo.ZoneInfo) else getattr(zone, "zone", None)  # the latter is pytz's
+    return name or "UTC"

@@ -3,20 +3,28 @@
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from sumprod.arrays import Floats, Integers
+from sumprod.data.arrow import as_frame, with_index_as_columns
 from sumprod.data.schema import Schema, refuse_duplicates
 from sumprod.data.variables import Column, Unknown
 from sumprod.errors import CellError, InputError, require_choice, suggestion
 from sumprod.jit import helper, kernel
 
+if TYPE_CHECKING:
+    import narwhals
+
 Table = Any  # a pandas, Polars or Arrow table, a two-dimensional array, or one row as a mapping
 
 NATIVE_DTYPES = frozenset(map(np.dtype, ["f8", "f4", "i8", "i4", "u1"]))
+
+_ROWS_IN_CACHE = 64  # chosen by hand
+_LARGEST_FLOAT = float(np.finfo(np.float64).max)
 
 
 @kernel
@@ -28,10 +36,12 @@ def transpose(matrix: np.ndarray, range_sizes: Integers, cells: Floats) -> bool:
             cells[variable, 0] = matrix[0, variable]
             legal &= _is_legal(cells[variable, 0], range_sizes[variable])
         return legal
-    step = 64 if matrix.strides[0] > matrix.itemsize else max(len(matrix), 1)  # whole columns, if they lie together
+    # A few rows at a time stay in the cache. Columns that lie together are copied whole.
+    step = _ROWS_IN_CACHE if matrix.strides[0] > matrix.itemsize else max(len(matrix), 1)
     for first in range(0, len(matrix), step):
         for variable in range(len(range_sizes)):
-            source, target = matrix[first : first + step, variable], cells[variable, first : first + step]
+            source = matrix[first : first + step, variable]
+            target = cells[variable, first : first + step]
             for row in range(len(target)):
                 target[row] = source[row]
             size = range_sizes[variable]
@@ -42,7 +52,9 @@ def transpose(matrix: np.ndarray, range_sizes: Integers, cells: Floats) -> bool:
 
 @helper
 def _is_legal(cell: float, size: int) -> bool:
-    low, high = (0.0, size - 1.0) if size else (-np.finfo(np.float64).max, np.finfo(np.float64).max)
+    """Return whether a cell is NaN, or else one of `size` states, or any finite number if `size` is 0."""
+    low = 0.0 if size else -_LARGEST_FLOAT
+    high = size - 1.0 if size else _LARGEST_FLOAT
     return not ((cell < low) | (cell > high) | ((size > 0) & (cell > np.floor(cell))))
 
 
@@ -65,10 +77,11 @@ def as_pandas(table: Table) -> pd.DataFrame | None:
         return pd.DataFrame(table) if table and isinstance(table[0], Mapping) else None
     if type(table).__module__.startswith("dask."):  # as an array, it would silently be matched by position
         raise InputError("This takes rows that are in memory. Call .compute() on the Dask frame, or on a sample of it.")
-    return None if (frame := as_narwhals(table)) is None else frame.to_pandas()
+    foreign = as_narwhals(table)
+    return None if foreign is None else as_frame(with_index_as_columns(foreign.to_arrow()))
 
 
-def as_narwhals(table: Table) -> Any:
+def as_narwhals(table: Table) -> "narwhals.DataFrame | None":
     """Return a data frame of another library than pandas, such as Polars, in a common wrapper; or else None."""
     if isinstance(table, pd.DataFrame | pd.Series | Mapping | list | tuple):
         return None
@@ -92,7 +105,9 @@ class Rows:
 
     def __init__(self, table: Table, schema: Schema, unknown: Unknown = "error") -> None:
         check_unknown(unknown)
-        self.table, self.schema, self.unknown = table, schema, unknown
+        self.table = table
+        self.schema = schema
+        self.unknown = unknown
         self.frame = as_pandas(table)
         if self.frame is None:
             self.matrix = _as_matrix(table, len(schema))
@@ -141,7 +156,9 @@ class Rows:
                 values = values if cells.shape[1] == self.count else values[rows]
                 cells[position] = self.schema.variables[position].encode(values, self.unknown)
 
-        recoded, copied, others = set(self.schema.recoded), [], []
+        recoded = set(self.schema.recoded)
+        copied = []  # the variables whose values are their cells, if they are legal
+        others = []
         for position, column in enumerate(self.columns):
             if column < 0:
                 cells[position] = np.nan
@@ -170,8 +187,17 @@ def column_arrays(frame: pd.DataFrame) -> Iterator[Column]:
         arrays = frame._iter_column_arrays()
     else:
         arrays = (column.array for _, column in frame.items())
-    is_wrapped = (pd.arrays.NumpyExtensionArray, pd.arrays.DatetimeArray, pd.arrays.TimedeltaArray)
-    return (np.asarray(own) if type(own) in is_wrapped and getattr(own, "tz", None) is None else own for own in arrays)
+    return (values if type(values) is np.ndarray else _plainest(values) for values in arrays)
+
+
+def _plainest(values: Column) -> Column:
+    """Return a column without pandas' wrapper if it needs none, and without Arrow's views, which pandas cannot use."""
+    wrappers = (pd.arrays.NumpyExtensionArray, pd.arrays.DatetimeArray, pd.arrays.TimedeltaArray)
+    if type(values) in wrappers and getattr(values, "tz", None) is None:
+        return np.asarray(values)
+    if isinstance(values.dtype, pd.ArrowDtype) and values.dtype.pyarrow_dtype == pa.string_view():
+        return pd.arrays.ArrowExtensionArray(pa.array(values).cast(pa.large_string()))
+    return values
 
 
 def _holds_numbers(values: Column) -> bool:
@@ -225,8 +251,9 @@ def row_weights(weights: Any, count: int) -> Floats:
         raise InputError("Row weights must be numbers.") from None
     if checked.shape != (count,):
         raise InputError(f"Expected one weight for each of {count} rows, not an array of shape {checked.shape}.")
-    if (wrong := ~(np.isfinite(checked) & (checked >= 0))).any():
-        row = int(np.argmax(wrong))
+    is_legal = np.isfinite(checked) & (checked >= 0)
+    if not is_legal.all():
+        row = int(np.argmin(is_legal))
         raise InputError(f"A row weight must be finite and not negative, not {checked[row]} (row {row}).")
     if count and not checked.any():
         raise InputError("Every row weight is zero.")

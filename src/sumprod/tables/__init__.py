@@ -1,7 +1,6 @@
 """Reading tables as people save them, and writing them back."""
 
 from sumprod.tables.reading import TableFile, read_table
-from sumprod.tables.rewriting import write_like
-from sumprod.tables.writing import write_table
+from sumprod.tables.writing import write_like, write_table
 
 __all__ = ["TableFile", "read_table", "write_like", "write_table"]

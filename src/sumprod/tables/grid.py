@@ -1,98 +1,49 @@
-"""The cells of a table as text, without the titles, empty rows and totals around them."""
+"""The cells of a table as its file has them, which every reader returns and every writer takes."""
 
-from collections.abc import Collection, Sequence
-from itertools import islice
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from sumprod.arrays import Flags
-from sumprod.data.variables import Discrete, Variable
-from sumprod.errors import FileFormatError
-from sumprod.tables.delimited import Delimited
-from sumprod.tables.footers import drop_notes, without_totals
-from sumprod.tables.headers import find_start
-from sumprod.tables.spellings import bare_name, unguarded
+from sumprod.data.arrow import Cells
+from sumprod.data.parsing.spelling import Spelling
+
+Form = Literal["text", "sheet", "parquet", "frame"]  # the last for cells that come from memory
 
 
+@dataclass(frozen=True)
 class Grid:
-    """Named columns of text. A column without a name is named by its position, or dropped if it is also empty.
+    """Columns of cells. From a text file they are all text, and from the other forms they have their own types."""
 
-    `missing` has the caller's own spellings of a gap. Notes and totals are looked for only if the source `has_end`.
+    form: Form
+    names: list[str]  # as they are written, so some may be empty or repeat
+    columns: list[Cells]
+    has_header: bool = True
+    separator: str | None = None  # of text
+    spelling: Spelling = field(default_factory=Spelling)  # of cells that are text
+    schema: pa.Schema | None = None  # of Parquet, for its metadata
+    place: Callable[[int], str] = str  # says where a row is in the file, such as "penguins.csv, line 17"
+
+    def __len__(self) -> int:
+        return len(self.columns[0]) if self.columns else 0
+
+
+def unique_names(names: Sequence[str]) -> list[str]:
+    """Return names of which the repeated ones are numbered, as pandas numbers them. An empty one is its position.
+
+    >>> unique_names(["", "kg", "kg", "kg.1"])
+    ['0', 'kg', 'kg.2', 'kg.1']
     """
-
-    def __init__(
-        self,
-        source: Delimited,
-        header: bool | None,
-        variables: Sequence[Variable],
-        missing: Collection[str],
-        has_end: bool,
-    ) -> None:
-        if not source.head:
-            raise FileFormatError(f"{source.name} is empty.")
-        self.source, self._variables = source, variables
-        if has_end:
-            drop_notes(source)
-        self.header, self.first, width = find_start(source, header, variables, missing)
-        names = unguarded(pa.array(self.header.cells)).to_pylist() if self.header else []
-        if self.first is None:
-            self.columns = [pa.chunked_array([], pa.string())] * len(names)
-        else:
-            self.columns = without_empty_rows(source.columns(self.first, width))
-        if self.header and self.first and (any(names[width:]) or not all(map(is_empty, self.columns[len(names) :]))):
-            raise source.refuse_width(self.header if len(source.head) > 2 else self.first, width)
-        names += [""] * (len(self.columns) - len(names))
-        kept = [position for position, column in enumerate(self.columns) if names[position] or not is_empty(column)]
-        if not self.header:  # positions are all that names these columns, so only those at the end may go
-            kept = list(range(max(kept[-1] + 1, len(variables) if len(variables) <= width else 0)))
-        self.width, self.kept = width, kept  # the cells in a row of the file, and the places of the columns among them
-        self.names = [names[position] or str(position) for position in kept]
-        self.columns = [self.columns[position] for position in kept]
-        if variables and not self.header:
-            self._name_by(variables)
-        if has_end:
-            self.drop_totals()
-
-    def drop_totals(self) -> None:
-        """Leave out any last rows of totals, unless the first column's variable has their labels as states."""
-        label = bare_name(self.names[0])
-        states = [v.states for v in self._variables if isinstance(v, Discrete) and bare_name(v.name) == label]
-        self.columns = without_totals(self.columns, self.source.name, states[0] if states else ())
-
-    def line_of(self, row: int) -> int:
-        """Return the line on which a row starts. This reads the file again, so it is for messages."""
-        lines = (record.line for record in self.source.records() if self.first and record.line >= self.first.line)
-        return next(islice(lines, row, None))
-
-    def _name_by(self, variables: Sequence[Variable]) -> None:
-        names = [variable.name for variable in variables]
-        if set(names) <= set(self.names):  # the model was learned from a table without a header
-            return
-        if len(names) != len(self.names):
-            raise FileFormatError(
-                f"{self.source.name} has {len(self.names)} columns and no header that names them, and the model has "
-                f"{len(names)} variables: {', '.join(names[:8])}{' and more' if len(names) > 8 else ''}."
-            )
-        self.names = names
-
-
-def _blanks(cells: pa.ChunkedArray) -> Flags:
-    return np.array(pc.utf8_is_space(cells).fill_null(True))
-
-
-def is_empty(cells: pa.ChunkedArray) -> bool:
-    """Return whether a column holds nothing but spaces."""
-    return not (cells[0].as_py() or "").strip() and bool(_blanks(cells).all()) if len(cells) else True
-
-
-def without_empty_rows(columns: list[pa.ChunkedArray]) -> list[pa.ChunkedArray]:
-    """Return the columns without the rows that are empty in all."""
-    empty = _blanks(columns[0])
-    for column in columns[1:]:
-        if not empty.any():
-            return columns
-        empty &= _blanks(column)
-    kept = pa.array(~empty)
-    return [column.filter(kept) for column in columns] if empty.any() else columns
+    taken = set(names) - {""}
+    used: set[str] = set()
+    unique = []
+    for position, written in enumerate(names):
+        name = stem = written or str(position)
+        number = 0
+        while name in used or (name != written and name in taken):
+            number += 1
+            name = f"{stem}.{number}"
+        used.add(name)
+        unique.append(name)
+    return unique

@@ -1,57 +1,97 @@
-"""Writing a changed table so that the cells which did not change are spelled as they were."""
+"""The cells to write for a changed table: those of its file, in which only the ones that changed are replaced."""
 
-import os
-from typing import BinaryIO
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sumprod.files import PathLike, without_gz
-from sumprod.tables.reading import TableFile
-from sumprod.tables.spellings import unguarded
-from sumprod.tables.writing import as_texts, is_text_file, write_table
+from sumprod.arrays import Flags
+from sumprod.data.arrow import Cells, as_cells, as_texts, is_text, patched
+from sumprod.data.parsing.formulas import guarded
+from sumprod.data.parsing.imitation import spelled_like
+from sumprod.data.parsing.numbers import EXACT_INTEGERS
+from sumprod.data.parsing.spelling import matches
+from sumprod.errors import InputError
+from sumprod.tables.grid import Form, Grid
+from sumprod.tables.parts import Part
 
 
-def write_like(original: TableFile, changed: pd.DataFrame, target: PathLike | BinaryIO, *, header: bool = True) -> None:
-    """Write a table that has the rows and columns of a file, and perhaps further columns, as that file has them.
-
-    Text keeps the separator, the decimal mark and the header or its absence, and 1.50 or 007 stays as it was written.
-    With `header=False` there is none in any case, for rows that continue others.
-    """
-    name = without_gz(target).name.lower() if isinstance(target, str | os.PathLike) else ""
-    if (grid := original.grid) is None or not is_text_file(name):
-        write_table(changed, target, header=header)
-        return
-    has_decimal_commas = (original.spelling.decimal or original.spelling.decimal_with_comma) == ","
-    columns = []
-    for position, (label, column) in enumerate(changed.items()):
-        is_new = position >= len(grid.columns)
-        texts = None if is_new else unguarded(pc.utf8_trim_whitespace(grid.columns[position]).combine_chunks())
-        if is_new or not column.equals(before := original.frame[label]):
-            new = as_texts(column)
-            if has_decimal_commas and column.dtype.kind == "f":
-                new = pc.replace_substring(new, ".", ",")
-            texts = new if is_new else pc.if_else(_differs(before, column), new, texts)
-        columns.append(pd.arrays.ArrowExtensionArray(texts))
-    frame = pd.DataFrame(dict(enumerate(columns)), copy=False)
-    frame.columns = pd.Index([*grid.names, *changed.columns[len(grid.names) :]])
-    has_header = grid.header is not None or len(columns) > len(grid.names)
-    write_table(frame, target, header=header and has_header, separator=_separator(grid.source.separator, name))
+def rewritten(original: Part, changed: pd.DataFrame, form: Form) -> Grid:
+    """Return the cells for a file of some form. `changed` may have further columns after the original's."""
+    grid = original.grid
+    width = len(grid.columns)
+    if len(changed) != len(grid) or changed.columns[:width].tolist() != original.names:
+        raise InputError(f"The table to write must have the rows and the columns of {original.name}.")
+    stays_text = grid.form == form == "text"
+    columns = [_column(original, position, changed.iloc[:, position], form) for position in range(width)]
+    for _, values in changed.iloc[:, width:].items():
+        columns.append(_added_texts(values, grid) if stays_text else as_cells(values))
+    added_names = list(map(str, changed.columns[width:]))
+    names = original.stored_names if grid.has_header else original.names
+    if stays_text:
+        names = grid.names if grid.has_header else guarded(pa.array(names)).to_pylist()
+        added_names = guarded(pa.array(added_names, pa.string())).to_pylist()
+    return replace(
+        grid,
+        form="text" if stays_text else "frame",
+        names=[*names, *added_names],
+        columns=columns,
+        has_header=grid.has_header or bool(added_names) or form != grid.form,
+    )
 
 
-def _differs(before: pd.Series, after: pd.Series) -> pa.Array:
-    if before.dtype != after.dtype:
-        before, after = before.astype(object), after.astype(object)
-    old, new = before.array, after.array
-    differs = ~np.asarray(new.isna())
-    in_both = differs & ~np.asarray(old.isna())
-    differs[in_both] = np.asarray(old[in_both] != new[in_both], bool)
-    return pa.array(differs)
+def _column(original: Part, position: int, after: pd.Series, form: Form) -> Cells:
+    cells = original.grid.columns[position]
+    is_mixed = isinstance(cells, np.ndarray)
+    if (original.grid.form == "text" and form != "text") or (is_mixed and form == "parquet"):
+        return _typed(after, cells)
+    is_changed = _differs(original.frame.iloc[:, position], after)
+    if not is_changed.any():
+        return cells
+    values = after[is_changed]
+    if is_mixed:
+        cells = cells.copy()
+        cells[is_changed] = values.astype(object).where(values.notna(), None)
+        return cells
+    if not is_text(cells.type) or original.grid.form == "parquet":
+        return patched(cells, is_changed, as_cells(values))
+    texts = spelled_like(values, *original.examples(position), original.grid.spelling)
+    if original.grid.form == "text" and values.dtype.kind == "O":
+        safe = guarded(texts)
+        if safe is not texts:  # a state that the file has without a guard is written as the file has it
+            texts = pc.if_else(pc.is_in(texts, cells.unique()), texts, safe)
+    return patched(cells, is_changed, pa.chunked_array([texts]))
 
 
-def _separator(original: str, name: str) -> str | None:
-    """Return the original separator, unless the name of the new file asks for another."""
-    fits_name = not name.endswith(".tsv") and (original in ",;" or not name.endswith(".csv"))
-    return original if fits_name and original in ",;|\t" else None
+def _typed(values: pd.Series, cells: Cells) -> Cells:
+    """Return values that were read from some cells. Whole numbers that are floats only for their gaps are integers."""
+    if values.dtype.kind == "f":
+        numbers = values.dropna()
+        are_whole = len(numbers) and (numbers % 1 == 0).all() and numbers.abs().max() < EXACT_INTEGERS
+        if are_whole and not matches(as_texts(cells), r"[.,]00?\b").any():
+            return as_cells(values).cast(pa.int64())
+    return as_cells(values)
+
+
+def _added_texts(values: pd.Series, grid: Grid) -> pa.ChunkedArray:
+    """Return a new column of a text file, with that file's decimal mark."""
+    texts = as_texts(as_cells(values))
+    if values.dtype.kind == "f" and (grid.spelling.decimal or grid.spelling.decimal_with_comma) == ",":
+        texts = pc.replace_substring(texts, ".", ",")
+    return pa.chunked_array([guarded(texts) if values.dtype.kind == "O" else texts])
+
+
+def _differs(before: pd.Series, after: pd.Series) -> Flags:
+    """Return which cells have been filled, emptied or changed."""
+    was_known = before.notna().to_numpy()
+    is_known = after.notna().to_numpy()
+    differs = was_known != is_known
+    in_both = was_known & is_known
+    old, new = before[in_both], after[in_both]
+    if old.dtype != new.dtype or isinstance(old.dtype, pd.CategoricalDtype):
+        old, new = old.astype(object), new.astype(object)
+    if not old.array.equals(new.array):
+        differs[in_both] = np.asarray(old.array != new.array, bool)
+    return differs

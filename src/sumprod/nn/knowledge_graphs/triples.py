@@ -1,18 +1,16 @@
 """Triples from files, data frames and lists, as a table of subjects, relations and objects."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sumprod.data.rows import as_pandas
-from sumprod.data.variables import Column
 from sumprod.errors import CellError, FileFormatError, InputError
 from sumprod.files import PathLike
 from sumprod.tables import TableFile
-from sumprod.tables.grid import Grid
 
 Triples = Any  # a file, a data frame, or a list or array of (subject, relation, object)
 
@@ -69,20 +67,13 @@ def require_complete(triples: pd.DataFrame) -> pd.DataFrame:
     return triples
 
 
-class _TextFile(TableFile):
-    """A table of three columns of text."""
-
-    def _values(self, grid: Grid, names: list[str], text: list[str]) -> Iterator[Column]:
-        if len(names) != 3:
-            raise FileFormatError(f"{self.name} has {len(names)} columns, and a file of triples has three.")
-        return super()._values(grid, names, names)
-
-
 def _read(path: PathLike, header: bool | None, relations: Collection[Any], options: dict[str, Any]) -> pd.DataFrame:
-    file = _TextFile(path, header=False, **options)  # by its cells alone, a header looks like any triple
+    file = TableFile(path, header=False, **{**options, "text": True})  # by its cells, a header looks like any triple
     frame = file.frame
-    if file.grid is None:
+    if file.grid.form == "parquet":
         return as_triples(frame)
+    if len(file.names) != 3:
+        raise FileFormatError(f"{file.name} has {len(file.names)} columns, and a file of triples has three.")
     first, rest = frame.iloc[0], frame.iloc[1:]
     has_headings = all(str(cell).casefold() in _SLOT_OF for cell in first)
     if header or has_headings:  # files that were joined repeat their header

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sumprod.arrays import Floats
+from sumprod.data.parsing.spelling import Spelling
 from sumprod.data.variables import Variable
 
 Result = TypeVar("Result")
@@ -17,6 +18,11 @@ class Parts(ABC):
     """A table that is read one data frame at a time. Rows are numbered through all the parts, from 0."""
 
     is_local = True  # whether jobs run in this process, one part after another
+
+    @property
+    def spelling(self) -> Spelling:
+        """How raw cells are spelled."""
+        return Spelling()
 
     @abstractmethod
     def fold(

@@ -33,9 +33,10 @@ class Partitions(Parts):
     def fold(
         self, function: Callable[..., Result], add: Callable[[Result, Result], Result], *shared: Any, raw: bool = False
     ) -> Result:
-        nodes, run = list(map(_node, shared)), dask.delayed(_run)
+        nodes = list(map(_node, shared))
         results = [
-            run(function, number, part, start, *nodes) for number, (part, start) in enumerate(self._parts_and_starts)
+            dask.delayed(_run)(function, number, part, start, *nodes)
+            for number, (part, start) in enumerate(self._parts_and_starts)
         ]
         while len(results) > 1:  # a fixed tree, so that the sum does not depend on which task ends first
             groups = [results[first : first + _FAN_IN] for first in range(0, len(results), _FAN_IN)]
@@ -45,14 +46,15 @@ class Partitions(Parts):
 
     def joined(self, function: Callable[..., pd.DataFrame], *shared: Any, seeded: bool = False) -> Any:
         empty = function(self._frame._meta, 0, *shared)  # this also refuses wrong columns and options at once
+        nodes = list(map(_node, shared))
         if seeded:  # map_partitions numbers only the partitions that are asked for, so each could be number 0
-            nodes, run = list(map(_node, shared)), dask.delayed(_run)
             parts = [
-                run(function, number, part, number, *nodes) for number, part in enumerate(self._frame.to_delayed())
+                dask.delayed(_run)(function, number, part, number, *nodes)
+                for number, part in enumerate(self._frame.to_delayed())
             ]
             return dask.dataframe.from_delayed(parts, empty, verify_meta=False)
         return self._frame.map_partitions(
-            _run_numbered, function, *map(_node, shared), meta=empty, enforce_metadata=False, transform_divisions=False
+            _run_numbered, function, *nodes, meta=empty, enforce_metadata=False, transform_divisions=False
         )
 
     def share(self, value: Any) -> Any:
@@ -87,7 +89,5 @@ def _run_numbered(
 
 @contextmanager
 def _sending_a_model() -> Iterator[None]:
-    import dask
-
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):  # tasks do load the data
         yield

@@ -10,14 +10,15 @@ import pyarrow as pa
 
 from sumprod import limits
 from sumprod.arrays import Floats, Integers
+from sumprod.data.arrow import as_cells, as_texts
+from sumprod.data.parsing.columns import inferred
+from sumprod.data.parsing.spelling import Spelling
 from sumprod.data.schema import refuse_duplicates
-from sumprod.errors import CellError
-from sumprod.tables import columns
-from sumprod.tables.spellings import Spelling
+from sumprod.errors import CellError, collecting_warnings
 from sumprod.tables.stream.base import Parts, lots
-from sumprod.tables.writing import as_texts
 
-_FEW = 32  # distinct numbers or dates; of more, only the outermost are kept
+_FEW = 32  # distinct numbers or dates; of more, only the outermost are kept. Chosen by hand, as is the number below
+_TRIAL_ROWS = 500  # by which a part shows that a column has more than a few
 
 
 class Seen(NamedTuple):
@@ -29,6 +30,20 @@ class Seen(NamedTuple):
     has_too_many: bool = False  # to list
 
 
+class _Summary(NamedTuple):
+    """What some parts hold."""
+
+    rows: int
+    columns: dict[str, Seen]
+
+
+class _Picked(NamedTuple):
+    """The rows that were picked from one part, and the lot that each drew."""
+
+    rows: pd.DataFrame
+    lots: Floats
+
+
 class Survey:
     """One pass over a table, which finds its length and the states or else the extremes of each column.
 
@@ -36,15 +51,13 @@ class Survey:
     """
 
     def __init__(self, parts: Parts, listed: Collection[str] = ()) -> None:
-        self._parts, spelling = parts, getattr(parts, "spelling", None) or Spelling()
-        self.count, seen = parts.fold(_look, _merged, spelling, frozenset(listed), raw=True)
-        self.columns = {
-            name: own
-            if own.is_complete and (name in listed or len(own.values) <= _FEW)
-            else _shortened(own, spelling) or own
-            for name, own in seen.items()
-        }
-        self.noted = np.unique(np.concatenate([[], *(own.values.index for own in self.columns.values())])).astype(int)
+        self._parts = parts
+        self.count, self.columns = parts.fold(_summary, _merged, parts.spelling, frozenset(listed), raw=True)
+        for name, seen in self.columns.items():
+            if not seen.is_complete or (name not in listed and len(seen.values) > _FEW):
+                self.columns[name] = _extremes(seen, parts.spelling) or seen
+        rows = [seen.values.index for seen in self.columns.values()]
+        self.noted = np.unique(np.concatenate([[], *rows])).astype(int)  # the rows that hold those values
 
     def draw(self, size: int, spare: int, key: int) -> tuple[pd.DataFrame, pd.DataFrame]:
         """Return about `size` uniform rows with those that hold all they lack, and about `spare` other uniform rows.
@@ -53,54 +66,65 @@ class Survey:
         """
         share = (size + spare) / max(self.count, 1)
         picked = self._parts.fold(_pick, operator.add, key, share, self.noted, raw=True)
-        rows = pd.concat([frame for frame, _ in picked if len(frame)] or [picked[0][0]])
-        drawn = np.concatenate([own for _, own in picked]) * self.count
-        is_sampled = drawn < size
-        rare = [
-            own.values.index[~own.values.isin(rows[name][is_sampled])]
-            for name, own in self.columns.items()
-            if len(own.values)
+        rows = pd.concat([part.rows for part in picked if len(part.rows)] or [picked[0].rows])
+        ranks = np.concatenate([part.lots for part in picked]) * self.count  # about, in a shuffled table
+        is_sampled = ranks < size
+        lacking = [
+            seen.values.index[~seen.values.isin(rows[name][is_sampled])]
+            for name, seen in self.columns.items()
+            if len(seen.values)
         ]
-        is_kept = is_sampled | rows.index.isin(np.concatenate([self.noted[:0], *rare]))
+        is_kept = is_sampled | rows.index.isin(np.concatenate([self.noted[:0], *lacking]))
         rows = self._parts.typed(rows)
-        return rows[is_kept], rows[~is_kept & (drawn < size + spare)]
+        return rows[is_kept], rows[~is_kept & (ranks < size + spare)]
 
 
 def _numbered(frame: pd.DataFrame, start: int) -> pd.DataFrame:
-    refuse_duplicates(names := list(map(str, frame.columns)), "columns")
+    names = list(map(str, frame.columns))
+    refuse_duplicates(names, "columns")
     return frame.set_axis(pd.RangeIndex(start, start + len(frame))).set_axis(names, axis=1)
 
 
-def _pick(
-    frame: pd.DataFrame, start: int, key: int, share: float, noted: Integers
-) -> list[tuple[pd.DataFrame, Floats]]:
+def _pick(frame: pd.DataFrame, start: int, key: int, share: float, noted: Integers) -> list[_Picked]:
     drawn = lots(key, start, len(frame))
     is_picked = drawn < share
-    is_picked[noted[(noted >= start) & (noted < start + len(frame))] - start] = True
-    return [(_numbered(frame, start).take(np.flatnonzero(is_picked)), drawn[is_picked])]
+    is_here = (noted >= start) & (noted < start + len(frame))
+    is_picked[noted[is_here] - start] = True
+    return [_Picked(_numbered(frame, start).take(np.flatnonzero(is_picked)), drawn[is_picked])]
 
 
-def _look(frame: pd.DataFrame, start: int, spelling: Spelling, listed: Collection[str]) -> tuple[int, dict[str, Seen]]:
-    def seen(name: str, column: pd.Series) -> Seen:
-        own = Seen(values := column.dropna(), len(column) - len(values))
-        try:
-            is_varied = name not in listed and values.iloc[:: len(values) // 500 + 1].nunique() > _FEW
-            return (is_varied and _shortened(own, spelling)) or _distinct(own)
-        except (TypeError, NotImplementedError):  # lists and the like, which no model takes
-            return own._replace(values=values.iloc[:0], is_complete=False, has_too_many=True)
-
-    return len(frame), {name: seen(name, column) for name, column in _numbered(frame, start).items()}
+def _summary(frame: pd.DataFrame, start: int, spelling: Spelling, listed: Collection[str]) -> _Summary:
+    columns = {name: _seen(column, spelling, name in listed) for name, column in _numbered(frame, start).items()}
+    return _Summary(len(frame), columns)
 
 
-def _merged(first: tuple[int, dict[str, Seen]], second: tuple[int, dict[str, Seen]]) -> tuple[int, dict[str, Seen]]:
-    def both(a: Seen, b: Seen) -> Seen:
-        values = pd.concat([own.values for own in (a, b) if len(own.values)] or [a.values])
-        return _distinct(Seen(values, a.gaps + b.gaps, a.is_complete & b.is_complete, a.has_too_many | b.has_too_many))
+def _seen(column: pd.Series, spelling: Spelling, is_listed: bool) -> Seen:
+    values = column.dropna()
+    seen = Seen(values, gaps=len(column) - len(values))
+    try:
+        is_varied = not is_listed and values.iloc[:: len(values) // _TRIAL_ROWS + 1].nunique() > _FEW
+        extremes = _extremes(seen, spelling) if is_varied else None
+        return extremes or _without_repeats(seen)
+    except (TypeError, NotImplementedError):  # lists and the like, which no model takes
+        return Seen(values.iloc[:0], seen.gaps, is_complete=False, has_too_many=True)
 
-    return first[0] + second[0], {name: both(own, second[1][name]) for name, own in first[1].items()}
+
+def _merged(first: _Summary, second: _Summary) -> _Summary:
+    columns = {name: _both(seen, second.columns[name]) for name, seen in first.columns.items()}
+    return _Summary(first.rows + second.rows, columns)
 
 
-def _distinct(seen: Seen) -> Seen:
+def _both(first: Seen, second: Seen) -> Seen:
+    seen = Seen(
+        values=pd.concat([each.values for each in (first, second) if len(each.values)] or [first.values]),
+        gaps=first.gaps + second.gaps,
+        is_complete=first.is_complete and second.is_complete,
+        has_too_many=first.has_too_many or second.has_too_many,
+    )
+    return _without_repeats(seen)
+
+
+def _without_repeats(seen: Seen) -> Seen:
     values = seen.values.drop_duplicates()
     if len(values) > limits.MAX_LISTED_STATES:
         return Seen(_thinned(values), seen.gaps, is_complete=False, has_too_many=True)
@@ -111,15 +135,16 @@ def _thinned(values: pd.Series) -> pd.Series:
     return values.take(np.linspace(0, len(values) - 1, _FEW).astype(int))
 
 
-def _shortened(seen: Seen, spelling: Spelling) -> Seen | None:
+def _extremes(seen: Seen, spelling: Spelling) -> Seen | None:
     """Return only the least, the greatest and one with a fraction of some numbers or dates, and None for all else."""
     values = seen.values
     if pd.api.types.infer_dtype(values) == "string":
         try:
-            values = pd.Series(columns.inferred("", pa.chunked_array([as_texts(values)]), spelling, merge=False))
+            with collecting_warnings():  # they come when the sample is read
+                values = pd.Series(inferred("", pa.chunked_array([as_texts(as_cells(values))]), spelling))
         except CellError as error:  # whether this cell is a fault is for all the column to tell
             kept = pd.concat([_thinned(seen.values), seen.values.take([error.row])])
-            return _distinct(seen._replace(values=kept, is_complete=False))
+            return _without_repeats(seen._replace(values=kept, is_complete=False))
     if values.dtype.kind == "M":
         moments = pd.DatetimeIndex(values).tz_localize(None).to_numpy().astype("datetime64[s]")
         values = pd.Series((moments - np.datetime64(0, "s")) / np.timedelta64(1, "D"))
@@ -128,6 +153,6 @@ def _shortened(seen: Seen, spelling: Spelling) -> Seen | None:
     numbers = values.to_numpy(float, na_value=np.nan)
     if np.isnan(numbers).all():
         return None
-    fractions = np.flatnonzero(numbers > np.floor(numbers))[:1]
-    places = np.unique([np.nanargmin(numbers), np.nanargmax(numbers), *fractions])
+    with_fraction = np.flatnonzero(numbers > np.floor(numbers))[:1]
+    places = np.unique([np.nanargmin(numbers), np.nanargmax(numbers), *with_fraction])
     return seen._replace(values=seen.values.take(places), is_complete=False)
