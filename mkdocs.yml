@@ -14,6 +14,7 @@ nav:
   - Tutorial: tutorial.md
   - Using a model:
       - Asking questions: queries.md
+      - Kinds of model: models.md
       - Explaining: explaining.md
       - Command line: command-line.md
   - Learning from tables:

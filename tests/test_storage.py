@@ -89,6 +89,15 @@ def test_a_file_that_holds_no_model_says_what_it_is(kind, message, tmp_path):
         sp.load(tmp_path / "other.spc")
 
 
+def test_a_checkpoint_opens_as_the_best_model_so_far(tmp_path):
+    start = sp.structures.einsum([sp.Binary("a"), sp.Binary("b")], units=2, seed=0)
+    rows = start.sample(40, seed=0)
+    fitted = sp.learn.em(start, rows, 8, validation=0.5, checkpoint=tmp_path / "em")
+    assert_array_equal(sp.load(tmp_path / "em").log_prob(rows), fitted.log_prob(rows))
+    chain = sp.learn.baum_welch(sp.structures.HMM.random(3, 2), rows, 2, checkpoint=tmp_path / "hmm")
+    assert_array_equal(sp.load(tmp_path / "hmm").parameters, chain.parameters)
+
+
 @dataclass(frozen=True)
 class Grid:
     points: tuple[float, ...]

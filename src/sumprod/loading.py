@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 def load(path: PathLike) -> "Saved":
     """Return the model in a file that its `save` method wrote, whatever its class. Nothing in the file is run.
 
-    Each class also has a `load` of its own, such as `Circuit.load`, which refuses the other kinds.
+    A checkpoint of EM gives its best model so far. Each class also has a `load` of its own, such as `Circuit.load`,
+    which refuses the other kinds.
     """
     match storage.kind_of(path):
         case "model":
@@ -67,9 +68,8 @@ def load(path: PathLike) -> "Saved":
 
             return Guide.load(path)
         case "checkpoint":
-            raise FileFormatError(
-                f"{path} is a checkpoint, which holds the state of a run of EM and no model. To resume the run, repeat "
-                "its call with the same checkpoint=."
-            )
+            from sumprod.learn.parameters.checkpoint_model import best_model
+
+            return best_model(path)
         case kind:
             raise FileFormatError(f"{path} holds a {kind!r}, which this version of sumprod does not know.")

@@ -91,8 +91,7 @@ class HMM(SequenceModel):
 
     def tables_of(self, parameters: Floats) -> Tables:
         """Return views of the three tables in a vector that is laid out like `parameters`."""
-        rows = parameters.reshape(-1, self.states)
-        return Tables(rows[0], rows[1 : 1 + self.states], rows[1 + self.states :])
+        return tables_of(parameters, self.states)
 
     def with_parameters(self, parameters: Floats) -> "HMM":
         """Return a model of the same size with other parameters."""
@@ -273,6 +272,12 @@ class HMM(SequenceModel):
             posteriors[batch.places] = smoothed.posteriors
         require_possible(logs)
         return posteriors
+
+
+def tables_of(parameters: Floats, states: int) -> Tables:
+    """Return views of the start, the transitions and the emissions, which lie in that order in a vector."""
+    rows = parameters.reshape(-1, states)
+    return Tables(rows[0], rows[1 : 1 + states], rows[1 + states :])
 
 
 def require_possible(logs: Floats) -> None:

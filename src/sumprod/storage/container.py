@@ -3,7 +3,7 @@
 | Version | Changes |
 | --- | --- |
 | 1 | Circuits, signed squares, hidden Markov models, guides, knowledge graphs and checkpoints. |
-| 2 | Cutset conditioning and conditional and transform circuits. Variables and families may have nested settings. |
+| 2 | Cutset conditioning, conditional and transform circuits, models in checkpoints, and nested records. |
 """
 
 import json

@@ -14,6 +14,7 @@ from sumprod import storage
 from sumprod.arrays import Floats, Integers, Seed
 from sumprod.errors import InputError, require_count, require_number, require_type
 from sumprod.files import PathLike, as_path
+from sumprod.learn.parameters.checkpoint_model import pack_structure
 from sumprod.queries.sampling import Seeds
 
 
@@ -153,7 +154,8 @@ class Checkpoint(Generic[Model]):
             "best_epoch": progress.best_epoch,
             "best_score": progress.best_score,
         }
-        storage.write_tensors(self._path, "checkpoint", tensors, state)
+        structure, description = pack_structure(self._start)
+        storage.write_tensors(self._path, "checkpoint", structure | tensors, description | state)
 
 
 def run_epochs(
