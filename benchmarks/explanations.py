@@ -15,7 +15,6 @@ import pandas as pd
 from timing import DATA, print_row
 
 import sumprod as sp
-from sumprod.bayesnet.core.dag import topological_order
 
 SEEDS = range(3)
 PUBLISHED = {"earthquake": 0.83, "cancer": 0.83, "asia": 0.88}
@@ -63,7 +62,7 @@ def pyagrum_learner(search):
     def learn(table, order):
         import pyagrum
 
-        learner = pyagrum.BNLearner(table.astype(str).radd("s"))
+        learner = pyagrum.BNLearner(table)
         if search == "k2":
             learner.useK2(list(map(learner.idFromName, order)))
         else:
@@ -76,6 +75,11 @@ def pyagrum_learner(search):
     return learn
 
 
+def table_for(learn, table):
+    """Return a table as a learner wants it, which is not timed. pyAgrum would take some states for numbers."""
+    return table if learn is ours else table.astype(str).radd("s")
+
+
 def arcs(is_given=True):
     """Print mean missing and extra arcs, and seconds. With no order, an arc counts whichever way it points."""
     learners = {"sumprod": ours, "pyAgrum hill climbing": pyagrum_learner("climb")}
@@ -84,12 +88,14 @@ def arcs(is_given=True):
     key = tuple if is_given else frozenset
     for name in ("asia", "sachs", "child", "alarm"):
         network = read(name)
-        order, truth = list(topological_order(network.parents)) if is_given else None, set(map(key, network.arcs))
-        ours(network.sample(50, seed=0), order)
+        order, truth = list(network.order) if is_given else None, set(map(key, network.arcs))
+        for learn in learners.values():  # so that no time includes imports
+            learn(table_for(learn, network.sample(50, seed=0)), order)
         for rows in (100, 1000, 10_000) if is_given else (10_000,):
             records = []
             for seed, (label, learn) in itertools.product(SEEDS, learners.items()):
-                table, start = network.sample(rows, seed=seed), time.perf_counter()
+                table = table_for(learn, network.sample(rows, seed=seed))
+                start = time.perf_counter()
                 found = set(map(key, learn(table, order)))
                 records.append((label, len(truth - found), len(found - truth), time.perf_counter() - start))
             means = pd.DataFrame(records).groupby(0, sort=False).mean().to_numpy()

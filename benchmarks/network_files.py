@@ -79,7 +79,7 @@ def tasks(names, folder):
         generator.drawSamples(count)
 
     def fit_with_pyagrum(model, rows, epochs):
-        learner = gum.BNLearner(str(rows) if isinstance(rows, Path) else rows.fillna("?"), model)
+        learner = gum.BNLearner(rows, model)
         learner.useSmoothingPrior(0.1)
         if epochs:
             learner.useEM(1e-12)
@@ -105,7 +105,8 @@ def tasks(names, folder):
             ("5 EM epochs, 100 rows, 20% missing", few.mask(np.random.default_rng(0).random(few.shape) < 0.2), 5),
         ]:
             ours = best_time(partial(fit, network, rows, epochs))
-            theirs = peer_cells(partial(fit_with_pyagrum, model, rows, epochs), ours)
+            their_rows = str(rows) if isinstance(rows, Path) else rows.fillna("?")
+            theirs = peer_cells(partial(fit_with_pyagrum, model, their_rows, epochs), ours)
             print_row(f"{name}: {task}", f"{1e3 * ours:,.0f}", *theirs)
 
 

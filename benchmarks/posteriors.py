@@ -2,14 +2,18 @@
 
     python benchmarks/posteriors.py alarm pigs munin
 
-Each row is drawn from the network and observes its own random share of the variables. pyAgrum keeps one engine, answers
-the first rows of the batch, and gets the best of its settings on each line. With no evidence all rows are the same, and
-each side may reuse its answer within a batch; a single query is always computed. No time includes reading or compiling.
+Each row is drawn from the network and observes its own random share of the variables. Both sides fetch every variable's
+answer, as the library's own labelled object: a Tensor, or a Series or DataFrame. Each gets its best of several runs.
+
+pyAgrum keeps one engine, answers the first rows of the batch, and gets the best of its settings on each line. With no
+evidence all rows are the same, and each side may reuse its answer within a batch; a single query is always computed. No
+time includes reading, compiling, or building pyAgrum's first junction tree.
 """
 
 import argparse
 import itertools
 import time
+from functools import partial
 
 import numpy as np
 import pyagrum as gum
@@ -22,27 +26,52 @@ FIND_ALL, BAYES_BALL = 0, 2  # pyAgrum's ways to choose the tables of a message
 TOO_SLOW_TO_TUNE = 3.0  # seconds
 
 
-def peer_times(peer, questions, budget):
-    """Return pyAgrum's time for each of the first questions at its best settings, and its first answers."""
-    best = None
-    for threads, finder in itertools.product((sp.get_threads(), 1), (BAYES_BALL, FIND_ALL)):
-        engine, times = gum.LazyPropagation(peer), []
-        engine.setNumberOfThreads(threads)
-        engine.setRelevantTensorsFinderType(finder)
-        for question in questions[: best and len(best)]:
-            start = time.perf_counter()
+def peer_run(peer, settings, questions, budget=np.inf):
+    """Return a fresh engine's seconds for each question, and its first answers. Past the budget it stops after four."""
+    threads, finder = settings
+    engine = gum.LazyPropagation(peer)
+    engine.setNumberOfThreads(threads)
+    engine.setRelevantTensorsFinderType(finder)
+    engine.setEvidence(questions[0])
+    engine.junctionTree()
+    times = []
+    for number, question in enumerate(questions):
+        start = time.perf_counter()
+        if number:  # setting the first evidence again would discard the junction tree
             engine.setEvidence(question)
-            engine.makeInference()
-            answers = [engine.posterior(name) for name in peer.nodes()]
-            times.append(time.perf_counter() - start)
-            if len(times) == 1:
-                first = [answer.toarray() for answer in answers]
-            if not best and len(times) >= 4 and sum(times) > budget:
-                break
-        best = min(best or times, times, key=sum)
-        if sum(best) > TOO_SLOW_TO_TUNE:
+        engine.makeInference()
+        answers = [engine.posterior(name) for name in peer.nodes()]
+        times.append(time.perf_counter() - start)
+        if number == 0:
+            first_answers = [answer.toarray() for answer in answers]
+        if len(times) >= 4 and sum(times) > budget:
             break
-    return best, first
+    return times, first_answers
+
+
+def peer_times(peer, questions, budget):
+    """Return pyAgrum's seconds for each of the first questions, in its best run, and its first answers."""
+    all_settings = list(itertools.product((sp.get_threads(), 1), (BAYES_BALL, FIND_ALL)))
+    times, first_answers = peer_run(peer, all_settings[0], questions, budget)
+    if sum(times) > TOO_SLOW_TO_TUNE:
+        return times, first_answers
+    questions = questions[: len(times)]
+    runs = {all_settings[0]: times} | {other: peer_run(peer, other, questions)[0] for other in all_settings[1:]}
+    best_settings = min(runs, key=lambda settings: sum(runs[settings]))
+    best = runs[best_settings]
+    deadline = time.perf_counter() + budget
+    while time.perf_counter() < deadline:
+        best = min(best, peer_run(peer, best_settings, questions)[0], key=sum)
+    return best, first_answers
+
+
+def fetch_batch(circuit, rows):
+    """Return every answer. sumprod makes each one's DataFrame or Series only when it is looked up."""
+    return list(circuit.posteriors(rows).values())
+
+
+def fetch_singly(circuit, questions):
+    return [list(circuit.marginals(question).values()) for question in questions]
 
 
 def compare(name, shares, budget):
@@ -52,7 +81,8 @@ def compare(name, shares, budget):
     circuit = network.compile()
     circuit.marginals()
     ready = time.perf_counter() - start
-    peer, ratios = network.to_pyagrum(), []
+    peer = network.to_pyagrum()
+    ratios = []
     count = int(np.clip(2 ** round(np.log2(3e9 / circuit.graph.size)), 128, 4096))
     complete = network.sample(count, seed=0)
     for share in shares:
@@ -65,8 +95,8 @@ def compare(name, shares, budget):
         their_batch = their_single if share else (times[0] + np.mean(times[1:]) * (count - 1)) / count
         for ours, right in zip(circuit.marginals(questions[0]).values(), expected, strict=True):
             np.testing.assert_allclose(ours, right, atol=1e-8)
-        batch = best_time(lambda rows=rows: circuit.posteriors(rows), budget) / count
-        single = best_time(lambda some=questions[:asked]: list(map(circuit.marginals, some)), budget) / asked
+        batch = best_time(partial(fetch_batch, circuit, rows), budget) / count
+        single = best_time(partial(fetch_singly, circuit, questions[:asked]), budget) / asked
         ratios.append((their_batch / batch, their_single / single))
         cells = [f"{seconds * 1e3:.3g}" for seconds in (their_batch, batch, their_single, single)]
         print_row(name, f"{ready:.2f}", f"{share:.0%}", count, *cells, *(f"{ratio:.3g}" for ratio in ratios[-1]))
