@@ -29,3 +29,8 @@ def listed(names: Sequence[object], most: int, last: str = " and ") -> str:
 def counted(count: int, noun: str) -> str:
     """Return a count with its noun, such as `1 row` or `1,200 rows`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def value_text(value: object) -> str:
+    """Return a number or a date as a person would write it."""
+    return f"{value:.15g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")

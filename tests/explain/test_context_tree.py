@@ -8,7 +8,7 @@ from oracles import all_rows, random_discrete_case
 import sumprod as sp
 from sumprod.engine.reference import log_values
 from sumprod.explain import context_tree
-from sumprod.explain.routes import winning_branches
+from sumprod.explain.contexts.routes import winning_branches
 from sumprod.formats.units import normalized_units
 
 WARD, AGE = sp.Discrete("ward", ["east", "north", "west"]), sp.Real("age")

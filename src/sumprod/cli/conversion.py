@@ -7,13 +7,16 @@ from typer import Argument, Option
 
 import sumprod as sp
 from sumprod.cli.loading import is_formula_file, load_model, read_formula
-from sumprod.cli.networks import is_picture, write_network
+from sumprod.cli.networks import can_hold_network, write_network
 from sumprod.cli.options import check_output, listed
 from sumprod.cli.output import printable
 from sumprod.errors import InputError
 
-_OUTPUTS = "a model (.spc), another tool's circuit (.jpc, .spflow), a network (.bif, .xmlbif, .net, .xdsl, .uai) or a "
-_OUTPUTS += "picture (.dot; of a network also .svg, .png, .pdf)"
+_OUTPUTS = (
+    "a model (.spc), another tool's circuit (.jpc, .spflow), a network (.bif, .xmlbif, .net, .xdsl, .uai) or a "
+    "picture (.dot; of a network also .svg, .png, .pdf)"
+)
+_MOST_DIGITS = 19  # of a count of variables; anything longer is taken as a name
 
 
 def convert(
@@ -45,24 +48,25 @@ def convert(
     sumprod convert alarm.bif -o alarm.xdsl
     """
     check_output(output, source, vtree, lmap)
-    given = {"format": source_format, "variables": _variables(variables), "vtree": vtree, "lmap": lmap}
-    reading: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    given = {"format": source_format, "variables": _count_or_names(variables), "vtree": vtree, "lmap": lmap}
+    options = {name: value for name, value in given.items() if value is not None}
+    if options and not (source_format or is_formula_file(source) or sp.formats.format_of(source)):
+        raise InputError(f"--{next(iter(options))} applies only to other tools' circuits; name the format with --from.")
+
+    # The ending .dot suits both: a network is drawn as its arcs, and anything else as a circuit.
     is_network = source_format is None and sp.bayesnet.is_network_file(source)
-    wants_network = output_format is None and (is_picture(output) or sp.bayesnet.is_network_file(output))
-    wants_circuit = bool(output_format or sp.formats.format_of(output)) and not (is_network and wants_network)
-    is_formula = source_format is None and is_formula_file(source)
-    if reading and not (source_format or is_formula or sp.formats.format_of(source)):
-        raise InputError(f"--{next(iter(reading))} applies only to other tools' circuits; name the format with --from.")
-    if numbered and not wants_circuit:
+    wants_network = output_format is None and can_hold_network(output)
+    stays_network = is_network and wants_network
+    wants_foreign_circuit = not stays_network and bool(output_format or sp.formats.format_of(output))
+    if numbered and not wants_foreign_circuit:
         raise InputError("--numbered applies only when SPFlow's text is written.")
-    if is_network and wants_network:
+
+    if stays_network:
         write_network(sp.bayesnet.read_any(source), output)
-    elif wants_circuit or output.suffix.lower() == ".spc":
-        model = (read_formula if is_formula else sp.formats.read if reading else load_model)(source, **reading)
-        if wants_circuit:
-            sp.formats.write(model, output, output_format, numbered=numbered)
-        else:
-            model.save(output)
+    elif wants_foreign_circuit:
+        sp.formats.write(_read_circuit(source, options), output, output_format, numbered=numbered)
+    elif output.suffix.lower() == ".spc":
+        _read_circuit(source, options).save(output)
     elif wants_network:
         raise InputError(f"{source} is no network. For the network that a circuit stands for, use `sumprod decompile`.")
     else:
@@ -70,8 +74,15 @@ def convert(
     print(f"Saved as {printable(output)}.")
 
 
-def _variables(text: str | None) -> int | list[str] | None:
+def _read_circuit(source: Path, options: dict[str, Any]) -> "sp.Circuit":
+    if is_formula_file(source) and "format" not in options:
+        return read_formula(source, **options)
+    return sp.formats.read(source, **options) if options else load_model(source)
+
+
+def _count_or_names(text: str | None) -> int | list[str] | None:
     if text is None:
         return None
     names = listed(text)
-    return int(names[0]) if len(names) == 1 and names[0].isdecimal() and len(names[0]) < 20 else names
+    is_count = len(names) == 1 and names[0].isdecimal() and len(names[0]) <= _MOST_DIGITS
+    return int(names[0]) if is_count else names

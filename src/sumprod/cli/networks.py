@@ -1,7 +1,7 @@
 """The commands about Bayesian and Markov networks: `compile` and `decompile`."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -11,6 +11,9 @@ from sumprod.cli.options import Json, ModelPath, check_output, listed
 from sumprod.cli.output import print_json, print_rows, printable
 from sumprod.errors import InputError
 from sumprod.wording import counted
+
+if TYPE_CHECKING:
+    from sumprod.bayesnet import BayesianNetwork, LatentNetwork, MarkovNetwork
 
 NetworkPath = Annotated[
     Path, Argument(metavar="NETWORK", help="A .bif, .xmlbif, .net, .xdsl or .uai file, gzipped or not.")
@@ -36,7 +39,8 @@ def compile(
     names = listed(order)
     model = sp.bayesnet.read_any(network_path).compile(names if len(names) > 1 else order)
     model.save(output)
-    variables, edges = len(model.variables), model.graph.size
+    variables = len(model.variables)
+    edges = model.graph.size
     if as_json:
         print_json({"model": output, "variables": variables, "edges": edges, "log_partition": model.log_partition})
     else:
@@ -59,18 +63,27 @@ def decompile(
     sumprod decompile alarm.spc
     sumprod decompile alarm.spc -o alarm.svg
     """
-    _check_network_output(output, model_path)
+    check_output(output, model_path)
+    if output is not None and not can_hold_network(output):
+        raise InputError(f"The ending of {output} must name {_OUTPUTS}.")
     options: dict[str, Any] = {} if tolerance is None else {"tolerance": tolerance}
     network = sp.bayesnet.decompile(load_model(model_path), method, **options)
-    proofs = list(map(str, sp.bayesnet.witnesses(_with_tables(network)).values())) if witnesses else []
+    proofs = []
+    if witnesses:
+        proofs = [str(witness) for witness in sp.bayesnet.witnesses(_with_tables(network)).values()]
     if output is not None:
         write_network(network, output)
+
     if as_json:
-        document = {"parents": dict(network.parents), "latents": _latents(network)}
-        print_json(document | ({"witnesses": proofs} if witnesses else {}))
+        latents = network.latents if isinstance(network, sp.bayesnet.LatentNetwork) else ()
+        document: dict[str, object] = {"parents": dict(network.parents), "latents": latents}
+        if witnesses:
+            document["witnesses"] = proofs
+        print_json(document)
         return
     if output is None:
-        print_rows([("variable", "parents"), *((name, ", ".join(own)) for name, own in network.parents.items())])
+        rows = [(child, ", ".join(parents)) for child, parents in network.parents.items()]
+        print_rows([("variable", "parents"), *rows])
     else:
         arcs = counted(sum(map(len, network.parents.values())), "arc")
         print(f"Recovered {counted(len(network.variables), 'variable')} and {arcs}; saved as {printable(output)}.")
@@ -78,30 +91,28 @@ def decompile(
         print("", *map(printable, proofs), sep="\n")
 
 
-def is_picture(path: Path) -> bool:
-    """Return whether the ending of a file names a kind of picture."""
-    return path.suffix.lower() in sp.bayesnet.core.drawing.ENDINGS
+def can_hold_network(path: Path) -> bool:
+    """Return whether the ending of a file names a network format or a kind of picture."""
+    return _is_picture(path) or sp.bayesnet.is_network_file(path)
 
 
-def _check_network_output(output: Path | None, source: Path) -> None:
-    check_output(output, source)
-    if output is not None and not (is_picture(output) or sp.bayesnet.is_network_file(output)):
-        raise InputError(f"The ending of {output} must name {_OUTPUTS}.")
-
-
-def _latents(network: Any) -> tuple[str, ...]:
-    return network.latents if isinstance(network, sp.bayesnet.LatentNetwork) else ()
-
-
-def _with_tables(network: Any) -> Any:
-    return network.to_network() if isinstance(network, sp.bayesnet.LatentNetwork) else network
-
-
-def write_network(network: Any, output: Path) -> None:
+def write_network(network: "BayesianNetwork | MarkovNetwork | LatentNetwork", output: Path) -> None:
     """Save or draw a network, as the ending of the file says."""
-    if not is_picture(output):
-        _with_tables(network).save(output)
-    elif isinstance(network, sp.bayesnet.MarkovNetwork):
-        raise InputError("A Markov network has no arrows to draw.")
+    if isinstance(network, sp.bayesnet.MarkovNetwork):
+        if _is_picture(output):
+            raise InputError("A Markov network has no arrows to draw.")
+        network.save(output)
+    elif _is_picture(output):
+        network.draw(output)
     else:
-        sp.bayesnet.draw(network.parents, output, set(_latents(network)))
+        _with_tables(network).save(output)
+
+
+def _is_picture(path: Path) -> bool:
+    from sumprod.bayesnet.core.drawing import ENDINGS
+
+    return path.suffix.lower() in ENDINGS
+
+
+def _with_tables(network: "BayesianNetwork | LatentNetwork") -> "BayesianNetwork":
+    return network.to_network() if isinstance(network, sp.bayesnet.LatentNetwork) else network

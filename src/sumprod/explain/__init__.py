@@ -1,11 +1,12 @@
 """What a model says, in sentences and pictures, and why it gives an answer."""
 
 from sumprod.explain.components import component_networks
-from sumprod.explain.contexts import context_tree
+from sumprod.explain.contexts.exspn import context_tree
+from sumprod.explain.contexts.statements import ContextTree, Statement
 from sumprod.explain.distributions import plot_distributions
-from sumprod.explain.reasons import surprises, why
+from sumprod.explain.reasons import why
 from sumprod.explain.reporting import report
-from sumprod.explain.statements import ContextTree, Statement
+from sumprod.explain.unusual_cells import surprises
 
 __all__ = [
     "ContextTree",

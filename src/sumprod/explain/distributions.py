@@ -13,9 +13,8 @@ from sumprod.drawing import charts
 from sumprod.drawing.charts import DATA_COLOUR, MODEL_COLOUR
 from sumprod.drawing.pictures import ENDINGS
 from sumprod.errors import InputError, LimitError, MissingExtraError, warn
-from sumprod.explain.rules import value_text
 from sumprod.files import PathLike, as_path, replacing
-from sumprod.wording import clipped
+from sumprod.wording import clipped, value_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

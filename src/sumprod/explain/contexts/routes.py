@@ -40,16 +40,24 @@ class _MaxProduct:
         return weighted.max(axis=0)
 
     def _logs(self, leaf: Unit) -> Floats:
-        x, family = self._cells[leaf.variable], leaf.family
+        column = self._cells[leaf.variable]
+        family = leaf.family
         if isinstance(family, Indicator):
-            return np.where(np.isnan(x) | (x == family.first), 0.0, -np.inf)
+            return np.where(np.isnan(column) | (column == family.first), 0.0, -np.inf)
         if isinstance(family, Distribution):
-            logs = family.log_density(np.nan_to_num(x), np.array(leaf.parameters)[:, None, None])
-            return np.where(np.isnan(x), 0.0, logs[0])
-        if (key := (leaf.variable, id(family))) not in self._outcomes:
-            outcomes, within = x.copy(), np.zeros(len(x))
-            if isinstance(family, Histogram):
-                family.locate(x, outcomes, within)
-            self._outcomes[key] = np.nan_to_num(outcomes, nan=-2).astype(np.intp), within
-        places, within = self._outcomes[key]
-        return log([*leaf.parameters, 1.0, 0.0]).take(places) + within  # the last two: missing, and outside all bins
+            logs = family.log_density(np.nan_to_num(column), np.array(leaf.parameters)[:, None, None])
+            return np.where(np.isnan(column), 0.0, logs[0])
+        outcomes, logs_within = self._looked_up(leaf)
+        return log([*leaf.parameters, 1.0, 0.0]).take(outcomes) + logs_within
+
+    def _looked_up(self, leaf: Unit) -> tuple[Integers, Floats]:
+        """Return each row's state or bin, and its log-density within that. -2 is missing, and -1 outside all bins."""
+        key = leaf.variable, id(leaf.family)
+        if key not in self._outcomes:
+            column = self._cells[leaf.variable]
+            outcomes = column.copy()
+            logs_within = np.zeros(len(column))
+            if isinstance(leaf.family, Histogram):
+                leaf.family.locate(column, outcomes, logs_within)
+            self._outcomes[key] = np.nan_to_num(outcomes, nan=-2).astype(np.intp), logs_within
+        return self._outcomes[key]

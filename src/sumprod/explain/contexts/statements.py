@@ -7,7 +7,7 @@ import pandas as pd
 
 from sumprod.drawing.outlines import Line, outline
 from sumprod.drawing.pictures import Picture
-from sumprod.explain.rules import Rule, conjunction
+from sumprod.explain.contexts.rules import Rule, conjunction
 from sumprod.files import PathLike
 from sumprod.wording import clipped, listed
 

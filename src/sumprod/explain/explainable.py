@@ -4,11 +4,11 @@ from sumprod.bayesnet.network import BayesianNetwork
 from sumprod.circuit import Circuit
 from sumprod.errors import InputError
 
-Model = Circuit | BayesianNetwork
+Explainable = Circuit | BayesianNetwork
 
 
-def circuit_of(model: Model) -> Circuit:
+def circuit_of(model: Explainable) -> Circuit:
     """Return a circuit as it is, or a network compiled."""
-    if not isinstance(model, Model):
+    if not isinstance(model, Explainable):
         raise InputError(f"Only a Circuit or a BayesianNetwork can be explained, not a {type(model).__name__}.")
     return model if isinstance(model, Circuit) else model.compile()
