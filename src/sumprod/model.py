@@ -88,7 +88,8 @@ class Model(ABC):
     def log_prob_of(self, event: Conditions, given: Conditions = None, *, unknown: Unknown = "error") -> float:
         """Return ln P(event | given), for events too unlikely for `prob`."""
         asked = self._evidence(event, unknown)
-        return probability.log_probability(self.inference, asked, self._evidence(given, unknown))
+        known = None if given is None else self._evidence(given, unknown)
+        return probability.log_probability(self.inference, asked, known)
 
     def marginals(
         self, given: Conditions = None, targets: Names | None = None, *, unknown: Unknown = "error"

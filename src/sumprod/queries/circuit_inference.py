@@ -3,7 +3,9 @@
 from collections.abc import Callable, Collection
 from typing import Any
 
-from sumprod.arrays import Floats, Seed
+import numpy as np
+
+from sumprod.arrays import Floats, Seed, ranges
 from sumprod.data.evidence import Evidence
 from sumprod.data.rows import Rows
 from sumprod.engine import routing
@@ -40,7 +42,8 @@ class CircuitInference(Inference):
         return device_support().resident(self.evaluator, device)
 
     def state_posteriors(self, evidence: Evidence, positions: list[int]) -> StatePosteriors:
-        atoms, _ = self.evaluator.layout.atoms_of(positions)  # the atoms of a discrete variable are its states
+        chosen = np.array(positions, np.intp)
+        atoms = ranges(self.evaluator.layout.atom_start[chosen], self.schema.state_counts[chosen])  # one for each state
         inputs, log_scale = self.evaluator.prepare(evidence)
         flows = routing.atom_flows(self.evaluator, inputs, atoms)
         return StatePosteriors(flows.logs + log_scale, flows.atoms)

@@ -1,11 +1,12 @@
 """Posterior marginals: the distribution of each of many variables, all from one pass."""
 
 from collections.abc import Mapping
+from itertools import accumulate
 
 import numpy as np
 import pandas as pd
 
-from sumprod.arrays import Floats, starts_of
+from sumprod.arrays import Floats
 from sumprod.data.evidence import Evidence
 from sumprod.data.rows import Rows
 from sumprod.data.schema import Schema
@@ -24,7 +25,7 @@ def marginals(inference: Inference, given: Evidence, targets: list[int] | None) 
     log_masses, table = inference.state_posteriors(given, positions)
     require_possible(log_masses[0], given, inference.schema)
     probabilities = np.minimum(table[:, 0], 1.0)
-    starts = starts_of(inference.schema.state_counts[positions])
+    starts = _first_states(variables)
 
     def series(number: int) -> pd.Series:
         variable = variables[number]
@@ -44,7 +45,7 @@ def posteriors(
         log_masses, table = inference.on_device(device).posteriors(rows.cells, rows.count, positions)
     table[:, log_masses == -np.inf] = np.nan
     report_impossible(log_masses, rows, "the posteriors there are NaN")
-    starts = starts_of(inference.schema.state_counts[positions])
+    starts = _first_states(variables)
     index = rows.index
 
     def frame(number: int) -> pd.DataFrame:
@@ -88,3 +89,8 @@ def discrete_targets(schema: Schema, targets: list[int] | None) -> tuple[list[in
             raise InputError(f"{variable.name} is not discrete; ask for its expectation, variance, cdf or quantile.")
         variables.append(variable)
     return positions, variables
+
+
+def _first_states(variables: list[Discrete]) -> list[int]:
+    """Return where each variable's states start in a table of them all, followed by where the last one's end."""
+    return [0, *accumulate([len(variable.states) for variable in variables])]

@@ -48,12 +48,15 @@ def device_log_likelihoods(inference: Inference, rows: Rows, given: list[int], d
     return _log_ratios(log_whole, log_given, rows)
 
 
-def log_probability(inference: Inference, event: Evidence, given: Evidence) -> float:
+def log_probability(inference: Inference, event: Evidence, given: Evidence | None) -> float:
     """Return ln P(event | given), which is a log-density in each real variable that the event gives one value."""
-    log_given = log_mass_of_given(inference, given)
-    if _says_nothing(event):
+    if given is not None:
+        log_given = log_mass_of_given(inference, given)
+        log_ratio = float(_log_mass_of_both(inference, event, given)[0]) - log_given
+    elif event.positions:
+        log_ratio = float(inference.log_mass(event)[0]) - inference.log_partition
+    else:
         return 0.0
-    log_ratio = float(_log_mass_of_both(inference, event, given)[0]) - log_given
     has_large_weights = any((region.weights > 1).any() for region in event.regions.values())
     if has_large_weights or is_density(inference.schema, event):
         return log_ratio
@@ -62,21 +65,15 @@ def log_probability(inference: Inference, event: Evidence, given: Evidence) -> f
 
 def is_density(schema: Schema, event: Evidence) -> bool:
     """Return whether an event gives a real variable one value, so that it has a density and no probability."""
-    observed = np.flatnonzero(~np.isnan(event.cells[:, 0]))
+    observed = np.flatnonzero(~np.isnan(event.cells[:, 0])).tolist()
     return any(not schema.variables[position].whole for position in observed)
 
 
 def log_mass_of_given(inference: Inference, given: Evidence) -> float:
     """Return the log-mass of one row of evidence, or raise if nothing can be conditioned on it."""
-    if _says_nothing(given):
-        return inference.log_partition
     log_given = float(inference.log_mass(given)[0])
     require_possible(log_given, given, inference.schema)
     return log_given
-
-
-def _says_nothing(evidence: Evidence) -> bool:
-    return not evidence.regions and bool(np.isnan(evidence.cells).all())
 
 
 def _only(cells: Floats, positions: list[int]) -> Floats:
