@@ -317,6 +317,21 @@ def test_cutset_conditioning_finds_the_most_probable_explanations():
     assert_allclose([mode.log_prob for mode in modes], np.log(everything.iloc[:4]))
 
 
+def test_cutset_conditioning_of_a_bayesian_network_is_saved(tmp_path):
+    variables = [sp.Discrete("weather", ["dry", "wet"]), sp.Discrete("planet", ["Earth"]), sp.Binary("late")]
+    tables = {"weather": [0.8, 0.2], "planet": [1.0], "late": [[0.9, 0.1], [0.4, 0.6]]}
+    network = sp.bayesnet.BayesianNetwork(variables, {"late": ["weather"]}, tables)
+    sp.bayesnet.condition_on_cutset(network, 1e6).save(tmp_path / "model.spc")
+    assert sp.load(tmp_path / "model.spc").prob({"weather": "wet"}, {"late": 1}) == pytest.approx(0.6)
+
+
+def test_the_command_line_asks_a_knowledge_graph(capsys):
+    pytest.importorskip("torch")
+    path = Path(__file__).parent / "models" / "version-1-knowledge-graph.spc"
+    assert main(["query", str(path), "subject=a", "relation=likes", "object=b", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["log_probability"] == pytest.approx(-1.5833582076981945)
+
+
 def test_a_search_by_masses_that_runs_out_of_time_says_so():
     bits = [sp.Binary(f"b{number}") for number in range(12)]
     terms = [sp.Product([sp.Bernoulli(bit, p) for bit in bits]) for p in (0.45, 0.6)]

@@ -37,8 +37,9 @@ def most_probable(
     if as_json:
         print_json([vars(mode) for mode in modes])
         return
-    rows = [[name, *(_shown(mode.assignment[name]) for mode in modes)] for name in modes[0].assignment]
-    if all(model.schema.variable(name).whole for name in modes[0].assignment):
+    names = list(modes[0].assignment)
+    rows = [[name, *(_shown(mode.assignment[name]) for mode in modes)] for name in names]
+    if all(model.schema.variable(name).whole for name in names):  # otherwise it is a density
         rows.append(["(probability)", *(f"{math.exp(mode.log_prob):.4g}" for mode in modes)])
     rows.append(["(log-probability)", *(f"{mode.log_prob:.4f}" for mode in modes)])
     if not all(mode.exact for mode in modes):

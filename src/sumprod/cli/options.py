@@ -49,16 +49,18 @@ def reads_table(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
-        reading = {name: value for name in READING_OPTIONS if (value := arguments.pop(name)) is not None}
+        options = {name: arguments.pop(name) for name in READING_OPTIONS}
+        reading = {name: value for name, value in options.items() if value is not None}
         command(reading=reading, **arguments)
 
-    own = [parameter for parameter in inspect.signature(command).parameters.values() if parameter.name != "reading"]
+    # Typer finds a command's options in its signature and its annotations.
+    kept = [parameter for parameter in inspect.signature(command).parameters.values() if parameter.name != "reading"]
     added = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
         for name, annotation in READING_OPTIONS.items()
     ]
-    vars(run)["__signature__"] = inspect.Signature(own + added)
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in own + added}
+    vars(run)["__signature__"] = inspect.Signature(kept + added)
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in kept + added}
     return run
 
 

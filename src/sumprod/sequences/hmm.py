@@ -243,6 +243,7 @@ class HMM(SequenceModel):
         """Return the model of a circuit that `to_circuit` made for two or more tokens, such as after `learn.em`."""
         graph = circuit.graph
         try:
+            # Read the tables from where `to_circuit` puts them, and check that they give the same graph again.
             emissions, transitions, start = (graph.block_of(node, circuit.parameters) for node in (0, 1, graph.root))
             model = HMM(start[0], transitions, emissions.T)
             expected = model.to_circuit(len(circuit.variables)).graph
