@@ -103,7 +103,7 @@ def _verdict(evaluator: Evaluator, position: int, cell: float, posterior: Floats
         assert isinstance(atoms, NumberAtoms)
         value = variable.decode(np.array([cell]))[0] if cell % 1 == 0 else cell
         pool, origin = mean_pool(evaluator, position)
-        expected = variable.value_at(origin + posterior @ pool.factors)
+        expected = variable.value_at(float(origin + posterior @ pool.factors))
         tails = Region(np.array([-np.inf, cell]), np.array([cell, np.inf]), np.ones(2))
         chances = 2 * (both @ np.exp(atoms.log_masses_by_range(tails))).min(axis=1)
     if np.isnan(posterior[0]):

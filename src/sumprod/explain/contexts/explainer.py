@@ -174,6 +174,6 @@ class Explainer:
     def _is_refuted(self, blocks: list[list[int]], rows: Integers) -> bool:
         """Return whether G-tests on some rows link two columns of different blocks."""
         test = g_test(_SIGNIFICANCE / separated_pairs(blocks))
-        groups = test(Slice(self._binned, rows, np.concatenate(blocks), 0)).tolist()  # of linked columns
+        groups = np.asarray(test(Slice(self._binned, rows, np.concatenate(blocks), 0))).tolist()  # of linked columns
         block_numbers = [number for number, block in enumerate(blocks) for _ in block]
         return len(set(zip(groups, block_numbers, strict=True))) > len(set(groups))
