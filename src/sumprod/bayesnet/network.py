@@ -48,8 +48,8 @@ class BayesianNetwork(PlainBayesianNetwork):
         return drawing.thumbnail(self.parents)
 
     @cached_property
-    def _digraph(self) -> "networkx.DiGraph":
-        return dag.digraph(self.parents)
+    def _towards_parents(self) -> "networkx.DiGraph":
+        return dag.digraph(self.parents).reverse()
 
     def compile(self, order: Order = "smallest", *, max_size: float = MAX_SIZE) -> Circuit:
         """Return the arithmetic circuit of the network, by variable elimination, if it has at most `max_size` edges.
@@ -65,7 +65,10 @@ class BayesianNetwork(PlainBayesianNetwork):
         left, right, observed = (set(self.schema.names_of(names)) for names in (first, second, given))
         if left & right:
             raise InputError(f"{min(left & right)} cannot be on both sides of an independence.")
-        return networkx.is_d_separator(self._digraph, left - observed, right - observed, observed)
+        # Only the ancestors of these variables matter, and NetworkX checks all of the graph that it is given.
+        generations = networkx.bfs_layers(self._towards_parents, list(left | right | observed))
+        ancestral = dag.digraph({name: self.parents[name] for generation in generations for name in generation})
+        return networkx.is_d_separator(ancestral, left - observed, right - observed, observed)
 
     def sample(self, count: int, given: Conditions = None, seed: Seed = None) -> pd.DataFrame:
         """Return independent rows drawn from the network. With conditions, it is compiled first."""
