@@ -123,3 +123,11 @@ def test_random_damage_gives_a_refusal_or_a_valid_circuit(read):
         except sp.InputError:
             continue
         assert constraint.circuit.properties["deterministic"]
+
+
+def test_a_header_alone_cannot_ask_for_a_huge_circuit(tmp_path):
+    path = tmp_path / "free.cnf"
+    path.write_text("p cnf 10003 1\n1 2 0")
+    with pytest.raises(sp.InputError, match="no clause mentions"):
+        logic.read_cnf(path)
+    assert logic.read_cnf(path, [f"x{number}" for number in range(10003)]).count_models() == 3 * 2**10001

@@ -8,7 +8,7 @@ from sumprod.errors import InputError
 from sumprod.files import PathLike, beside, read_bytes
 from sumprod.formats.draft import Draft
 from sumprod.formats.records import for_each_record, lines_of
-from sumprod.limits import MAX_FORMULA_BYTES, MAX_VARIABLES
+from sumprod.limits import MAX_FORMULA_BYTES, MAX_IMPLIED_VARIABLES, MAX_VARIABLES
 from sumprod.logic.compilation import sdd
 from sumprod.logic.compilation.ddnnf import DDNNF
 from sumprod.logic.compilation.diagrams import FALSE, Diagram
@@ -22,13 +22,18 @@ def read_cnf(path: PathLike, variables: Variables = None) -> Formula:
 
     >>> import pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     _ = (path := pathlib.Path(folder, "either.cnf")).write_text("p cnf 3 1\\n1 2 0")
+    ...     path = pathlib.Path(folder, "either.cnf")
+    ...     _ = path.write_text("p cnf 3 1\\n1 2 0")
     ...     read_cnf(path).count_models()
     6
     """
     parser = _DimacsParser(str(path))
     for_each_record(lines_of(read_bytes(path, MAX_FORMULA_BYTES)), parser.draft, parser.take, "whole numbers")
     parser.require_complete()
+    if variables is None:  # a header of a few bytes must not ask for a circuit of gigabytes
+        mentioned = {abs(literal) for clause in parser.clauses for literal in clause}
+        what = "variables that no clause mentions (to have them all the same, list them as `variables`)"
+        parser.draft.require_few(parser.variable_count - len(mentioned), MAX_IMPLIED_VARIABLES, what)
     declared = _named(parser.variable_count, variables, path)
     atoms: dict[int, Formula] = {}
     for number, variable in enumerate(declared, 1):

@@ -122,7 +122,7 @@ class Automaton:
         accepting = self.accepting[is_reached]
 
         # Split the states by whether they accept, and then by the groups that they move to, until no group splits.
-        groups = accepting.astype(np.int32)
+        groups: Integers = accepting.astype(np.int32)
         group_count = 0
         while True:
             groups, representatives = distinct_rows(np.column_stack([groups, groups[table]]))
