@@ -22,6 +22,7 @@ DAYS = [datetime.date(2024, 1, day) for day in (1, 2, 3)]
         pd.cut(pd.Series([1, 7, 7]), [0, 5, 10]),
         pd.Series(pd.period_range("2024", periods=3, freq="M")),
         pd.Series(DAYS),
+        pd.Series(pd.to_datetime(DAYS)),
         pd.Series(pd.to_datetime(DAYS), dtype="category"),
         pd.Series([datetime.time(8), datetime.time(9)]),
         pd.Series([f"{number}.5" for number in range(20)]),
@@ -34,6 +35,7 @@ def test_guesses_have_the_type_of_the_other_cells(column):
     table.loc[0, "x"] = None
     filled = sp.fit(table, effort="fast").impute(table)
     pd.testing.assert_frame_equal(filled[1:], table[1:])
+    assert pd.isna(table["x"][0])
     assert type(filled["x"][0]) is type(filled["x"][1])
 
 

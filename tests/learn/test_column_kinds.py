@@ -3,6 +3,7 @@
 import datetime
 from decimal import Decimal
 
+import dateutil.tz
 import numpy as np
 import pandas as pd
 import pytest
@@ -32,7 +33,7 @@ KINDS = {
     "genotypes": (cycle("AA", "Aa", " Aa", "aa", None), sp.Discrete("x", ["AA", "Aa", "aa"])),
     "cased categories": (cycle("polish", "Polish", dtype="category"), sp.Discrete("x", ["Polish", "polish"])),
     "categorical dates": (cycle(*DAYS[:3], None, dtype="category"), sp.Date("x")),
-    "a zone without a name": (pd.Series(DAYS.tz_localize("dateutil/Europe/Paris")), sp.Date("x", "s", "UTC")),
+    "a zone without a name": (pd.Series(DAYS.tz_localize(dateutil.tz.tzoffset(None, 3600))), sp.Date("x", "s", "UTC")),
     "summer time": (cycle("2024-01-01T10:30+01:00", None, "2024-07-01T10:30+02:00"), sp.Date("x", "s", "UTC+01:00")),
     "versions": (cycle("1.1", "1.10"), sp.Discrete("x", ["1.1", "1.10"])),
     "numbers and text": (cycle(2, "more", "2", 2), sp.Discrete("x", [2, "more"])),

@@ -268,3 +268,19 @@ def test_arrow_tables_in_memory(in_pandas):
     assert filled.schema == table.schema
     assert filled[1:].to_pydict() == table[1:].to_pydict()
     assert [name for name in COLUMNS if filled[name].null_count] == [name for name in kinds if kinds[name] == "ignore"]
+
+
+def test_the_missing_option_holds_for_parquet_too():
+    pq.write_table(pa.table({"x": [-999, 2], "other": [-999, 2**62 + 1]}), "t.parquet")
+    sp.large.impute(certain(sp.Real("x"), 7.0), sp.large.Files("t.parquet", missing=[-999]), "out.parquet")
+    assert pq.read_table("out.parquet").to_pydict() == {"x": [7, 2], "other": [-999, 2**62 + 1]}
+
+
+@pytest.mark.parametrize("rows", [0, 2])
+@pytest.mark.parametrize(("source", "target"), list(itertools.product(FORMS, repeat=2)))
+def test_tables_without_rows_and_columns_without_values(source, target, rows):
+    model = sp.Circuit(sp.Indicator(sp.Discrete("kind", ["a"]), "a") * sp.Uniform(sp.Date("when"), *["2024-01-31"] * 2))
+    save({"kind": [None] * rows, "when": [None] * rows, "n": [1] * rows}, Path(f"t.{source}"))
+    assert sp.large.impute(model, f"t.{source}", f"out.{target}") == rows
+    expected = {"kind": ["a"] * rows, "when": [pd.Timestamp("2024-01-31")] * rows, "n": [1] * rows}
+    assert sp.read_table(f"out.{target}").to_dict("list") == expected

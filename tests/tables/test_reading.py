@@ -52,6 +52,7 @@ SAME_TABLE = {
     "thousands spaces": CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1\u202f234"),
     "thousands commas": CLEAN.replace("1234.5", '"1,234.5"'),
     "currency": CLEAN.replace("1234.5", '"$1,234.50"').replace("-7.25", "($7.25)"),
+    "trailing minus": CLEAN.replace("-7.25", "7.25-"),
     "minus sign": CLEAN.replace("-7", "−7"),
     "aligned": 'town  kg day\n "Bonn" 1234.5\t2024-01-31\nGenève ? 2024-02-03 \nBonn -7.25 NA\nOslo   80 2023-12-01',
     "byte-order mark": CLEAN.encode("utf-8-sig"),

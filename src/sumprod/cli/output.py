@@ -32,8 +32,10 @@ def print_rows(rows: Sequence[Sequence[object]], right: Container[int] = (), ind
     texts = [list(map(printable, row)) for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*texts, strict=True)]
     for row in texts:
-        gaps = [" " * (width - cell_len(text)) for text, width in zip(row, widths, strict=True)]
-        cells = [gaps[place] + text if place in right else text + gaps[place] for place, text in enumerate(row)]
+        cells = []
+        for position, (text, width) in enumerate(zip(row, widths, strict=True)):
+            padding = " " * (width - cell_len(text))
+            cells.append(padding + text if position in right else text + padding)
         print((indent + "  ".join(cells)).rstrip())
 
 

@@ -69,6 +69,23 @@ def as_frame(table: pa.Table) -> pd.DataFrame:
     return frame
 
 
+def with_gaps_for(cells: pa.ChunkedArray, missing: Collection[str]) -> pa.ChunkedArray:
+    """Return a column of numbers or text in which the cells that some texts stand for, such as "-999", are null."""
+    if not missing:
+        return cells
+    kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
+    if is_text(kind):
+        cells = cells.cast(pa.large_string())
+        is_gap = pc.is_in(cells, pa.array(missing, pa.large_string()))
+    elif pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        numbers = pd.to_numeric(list(missing), errors="coerce")
+        precision = np.float32 if kind == pa.float32() else np.float64
+        is_gap = np.isin(cells.cast(pa.float64(), safe=False).to_numpy(), numbers.astype(precision))
+    else:
+        return cells
+    return pc.if_else(is_gap, None, cells)
+
+
 def with_index_as_columns(table: pa.Table, first_row: int = 0) -> pa.Table:
     """Return some rows of a table that pandas saved, with its index as the first columns unless that only numbers rows.
 

@@ -127,7 +127,7 @@ def _filled_column(column: Column, guesses: _Guesses) -> Column | pd.Series:
         result = column.copy()
         result[is_guessed] = values
         return result
-    return _filled_series(pd.Series(column, dtype=column.dtype, copy=True), is_guessed, values)
+    return _filled_series(pd.Series(column, dtype=column.dtype).copy(), is_guessed, values)
 
 
 def _fit_in_floats(values: np.ndarray) -> bool:

@@ -31,6 +31,7 @@ DATE_UNITS = {"M": "months", "D": "days", "s": "seconds", "ms": "milliseconds", 
 
 _MOST_TICKS = {"M": 31 * 86400, "D": 86400, "s": 1, "ms": 1, "us": 1}  # of a decoded date, in one unit
 _FEW_VALUES = 16  # that are looked up faster one by one
+_PLAIN_LETTERS = {ord("’"): ord("'")} | {0xFEE0 + code: code for code in range(0x21, 0x7F)}  # of the full-width ones
 _ALLELES = re.compile(r"(?i)(?:([a-z])\1++)+")
 
 
@@ -226,8 +227,8 @@ def spelling(value: Any) -> Any:
 
 
 def bare_text(text: str) -> str:
-    """Return a text without its letter case, curly apostrophes, extra spaces and closing full stop."""
-    folded = unicodedata.normalize("NFC", text).casefold().replace("’", "'")
+    """Return a text without its letter case and width, curly apostrophes, extra spaces and closing full stop."""
+    folded = unicodedata.normalize("NFC", text).translate(_PLAIN_LETTERS).casefold()
     return " ".join(folded.split()).removesuffix(".")
 
 

@@ -3,13 +3,14 @@
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from sumprod.data.arrow import Cells, as_frame, as_texts
+from sumprod.data.arrow import Cells, as_frame, as_texts, with_gaps_for
 from sumprod.data.parsing import columns, sheets
 from sumprod.data.parsing.formulas import unguarded
 from sumprod.data.parsing.spelling import bare_name
@@ -47,7 +48,8 @@ class Part:
         """The values, under unique names that are spelled as the variables' are."""
         if self.grid.form == "parquet":
             with reporting_damage(self.name):
-                return as_frame(as_table(self.grid)).set_axis(self.names, axis=1)
+                with_gaps = [with_gaps_for(cells, self.options.missing) for cells in self.grid.columns]
+                return as_frame(as_table(replace(self.grid, columns=with_gaps))).set_axis(self.names, axis=1)
         with self.placing_errors():
             return self.values_of(self.grid.columns)
 

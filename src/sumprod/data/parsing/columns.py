@@ -92,7 +92,7 @@ def as_numbers(name: str, distinct: Distinct, spelling: Spelling, others: Floats
             return None
         is_measured = len(known) > _FEW_NUMBERS or (known != np.floor(known)).any()
         is_stray = ~is_number & ~distinct.are_among(GAPS_AMONG_MEASUREMENTS if is_measured else GAP_MARKS)
-        if is_stray.any() and is_measured and _are_few(is_stray, distinct, len(known), len(others)):
+        if is_stray.any() and is_measured and _are_slips(is_stray, distinct, len(known), len(others)):
             advice = " If the column is not numeric, name it in the `text` option."
             _refuse_strays(f"{name} holds numbers, so it needs a number", distinct, is_stray, advice)
     if is_stray.any() or (len(numbers) and not len(known)):
@@ -169,12 +169,13 @@ def _drop_unit(name: str, distinct: Distinct) -> None:
         warn(f"{name} was read as numbers, without the unit {found[1]!r}.")
 
 
-def _are_few(is_stray: Flags, distinct: Distinct, numbers: int, further_rows: int) -> bool:
+def _are_slips(is_stray: Flags, distinct: Distinct, numbers: int, further_rows: int) -> bool:
     """Return whether words beside so many different numbers look like slips. The shares were chosen by hand."""
     counts = distinct.counts()
     are_few_words = is_stray.sum() <= max(min(3, numbers - 1), numbers / 8)
     are_in_few_rows = counts[is_stray].sum() <= (counts.sum() + further_rows) / 20
-    return bool(are_few_words or are_in_few_rows)
+    could_be_negative = matches(distinct.texts.filter(is_stray), r"^\([\d.,]+\)$|^[\d.,]+-$").all()
+    return bool(are_few_words or are_in_few_rows or could_be_negative)
 
 
 def _refuse_strays(need: str, distinct: Distinct, is_stray: Flags, advice: str = "") -> None:
@@ -195,6 +196,6 @@ def _merges_texts(values: Column, cells: pa.ChunkedArray) -> bool:
 
 def _composed(texts: pa.Array) -> pa.Array:
     """Return texts in which each accented letter is one character, as all but some Apple programs write it."""
-    if not matches(texts, r"[\pM\x{1100}-\x{11ff}]").any():
+    if not matches(texts, r"[\x{300}-\x{36f}\x{1100}-\x{11ff}\x{3099}\x{309a}]").any():  # and Hangul, and kana
         return texts
     return pa.array([unicodedata.normalize("NFC", text) for text in texts.to_pylist()])

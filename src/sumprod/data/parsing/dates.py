@@ -30,6 +30,8 @@ DATE = re.compile(rf"(?i)^(?:{'|'.join(_DAYS)})(?:(?:[t:]|,? +){TIME})?$")
 
 _YEAR = r"(?:1[6-9]|2[01])\d\d"
 _MONTH = re.compile(rf"(?i)^(?:{_YEAR}[-/](?:0[1-9]|1[0-2])|{_MONTH_NAME}[- ]{_YEAR})$")
+_FIRST_COMPACT_DATE = 1800_01_01
+_LAST_COMPACT_DATE = 2199_12_31
 _LEAST_COMPACT_DATES = 3  # different ones; 1 number in 27 within their range is a date by chance
 
 # Rarer spellings, each with the usual one
@@ -57,9 +59,10 @@ def are_months(texts: list[str]) -> bool:
 
 def are_compact_dates(numbers: np.ndarray) -> bool:
     """Return whether all numbers other than NaN are dates such as 20230312, and too many to be so by chance."""
-    for some in (numbers[:TRIAL_CELLS], numbers):
-        if ((some < 1800_00_00) | (some > 2200_00_00)).any():
-            return False
+    if not len(numbers) or numbers[0] < _FIRST_COMPACT_DATE:  # which spares most columns the pass
+        return False
+    if ((numbers < _FIRST_COMPACT_DATE) | (numbers > _LAST_COMPACT_DATE)).any():
+        return False
     distinct = np.unique(numbers[~np.isnan(numbers)])
     if len(distinct) < _LEAST_COMPACT_DATES or (distinct % 1).any():
         return False
@@ -133,5 +136,6 @@ def _parsed(texts: pa.Array) -> pd.DatetimeIndex:
     # The general parser is slow, and would swap a month over 12 with its day, so it gets only what it is needed for.
     has_words = moments.isna() & matches(texts, "[A-SU-Za-z,]")
     if has_words.any():
-        moments[has_words] = pd.to_datetime(written[has_words], format="mixed", errors="coerce", utc=True)
+        worded = pd.to_datetime(written[has_words], format="mixed", errors="coerce", utc=True)
+        moments = moments.mask(has_words, worded.dt.as_unit(moments.dt.unit))
     return pd.DatetimeIndex(moments)

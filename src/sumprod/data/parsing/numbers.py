@@ -12,12 +12,14 @@ from sumprod.arrays import Flags, Floats
 from sumprod.data.parsing.spelling import Spelling, among, matches
 from sumprod.errors import CellError
 
-NUMBER_LIKE = re.compile(r"(?i)[-+−–($€£¥₹ ]*[.,]?\d[\d.,'’\s]*(?:e[+-]?\d+)?[)%$€£¥₹]*|[+-]?inf")
+NUMBER_LIKE = re.compile(r"(?i)[-+−–($€£¥₹ ]*[.,]?\d[\d.,'’\s]*(?:e[+-]?\d+)?[-)%$€£¥₹]*|[+-]?inf")
 CURRENCY = "[$€£¥₹]"
 EXACT_INTEGERS = 2**53  # a float holds every whole number below this
 TRIAL_CELLS = 64  # a cast that fails is slow, so each is first tried on a few cells
 
 _LONG_COLUMN = 20_000  # cells, from which joining a column's chunks costs more than a trial; chosen by hand
+_PLAIN_NUMBER = re.compile(r"(?i)[+-]?(?:[\d.]+(?:e[+-]?\d+)?|nan|inf|infinity)")
+_WITH_CENTS = r"[\d.,' ]*\d[.,]\d+"
 _OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -51,6 +53,9 @@ def with_decimal_hints(spelling: Spelling, cells: Iterable[str], separator: str)
 
 def plain_numbers(column: pa.ChunkedArray, spelling: Spelling) -> np.ndarray | None:
     """Return a column of numbers that a program wrote, or None for any other column. This is the fast path."""
+    first = (column[0].as_py() or "").strip() if len(column) else ""
+    if first not in spelling.gaps and not _PLAIN_NUMBER.fullmatch(first):
+        return None
     if len(column) > _LONG_COLUMN and plain_numbers(column[:TRIAL_CELLS], spelling) is None:
         return None
     cells = column.combine_chunks()
@@ -63,17 +68,18 @@ def plain_numbers(column: pa.ChunkedArray, spelling: Spelling) -> np.ndarray | N
     if numbers is None and _cast(_with_gaps(cells[:TRIAL_CELLS], spelling)) is not None:
         cells = _with_gaps(cells, spelling)
         numbers = _cast(cells)
-    if numbers is None or has_padded_codes(cells) or has_long_codes(cells, numbers):
+    if numbers is None or has_padded_codes(cells):
         return None
     numbers = np.require(numbers, requirements="W")  # Arrow's own memory is read-only
     if not _has_point(cells):
-        return narrowed(numbers)
+        numbers = narrowed(numbers)
+        return None if numbers.dtype.kind == "f" and has_long_codes(cells, numbers) else numbers
     return numbers if (spelling.decimal or spelling.decimal_with_point) == "." else None
 
 
 def narrowed(numbers: Floats) -> np.ndarray:
     """Return numbers as integers if they all are."""
-    if not (numbers.min(initial=0) > -EXACT_INTEGERS and numbers.max(initial=0) < EXACT_INTEGERS):
+    if not (numbers.min(initial=0) > -EXACT_INTEGERS and numbers.max(initial=0) < EXACT_INTEGERS):  # or NaN
         return numbers
     whole = numbers.astype(np.int64)
     return whole if (whole == numbers).all() else numbers
@@ -101,7 +107,7 @@ def spelled_numbers(name: str, texts: pa.Array, spelling: Spelling) -> Floats:
     """Return the number that each text stands for, or NaN. A `CellError` gives the position of a text."""
     plain = pc.replace_substring_regex(pc.utf8_normalize(texts, "NFKC"), "^[−–]", "-")
     plain = pc.if_else(matches(texts, "[²³¹]"), texts, plain)  # 10³ is not 103
-    plain = _without_per_cent(name, _without_currency(plain))
+    plain = _without_per_cent(name, _with_leading_minus(_without_currency(plain)))
     fits = {decimal: matches(plain, pattern) for decimal, pattern in _NUMBER.items()}
     decimal = spelling.decimal or _decimal_mark(name, texts, fits, spelling)
     ungrouped = pc.replace_substring_regex(plain, f"[{_OTHER_MARK[decimal]} '’+]", "")
@@ -110,12 +116,19 @@ def spelled_numbers(name: str, texts: pa.Array, spelling: Spelling) -> Floats:
 
 
 def _without_currency(texts: pa.Array) -> pa.Array:
-    """Drop the sign of currency if there is only one. In money, brackets mean a debt."""
+    """Drop the sign of currency, if there is only one."""
     amounts = "".join(texts.filter(matches(texts, CURRENCY)).to_pylist())
     if len(set(re.findall(CURRENCY, amounts))) != 1:
         return texts
-    bare = pc.replace_substring_regex(texts, f" ?{CURRENCY} ?", "")
-    return pc.replace_substring_regex(bare, r"^\(([\d.,' ]+)\)$", r"-\1")
+    return pc.replace_substring_regex(texts, f" ?{CURRENCY} ?", "")
+
+
+def _with_leading_minus(texts: pa.Array) -> pa.Array:
+    """Rewrite accountants' (7.25) and 7.25- as -7.25. Without cents, as in (2) or the grade 2-, they stay words."""
+    is_debt = matches(texts, r"^\(|-$")
+    if is_debt.all() or not is_debt.any():
+        return texts
+    return pc.replace_substring_regex(texts, rf"^\(({_WITH_CENTS})\)$|^({_WITH_CENTS})-$", r"-\1\2")
 
 
 def _without_per_cent(name: str, texts: pa.Array) -> pa.Array:
@@ -162,7 +175,8 @@ def _are_digits(letters: np.ndarray) -> Flags:
 
 def _has_point(texts: pa.StringArray) -> bool:
     letters, _ = _letters(texts)
-    return bool((letters == ord(".")).any())
+    is_point = letters[:TRIAL_CELLS] == ord(".")
+    return bool(is_point.any() or (letters == ord(".")).any())
 
 
 def _with_gaps(cells: pa.Array, spelling: Spelling) -> pa.Array:

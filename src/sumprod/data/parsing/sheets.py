@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sumprod.data.arrow import Cells, as_cells, is_text
+from sumprod.data.arrow import Cells, as_cells, is_text, with_gaps_for
 from sumprod.data.parsing import columns
 from sumprod.data.parsing.distinct import Distinct
 from sumprod.data.parsing.formulas import guarded
@@ -49,7 +49,7 @@ def for_learning(name: str, cells: Cells, spelling: Spelling) -> Column:
     if values.dtype.kind == "O":
         return as_stored(name, cells, spelling)
     texts = pc.if_else(np.asarray(pd.isna(values)), None, cells)
-    could_be_codes = values.dtype.kind in "if" and not matches(texts, r"\D").any()
+    could_be_codes = values.dtype.kind in "if" and matches(texts, r"\d{3}").any() and not matches(texts, r"\D").any()
     return texts.to_pandas().array if could_be_codes else values
 
 
@@ -60,10 +60,7 @@ def _typed(cells: pa.ChunkedArray, spelling: Spelling) -> Column:
         cells = cells.cast(pa.float64())
     if pa.types.is_boolean(cells.type) and cells.null_count:
         return pd.array(cells.to_pylist(), "boolean")
-    values = cells.to_pandas()
-    if values.dtype.kind in "if":
-        values = values.mask(values.isin(pd.to_numeric(list(spelling.missing), errors="coerce")))
-    return values.to_numpy(copy=True)
+    return with_gaps_for(cells, spelling.missing).to_pandas().to_numpy(copy=True)
 
 
 def _mixed(name: str, cells: np.ndarray, spelling: Spelling, variable: Variable | None) -> Column:

@@ -1,5 +1,6 @@
 """How a file spells its gaps, decimals and dates, and searches in columns of text."""
 
+import functools
 import unicodedata
 from collections.abc import Collection
 from typing import NamedTuple
@@ -47,7 +48,12 @@ def matches(texts: pa.Array, pattern: str) -> Flags:
 
 def among(texts: pa.Array, choices: Collection[str]) -> Flags:
     """Return which texts are in a collection."""
-    return _flags(pc.is_in(texts, pa.array(list(choices), pa.string())))
+    return _flags(pc.is_in(texts, _as_array(tuple(choices))))
+
+
+@functools.lru_cache(32)
+def _as_array(choices: tuple[str, ...]) -> pa.Array:
+    return pa.array(choices, pa.string())
 
 
 def _flags(answers: pa.Array) -> Flags:

@@ -27,7 +27,8 @@ def as_utf8(contents: bytes, encoding: str | None, name: str) -> bytes:
     """Return the text of a table in UTF-8, which is what Arrow reads."""
     try:
         text, used = (contents.decode(encoding), encoding) if encoding else decode(contents)
-        utf8 = text.removeprefix("\ufeff").encode()
+        is_unchanged = text.isascii() and len(text) == len(contents)  # which spares most files a copy
+        utf8 = contents if is_unchanged else text.removeprefix("\ufeff").encode()
     except (LookupError, UnicodeError) as error:
         raise wrong_encoding(name, error) from None
     if not encoding and not used.startswith("utf"):

@@ -1,5 +1,6 @@
 """Parquet files, whose cells stay in Arrow from reading to writing."""
 
+import functools
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -49,7 +50,7 @@ def grid_of(table: pa.Table, name: str, rows_before: int = 0) -> Grid:
 @contextmanager
 def parquet_file(source: Path | bytes, name: str, **options: Any) -> Iterator["ParquetFile"]:
     """Yield Arrow's reader of a file. A block that cannot use it is reported as a damaged file."""
-    pa.array(pd.PeriodIndex([], freq="D"))  # this tells Arrow of pandas' own types, lest months come as numbers
+    _register_pandas_types()
     with reporting_damage(name), _opened(source, _unit_of_int96(source), **options) as file:
         yield file
 
@@ -63,6 +64,12 @@ def reporting_damage(name: str) -> Iterator[None]:
         raise
     except (pa.ArrowException, OSError, ValueError, LookupError, TypeError) as error:
         raise FileFormatError(f"{name} is a Parquet file that is cut short or damaged ({error}).") from None
+
+
+@functools.cache
+def _register_pandas_types() -> None:
+    """Tell Arrow of periods and intervals, which it otherwise reads as numbers. Pandas does so on first use."""
+    pa.array(pd.PeriodIndex([], freq="D"))
 
 
 def _opened(source: Path | bytes, int96_unit: str, **options: Any) -> "ParquetFile":
@@ -104,7 +111,7 @@ def as_table(grid: Grid) -> pa.Table:
     """Return cells as an Arrow table. A column that mixes numbers and words, as Parquet's cannot, becomes text."""
     columns = [as_texts(cells) if isinstance(cells, np.ndarray) else cells for cells in grid.columns]
     table = pa.table(columns, names=unique_names(grid.names))
-    return table if grid.schema is None else table.cast(_with_metadata(table.schema, grid.schema))
+    return table if grid.schema is None else pa.table(columns, schema=_with_metadata(table.schema, grid.schema))
 
 
 def _with_metadata(schema: pa.Schema, original: pa.Schema) -> pa.Schema:

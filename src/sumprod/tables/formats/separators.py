@@ -41,6 +41,8 @@ def _regularity(head: str, separator: str) -> float:
         return 0.0
     share = widths.count(usual_width(widths)) / len(widths)
     if separator != SPACES:
+        if share >= _SHORT_ROW:
+            return share
         header_width = next(width for width in widths if width > 1)
         fitting = [separator in line and line.rstrip(separator).count(separator) < header_width for line in lines]
         return max(share, _SHORT_ROW * sum(fitting) / len(lines))

@@ -54,10 +54,8 @@ def find_layout(source: Source, form: Form, options: Options, separator: str | N
     )
     is_empty = _are_empty_rows(grid.columns)
     # An empty row is one of gaps only where every column has gaps in other rows too. Else it is there for the eye.
-    keeps_empty_rows = bool(is_empty.any()) and (
-        len(kept) == 1 or all((_are_blank(column) & ~is_empty).any() for column in grid.columns)
-    )
-    first = _placed(grid, source, start.offset, start.width, keeps_empty_rows)
+    keeps_empty_rows = len(kept) == 1 or all((_are_blank(column) & ~is_empty).any() for column in grid.columns)
+    first = _placed(grid, source, start.offset, start.width, is_empty & (not keeps_empty_rows))
     return Layout(first, start.width, kept, keeps_empty_rows)
 
 
@@ -70,7 +68,8 @@ def later_rows(layout: Layout, source: Source, options: Options, has_end: bool) 
                 f"Column {position + 1} of {source.name} has no name, and values only far down. Give it a name."
             )
     grid = replace(layout.first, columns=[columns[position] for position in layout.kept])
-    return _placed(grid, source, 0, layout.width, layout.keeps_empty_rows or len(layout.kept) == 1)
+    is_dropped = _are_empty_rows(grid.columns) & (not layout.keeps_empty_rows)
+    return _placed(grid, source, 0, layout.width, is_dropped)
 
 
 def _texts_of(source: Source) -> Sequence[str]:
@@ -101,11 +100,11 @@ def _kept_columns(start: Start, columns: list[Cells], variables: int) -> list[in
     return list(range(max(max(kept, default=0) + 1, needed)))
 
 
-def _placed(grid: Grid, source: Source, start: int, width: int, keeps_empty_rows: bool) -> Grid:
-    """Return a grid that can say where its rows are, and that has no empty ones unless those are kept."""
+def _placed(grid: Grid, source: Source, start: int, width: int, is_dropped: Flags) -> Grid:
+    """Return a grid without some rows, which can say where the others are."""
     rows = None
-    if not keeps_empty_rows and (is_empty := _are_empty_rows(grid.columns)).any():
-        rows = np.flatnonzero(~is_empty)
+    if is_dropped.any():
+        rows = np.flatnonzero(~is_dropped)
         grid = replace(grid, columns=[column.take(rows) for column in grid.columns])
 
     def place(row: int) -> str:
@@ -122,7 +121,9 @@ def _are_blank(cells: Cells) -> Flags:
 
 
 def _is_empty(cells: Cells) -> bool:
-    return bool(_are_blank(cells[:1]).all() and _are_blank(cells).all())
+    if isinstance(cells, pa.ChunkedArray) and len(cells) and cells[0].is_valid and str(cells[0]).strip():
+        return False  # the first cell nearly always tells
+    return bool(_are_blank(cells).all())
 
 
 def _are_empty_rows(columns: list[Cells]) -> Flags:

@@ -124,9 +124,11 @@ def _below_wide_titles(rows: list[Record], top: int) -> int:
 
     Such a header has a word above every column of values. The titles are shorter than it, or set apart from it.
     """
+    if not any(is_value(cell) for row in rows[-5:] for cell in row.cells[:COLUMNS_SEEN]):
+        return top
     for position in range(top + 1, min(top + _MOST_TITLES, len(rows) - 1)):
         row, titles = rows[position], rows[top:position]
-        if any(map(is_value, row.cells)):
+        if any(map(is_value, row.cells[:COLUMNS_SEEN])):
             continue
         places = [place for place, column in enumerate(_columns(rows[position:])) if column.holds_values]
         names = [row.cells[place] for place in places if place or row.cells[0]]
@@ -261,9 +263,10 @@ def _has_second_header(rows: list[Record], missing: Sequence[str], source: Sourc
     worded = [column for column in columns if is_word(column.top)]
     above_values = [column.top for column in worded if column.holds_values]
     above_states = [column.top for column in worded if column.holds_states]
-    if len(above_values) + len(above_states) < 2:
-        return False
     lacks_key = is_gap(columns[0].top) and not any(map(is_gap, columns[0].below))
+    is_lone_unit = lacks_key and len(worded) == len(above_values) == 1
+    if len(above_values) + len(above_states) < 2 and not is_lone_unit:
+        return False
     if len(set(above_values)) < 2 and not lacks_key:
         raise FileFormatError(
             f"The row that holds {worded[-1].top!r} could be a second header or data. Set the `header_rows` option to "

@@ -31,7 +31,7 @@ class Record(NamedTuple):
     @property
     def filled(self) -> int:
         """The number of cells that are not empty."""
-        return sum(map(bool, self.cells))
+        return len(self.cells) - self.cells.count("")
 
 
 class Source(Protocol):
