@@ -13,20 +13,19 @@ from timing import DATA, print_row
 
 import sumprod as sp
 from sumprod.data.evidence import encode_evidence
-from sumprod.engine.machine import Machine
 from sumprod.engine.program.steps import ATOM
 
 
 def max_product(circuit, query, given):
     evaluator, layout = circuit.evaluator, circuit.evaluator.layout
     summing = evaluator.machine(look_up=False)
-    p = summing.plan.two_way.program
+    p = summing.program
     over_query = (p.kind == ATOM) & np.isin(layout.channel_variable[p.atom_channel[p.detail]], query)
     for step in np.flatnonzero(p.kind != ATOM):
         first, stop = p.operand_start[p.term_start[step : step + 2]]
         over_query[step] = over_query[p.operand[first:stop]].any()
     inputs = evaluator.prepare(encode_evidence(circuit.schema, given)).inputs
-    machine = Machine(summing.plan, summing.weights._replace(takes_max=over_query))
+    machine = summing.with_maxima(over_query)
     states = machine.select(inputs, None, layout.channel_variable)[1][:, 0, 0] - layout.atom_start[:-1]
     return circuit.log_prob_of({column: states[column] for column in query}, given)
 

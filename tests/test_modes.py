@@ -14,7 +14,7 @@ from test_engine import vector_circuit
 
 import sumprod as sp
 from sumprod.cli import main
-from sumprod.engine import routing
+from sumprod.engine import costs, routing
 from sumprod.queries.map import search
 
 
@@ -206,7 +206,7 @@ def test_impossible_evidence():
 def test_compiled_networks_need_no_search(seed, is_routed, monkeypatch):
     if is_routed:
         monkeypatch.setattr(routing, "_LEAST_SIZE", 0)
-        monkeypatch.setattr(routing, "_PER_OPERATION_IN_TILE", 1e3)
+        monkeypatch.setattr(costs, "_PER_OPERATION_IN_TILE", 1e3)
     network = random_network(seed, count=7)
     circuit = network.compile()
     rows, tables = rows_with_gaps(circuit, joint(network), seed, count=20)

@@ -8,7 +8,7 @@ import secrets
 import shutil
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ PathLike = str | os.PathLike[str]
 
 _GZIP = b"\x1f\x8b"
 _BLOCK = 1 << 20
-_KEPT_UNMEASURED = 1 << 27
+_KEPT_UNMEASURED = 1 << 27  # unzipped bytes, beyond which a file is measured before it is kept
 _unfinished: set[Path] = set()
 
 
@@ -56,7 +56,10 @@ def read_bytes(path: PathLike, max_bytes: int, advice: str = "") -> bytes:
     with _reporting_faults(path):
         with as_path(path).open("rb") as file:
             size = as_path(path).stat().st_size  # which is 0 for a pipe
-            contents = None if size > max_bytes else file.read() if size else _up_to(file, max_bytes)
+            if size > max_bytes:
+                contents = None
+            else:
+                contents = file.read() if size else _up_to(file, max_bytes)
         if contents and contents.startswith(_GZIP):
             contents = _unzipped(contents, max_bytes)
     if contents is None:
@@ -76,8 +79,10 @@ def opened(path: Path) -> Iterator[Any]:
 def write_text(path: PathLike, text: str) -> None:
     """Write text as UTF-8, gzipped if the path ends in ".gz"."""
     data = text.encode()
+    if without_gz(path) != as_path(path):
+        data = gzip.compress(data, compresslevel=6, mtime=0)
     with replacing(path) as scratch:
-        scratch.write_bytes(data if without_gz(path) == as_path(path) else gzip.compress(data, 6, mtime=0))
+        scratch.write_bytes(data)
 
 
 @contextmanager
@@ -89,12 +94,12 @@ def replacing(path: PathLike) -> Iterator[Path]:
     if target.exists() and not target.is_file():
         raise InputError(f"Cannot write {path}: it is not an ordinary file.")
     scratch = target.with_name(f".{secrets.token_hex(4)}-{Path(path).name[-100:]}")
+    _unfinished.add(scratch)  # before it exists, as a signal can come at any time
     try:
-        scratch.touch()
-    except OSError as error:  # its own message would name the scratch file
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
-    _unfinished.add(scratch)
-    try:
+        try:
+            scratch.touch()
+        except OSError as error:  # its own message would name the scratch file
+            raise InputError(f"Cannot write {path}: {error.strerror}.") from None
         yield scratch
         if target.exists():
             shutil.copymode(target, scratch)
@@ -102,14 +107,19 @@ def replacing(path: PathLike) -> Iterator[Path]:
             os.fsync(written.fileno())
         scratch.replace(target)
     finally:
-        scratch.unlink(missing_ok=True)
+        _remove(scratch)
         _unfinished.discard(scratch)
 
 
 def discard_unfinished() -> None:
     """Remove the scratch files in use, for a process that must end at once."""
     for scratch in list(_unfinished):
-        scratch.unlink(missing_ok=True)
+        _remove(scratch)
+
+
+def _remove(scratch: Path) -> None:
+    with suppress(OSError):  # it took its place, or could never be made
+        scratch.unlink()
 
 
 @contextmanager
@@ -136,7 +146,8 @@ def _up_to(stream: io.BufferedIOBase, max_bytes: int) -> bytes | None:
 
 def _unzipped(packed: bytes, max_bytes: int) -> bytes | None:
     stream = gzip.GzipFile(fileobj=io.BytesIO(packed))
-    if (contents := _up_to(stream, min(_KEPT_UNMEASURED, max_bytes))) is not None:
+    contents = _up_to(stream, min(_KEPT_UNMEASURED, max_bytes))
+    if contents is not None:
         return contents
     # A small file may hold gigabytes, so it is measured before any more of it is kept.
     while stream.tell() <= max_bytes:

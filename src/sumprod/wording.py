@@ -23,7 +23,9 @@ def listed(names: Sequence[object], most: int, last: str = " and ") -> str:
     if len(names) > most + 1:
         return f"{', '.join(map(str, names[:most]))} and {len(names) - most:,} more"
     shown = list(map(str, names))
-    return last.join([", ".join(shown[:-1]), shown[-1]]) if len(shown) > 1 else "".join(shown)
+    if len(shown) < 2:
+        return "".join(shown)
+    return ", ".join(shown[:-1]) + last + shown[-1]
 
 
 def counted(count: int, noun: str) -> str:

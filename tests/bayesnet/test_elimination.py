@@ -9,15 +9,16 @@ import sumprod as sp
 from sumprod.bayesnet import BayesianNetwork
 from sumprod.bayesnet.compilation.sites import find_tables
 from sumprod.data.rows import Rows
-from sumprod.engine import routing
-from sumprod.engine.elimination.buckets import eliminate
+from sumprod.engine import costs, routing
+from sumprod.engine.elimination.buckets import POSTERIORS, Task, eliminate
 from sumprod.engine.elimination.factors import factors_of
 
 
 def eliminated(circuit, cells, budget=np.inf):
     posteriors = np.zeros((cells.shape[1], circuit.schema.state_counts.sum()))
     inputs = circuit.evaluator.features.of_states(cells)
-    return *eliminate(factors_of(circuit.graph), circuit.evaluator.weights, inputs, budget, posteriors), posteriors
+    task = Task(POSTERIORS, budget, posteriors)
+    return *eliminate(factors_of(circuit.graph), circuit.evaluator.weights, inputs, task), posteriors
 
 
 @pytest.mark.parametrize("order", ["smallest", "topological", "shuffled"])
@@ -89,9 +90,10 @@ def test_impossible_and_underflowing_rows_in_a_routed_batch(always_eliminating):
 
 @pytest.fixture
 def always_eliminating(monkeypatch):
-    for name in ("_LEAST_SIZE", "_PER_VARIABLE", "_PER_PARAMETER"):
-        monkeypatch.setattr(routing, name, 0)
-    monkeypatch.setattr(routing, "_PER_ENTRY", 1e-9)
+    monkeypatch.setattr(routing, "_LEAST_SIZE", 0)
+    for name in ("_PER_VARIABLE", "_PER_PARAMETER"):
+        monkeypatch.setattr(costs, name, 0)
+    monkeypatch.setattr(costs, "_PER_ENTRY", 1e-9)
 
 
 @pytest.mark.parametrize("order", ["smallest", "topological"])
@@ -149,7 +151,7 @@ def test_drawn_and_best_states_against_enumeration(seed, always_eliminating):
 
 def test_sampling_and_imputing_make_no_plan(always_eliminating, monkeypatch):
     circuit = confounded().compile()
-    monkeypatch.setattr(routing, "_QUICK_TO_PLAN", 0)
+    monkeypatch.setattr(costs, "_QUICK_TO_PLAN", 0)
     monkeypatch.setattr(type(circuit.evaluator), "machine", None)
     assert circuit.sample(20_000, {"T": 1}, seed=0)["Y"].mean() == pytest.approx(0.72, abs=0.02)
     rows = np.array([[np.nan, 1, np.nan, 1], [np.nan, 0, np.nan, 0]])

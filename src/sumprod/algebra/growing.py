@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Hashable
 from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,10 @@ from sumprod.graph.editing import Copier, Writer, kronecker, trimmed, with_block
 from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT, SUM
 from sumprod.leaves import Family, Indicator, Learnable, Table
 from sumprod.limits import require_room
+
+# The copies of a leaf move toward the lowest and the highest of so many draws from it. Chosen by hand.
+_DRAWS = 8
+_LEAST_STD = 1e-100
 
 
 def grow(circuit: Circuit, noise: float = 0.5, seed: Seed = 0) -> Circuit:
@@ -44,15 +49,20 @@ def untie(circuit: Circuit) -> Circuit:
     [0.7, 0.3, 0.7, 0.3]
     """
     require_circuits(circuit)
-    a, nodes = circuit.graph.arrays, np.flatnonzero(circuit.graph.arrays.block != NONE)
-    sizes, columns = np.diff(a.block_start)[a.block[nodes]], a.block_columns[a.block[nodes]]
+    old = circuit.graph.arrays
+    nodes = np.flatnonzero(old.block != NONE)
+    blocks = old.block[nodes]
+    sizes = np.diff(old.block_start)[blocks]
+    columns = old.block_columns[blocks]
     require_room(int(sizes.sum()))
     graph = with_blocks(circuit.graph, nodes, sizes // columns, columns)
-    parameters = np.append(circuit.parameters, circuit.parameters[ranges(a.block_start[a.block[nodes]], sizes)])
+    parameters = np.append(circuit.parameters, circuit.parameters[ranges(old.block_start[blocks], sizes)])
     return Circuit.from_graph(*trimmed(graph, parameters, graph.root), circuit.notes)
 
 
-_Copy = tuple[int, Integers]  # a new node, and the old unit that each of its units is a copy of
+class _Copy(NamedTuple):
+    node: int
+    origins: Integers  # the old unit that each of its units is a copy of
 
 
 @functools.lru_cache(256)
@@ -64,28 +74,35 @@ class _Growth:
     """Builds the larger circuit. A doubled node holds all first copies and then all second ones."""
 
     def __init__(self, circuit: Circuit, noise: float, rng: np.random.Generator) -> None:
-        self.circuit, self.graph, self.noise, self.rng = circuit, circuit.graph, noise, rng
-        self.assembler, a = Writer(circuit.schema), circuit.graph.arrays
-        self.source, self.widths = Copier(self.graph, circuit.parameters, self.assembler), a.width.tolist()
-        if self.graph.is_unnormalisable.any():
+        graph = circuit.graph
+        arrays = graph.arrays
+        if graph.is_unnormalisable.any():
             raise StructureError("The circuit has constants or sums without weights, so it cannot be grown.")
         require_room(4 * len(circuit.parameters))
-        self.copies, self.origins = [NONE] * len(self.graph), [_repeated_units(width, 2) for width in self.widths]
-        self.leaf_blocks = np.full(len(a.block_columns), NONE)  # by old block
-        self.blocks: dict[Hashable, Block] = {}
-        self.crosses = not (a.kind[:-1] == DENSE).any()  # where dense layers mix the copies, other sums need not
-        is_sparse = a.kind[self.graph.edge_parent] != DENSE
-        self.feeds_only_dense = np.bincount(a.edge_child[is_sparse], minlength=len(self.graph)) == 0
+        self.circuit = circuit
+        self.graph = graph
+        self.noise = noise
+        self.rng = rng
+        self.assembler = Writer(circuit.schema)
+        self.copier = Copier(graph, circuit.parameters, self.assembler)
+        self.widths = arrays.width.tolist()
+        self.copies = [NONE] * len(graph)  # by old node, like the origins
+        self.origins = [_repeated_units(width, 2) for width in self.widths]
+        self.leaf_blocks = np.full(len(arrays.block_columns), NONE)  # by old block
+        self.sum_blocks: dict[Hashable, Block] = {}
+        self.sums_mix_copies = not (arrays.kind[:-1] == DENSE).any()  # where dense layers do, other sums need not
+        is_sparse_edge = arrays.kind[graph.edge_parent] != DENSE
+        self.feeds_only_dense = np.bincount(arrays.edge_child[is_sparse_edge], minlength=len(graph)) == 0
 
     def grown(self) -> Circuit:
         for group in self.graph.leaf_groups:
             self._add_leaves(*group)
-        makers, kinds = {PRODUCT: self._product, SUM: self._sum, DENSE: self._dense}, self.graph.arrays.kind.tolist()
-        for node, kind in enumerate(kinds):
+        makers = {PRODUCT: self._product, SUM: self._sum, DENSE: self._dense}
+        for node, kind in enumerate(self.graph.arrays.kind.tolist()):
             if kind != INPUT:
                 self.copies[node], self.origins[node] = makers[kind](node)
-        root = self.copies[-1]
-        if len(self.origins[-1]) > 1:
+        if len(self.origins[-1]) > 1:  # the root was doubled too
+            root = self.copies[-1]
             self.assembler.sum([View(root, (), 0), View(root, (), 1)], [0.5, 0.5])
         return Circuit.from_graph(*self.assembler.finish(), self.circuit.notes)
 
@@ -95,22 +112,25 @@ class _Growth:
     def _block(self, node: int, times: int, columns: Integers) -> Block:
         """Return a sum's block with its rows repeated and each weight shared out over the columns that copy it."""
         key = int(self.graph.arrays.block[node]), times, columns.tobytes()
-        if key not in self.blocks:
-            old = np.concatenate([self.source.matrix(node)] * times)
-            self.blocks[key] = self.assembler.block(self._shaken(old[:, columns] / np.bincount(columns)[columns]))
-        return self.blocks[key]
+        if key not in self.sum_blocks:
+            old = np.concatenate([self.copier.matrix(node)] * times)
+            shared_out = old[:, columns] / np.bincount(columns)[columns]
+            self.sum_blocks[key] = self.assembler.block(self._shaken(shared_out))
+        return self.sum_blocks[key]
 
     def _add_leaves(self, position: int, family: Family, nodes: Integers) -> None:
-        a = self.graph.arrays
+        arrays = self.graph.arrays
         if isinstance(family, Indicator):
             for node in nodes.tolist():
                 self.copies[node] = self.assembler.indicators(position, family.first, self.widths[node])
-                self.origins[node] = self._origins(node, 1)
+                self.origins[node] = self._origins(node, times=1)
             return
-        owners = nodes[np.sort(np.unique(a.block[nodes], return_index=True)[1])]
-        if len(owners := owners[self.leaf_blocks[a.block[owners]] == NONE]):
-            self.leaf_blocks[a.block[owners]] = self._doubled_blocks(family, owners)
-        copies = self.assembler.inputs(position, family, self.leaf_blocks[a.block[nodes]], 2 * a.width[nodes])
+        _, firsts = np.unique(arrays.block[nodes], return_index=True)
+        owners = nodes[np.sort(firsts)]  # one node for each block
+        owners = owners[self.leaf_blocks[arrays.block[owners]] == NONE]  # which another variable's leaves may share
+        if len(owners):
+            self.leaf_blocks[arrays.block[owners]] = self._doubled_blocks(family, owners)
+        copies = self.assembler.inputs(position, family, self.leaf_blocks[arrays.block[nodes]], 2 * arrays.width[nodes])
         for node, copy in zip(nodes.tolist(), copies, strict=True):
             self.copies[node] = copy
 
@@ -122,7 +142,7 @@ class _Growth:
         elif isinstance(family, Table):
             rows = self._shaken(rows)
         widths = self.graph.arrays.width[nodes]
-        halves = starts_of(widths)[:-1, None] + [0, widths.sum()]
+        halves = starts_of(widths)[:-1, None] + [0, widths.sum()]  # where each node's first and second copies are
         return self.assembler.blocks(rows[ranges(halves.ravel(), widths.repeat(2))], 2 * widths)
 
     def _shaken(self, rows: Floats) -> Floats:
@@ -133,46 +153,57 @@ class _Growth:
 
     def _moved(self, family: Learnable, parameters: Floats) -> Floats:
         """Return the parameters of some leaves, as columns, after a step of EM on a low or a high draw from each."""
-        draws = np.array([family.draw(parameters, self.rng) for _ in range(8)])
+        draws = np.array([family.draw(parameters, self.rng) for _ in range(_DRAWS)])
         goes_up = self.rng.random(draws.shape[1] // 2) < 0.5
         ends = np.where(np.r_[goes_up, ~goes_up], draws.max(axis=0), draws.min(axis=0))
         drawn = np.array(family.statistics(ends, parameters))
-        expected, step = np.array(family.expected_statistics(parameters)), self.noise / (self.noise + 2)
+        expected = np.array(family.expected_statistics(parameters))
+        step = self.noise / (self.noise + 2)
         averages = np.where(np.isfinite(drawn).all(axis=0), expected + step * (drawn - expected), expected)
-        return np.array(family.estimate(averages, parameters, 1e-100))
+        return np.array(family.estimate(averages, parameters, _LEAST_STD))
 
     def _stride(self, view: View) -> int:
         """Return how far a child's second copies are from its first; indicators have none."""
         return len(self.origins[view.node]) - self.widths[view.node]
 
     def _both(self, view: View) -> View:
+        """Return the view in which each copy of a parent reads its own copy of the child."""
         return View(self.copies[view.node], ((2, self._stride(view)), *view.axes), view.offset)
 
     def _product(self, node: int) -> _Copy:
-        graph, widths = self.graph, self.graph.arrays.width[self.graph.children(node)]
-        if len(widths) == 2 and widths.min() > 1 and self.feeds_only_dense[node]:
-            units = [graph.child_units(edge) for edge in graph.edges(node)]
-            if np.array_equal(units, np.divmod(np.arange(widths.prod()), widths[1])):  # a Kronecker product stays one
-                first, second = graph.children(node)
-                origins = np.add.outer(self.origins[first] * widths[1], self.origins[second]).ravel()
-                return kronecker(self.assembler, self.copies[first], self.copies[second]), origins
-        return self.assembler.product(list(map(self._both, self.source.views(node)))), self._origins(node)
+        if not (self.feeds_only_dense[node] and self._is_kronecker(node)):
+            factors = list(map(self._both, self.copier.views(node)))
+            return _Copy(self.assembler.product(factors), self._origins(node))
+        first, second = self.graph.children(node)  # it stays a Kronecker product, of both copies of each
+        origins = np.add.outer(self.origins[first] * self.widths[second], self.origins[second]).ravel()
+        return _Copy(kronecker(self.assembler, self.copies[first], self.copies[second]), origins)
+
+    def _is_kronecker(self, node: int) -> bool:
+        widths = self.graph.arrays.width[self.graph.children(node)]
+        if len(widths) != 2 or widths.min() == 1:
+            return False
+        units = [self.graph.child_units(edge) for edge in self.graph.edges(node)]
+        return np.array_equal(units, np.divmod(np.arange(widths.prod()), widths[1]))
 
     def _dense(self, node: int) -> _Copy:
-        child, times = self.graph.children(node)[0], 1 if node == self.graph.root else 2
+        (child,) = self.graph.children(node)
+        times = 1 if node == self.graph.root else 2
         block = self._block(node, times, self.origins[child])
-        return self.assembler.dense(self.copies[child], block), self._origins(node, times)
+        return _Copy(self.assembler.dense(self.copies[child], block), self._origins(node, times))
 
     def _sum(self, node: int) -> _Copy:
-        views = self.source.views(node)
-        times = 1 if self.crosses and node == self.graph.root else 2
-        terms = list(enumerate(map(self._both, views)))
-        if self.crosses:
-            terms = [
-                (column, View(self.copies[view.node], ((times, 0), *view.axes), view.offset + shift))
-                for column, view in enumerate(views)
-                for shift in sorted({0, self._stride(view)})
-            ]
-        block = self._block(node, times, np.array([column for column, _ in terms]))
-        rows = ((times, block.rows // times), *self.source.rows(node))
-        return self.assembler.sum([view for _, view in terms], block, rows), self._origins(node, times)
+        times = 1 if self.sums_mix_copies and node == self.graph.root else 2
+        terms = []
+        columns = []  # of the old weights, by term
+        for column, view in enumerate(self.copier.views(node)):
+            if self.sums_mix_copies:  # each copy of the sum reads both copies of the child
+                axes = ((times, 0), *view.axes)
+                shifts = sorted({0, self._stride(view)})
+                views = [View(self.copies[view.node], axes, view.offset + shift) for shift in shifts]
+            else:
+                views = [self._both(view)]
+            terms += views
+            columns += [column] * len(views)
+        block = self._block(node, times, np.array(columns))
+        rows = ((times, block.rows // times), *self.copier.rows(node))
+        return _Copy(self.assembler.sum(terms, block, rows), self._origins(node, times))

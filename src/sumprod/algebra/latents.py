@@ -1,4 +1,4 @@
-"""Making the choices of a circuit's sums visible as variables."""
+"""Latent variable augmentation (Peharz et al. 2017): making the choices of a circuit's sums visible as variables."""
 
 from collections.abc import Iterable, Mapping
 
@@ -27,13 +27,15 @@ def expose_latents(circuit: Circuit, scopes: Mapping[str, Name | Iterable[Name]]
     """
     if not isinstance(scopes, Mapping):
         raise InputError("The scopes go in a dictionary by the latents' names, such as {'z': ['x1', 'x2']}.")
-    graph, a = circuit.graph, circuit.graph.arrays
-    variables, tags = list(circuit.variables), dict[int, list[tuple[int, int]]]()
+    graph = circuit.graph
+    widths = graph.arrays.width
+    variables = list(circuit.variables)
+    latents_of: dict[int, list[tuple[int, int]]] = {}  # by node: the position of a latent, and the node's first state
     for name, nodes in _lowest_nodes(graph, scopes).items():
-        firsts = starts_of(a.width[nodes]).tolist()
-        for node, first in zip(nodes, firsts, strict=False):
-            tags.setdefault(node, []).append((len(variables), first))
-        variables.append(Discrete(name, firsts[-1]))
+        *first_states, state_count = starts_of(widths[nodes]).tolist()
+        for node, first in zip(nodes, first_states, strict=True):
+            latents_of.setdefault(node, []).append((len(variables), first))
+        variables.append(Discrete(name, state_count))
 
     assembler = Assembler(Schema(variables, circuit.schema.left_out))
     copier = Copier(graph, circuit.parameters, assembler)
@@ -41,7 +43,9 @@ def expose_latents(circuit: Circuit, scopes: Mapping[str, Name | Iterable[Name]]
     copies: list[int] = []
     for node in range(len(graph)):
         copy = copier.copy(node, copies)
-        indicators = [assembler.indicators(latent, first, int(a.width[node])) for latent, first in tags.get(node, ())]
+        indicators = [
+            assembler.indicators(latent, first, int(widths[node])) for latent, first in latents_of.get(node, ())
+        ]
         copies.append(assembler.product([copy, *indicators]) if indicators else copy)
     try:
         return Circuit.from_graph(*assembler.finish(), circuit.notes)

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from sumprod.algebra.operands import require_circuits, same_schema
-from sumprod.arrays import Floats, as_probabilities, log, starts_of
+from sumprod.arrays import Floats, Integers, as_probabilities, log, starts_of
 from sumprod.circuit import Circuit
 from sumprod.engine.impossible import zero_everywhere
 from sumprod.errors import InputError
 from sumprod.graph.editing import Edges, Writer, edited, rewired, with_blocks
-from sumprod.graph.graph import IDENTITY, SUM
+from sumprod.graph.graph import IDENTITY, SUM, Graph
 from sumprod.graph.nodes import probabilities_of
 from sumprod.graph.units import log_masses, terms_of
 from sumprod.limits import require_size
@@ -25,19 +25,26 @@ def mix(circuits: Iterable[Circuit], weights: Sequence[float] | Floats | None = 
     0.5
     """
     writer, roots = side_by_side(circuits)
-    even = np.full(len(roots), 1 / len(roots))
-    writer.sum(roots, even if weights is None else probabilities_of(weights, len(roots), "The weights of a mixture"))
+    if weights is None:
+        writer.sum(roots, np.full(len(roots), 1 / len(roots)))
+    else:
+        writer.sum(roots, probabilities_of(weights, len(roots), "The weights of a mixture"))
     return Circuit.from_graph(*writer.finish())
 
 
 def side_by_side(circuits: Iterable[Circuit]) -> tuple[Writer, list[int]]:
     """Copy circuits over the same variables into one graph, and return a root with a mass of 1 for each."""
-    if not (listed := list(circuits) if isinstance(circuits, Iterable) else []):
+    listed = list(circuits) if isinstance(circuits, Iterable) else []
+    if not listed:
         raise InputError(f"A mixture needs a list of one or more circuits, not {circuits!r}.")
     require_circuits(*listed)
     require_size(sum(circuit.graph.size + len(circuit.parameters) for circuit in listed), "The mixture")
     writer = Writer(same_schema(*listed))
-    return writer, [writer.scaled(writer.include(c.graph, c.parameters), -c.log_partition) for c in listed]
+    roots = []
+    for circuit in listed:
+        root = writer.include(circuit.graph, circuit.parameters)
+        roots.append(writer.scaled(root, -circuit.log_partition))
+    return writer, roots
 
 
 def normalize(circuit: Circuit) -> Circuit:
@@ -53,21 +60,32 @@ def normalize(circuit: Circuit) -> Circuit:
     require_circuits(circuit)
     if circuit.evaluator.is_normalised:
         return circuit
-    graph, a, parameters = circuit.graph, circuit.graph.arrays, circuit.parameters
+    graph = circuit.graph
     require_size(graph.size)
-    first_unit, has_scope = starts_of(a.width), np.array(list(map(bool, graph.scopes)))
-    masses = log_masses(graph, parameters)
-    if masses[-1] == -np.inf:
+    unit_logs = log_masses(graph, circuit.parameters)
+    if unit_logs[-1] == -np.inf:
         raise zero_everywhere()
     if not len(circuit.schema):
         writer = Writer(circuit.schema)
         return Circuit.from_graph(*writer.below(writer.constants([1.0])), circuit.notes)
-    terms = terms_of(graph, sums := np.flatnonzero((a.kind >= SUM) & has_scope), first_unit)
-    weights, firsts = log(np.append(parameters, 1.0)[terms.weight]) + masses[terms.unit], starts_of(terms.counts)[:-1]
-    for count in np.unique(terms.counts):
-        rows = firsts[terms.counts == count, None] + np.arange(count)
-        weights[rows] = as_probabilities(weights[rows])[0]
-    graph = with_blocks(graph, sums, a.width[sums], terms.counts[starts_of(a.width[sums])[:-1]])
-    graph, edges = edited(graph, row_map=np.full_like(a.row_map, IDENTITY)), Edges.of(circuit.graph)
-    normalised = rewired(graph, np.append(parameters, weights), edges.take(has_scope[edges.child]), graph.root)
-    return Circuit.from_graph(*normalised, circuit.notes)
+
+    has_variables = np.array(list(map(bool, graph.scopes)))
+    sums = np.flatnonzero((graph.arrays.kind >= SUM) & has_variables)
+    parameters = np.append(circuit.parameters, _normalised_weights(graph, circuit.parameters, sums, unit_logs))
+    edges = Edges.of(graph)
+    graph = with_blocks(graph, sums, rows=graph.arrays.width[sums], columns=graph.term_counts[sums])
+    graph = edited(graph, row_map=np.full(len(graph), IDENTITY))
+    graph, parameters = rewired(graph, parameters, edges.take(has_variables[edges.child]), graph.root)
+    return Circuit.from_graph(graph, parameters, circuit.notes)
+
+
+def _normalised_weights(graph: Graph, parameters: Floats, sums: Integers, unit_logs: Floats) -> Floats:
+    """Return each term's share of its unit's mass, for all the units of some sums."""
+    terms = terms_of(graph, sums, starts_of(graph.arrays.width))
+    term_logs = log(np.append(parameters, 1.0)[terms.weight]) + unit_logs[terms.unit]
+    first_terms = starts_of(terms.counts)[:-1]
+    weights = np.empty_like(term_logs)
+    for count in np.unique(terms.counts):  # the units with so many terms make one matrix
+        rows = first_terms[terms.counts == count, None] + np.arange(count)
+        weights[rows], _ = as_probabilities(term_logs[rows])
+    return weights

@@ -1,4 +1,4 @@
-"""Dropping the edges that the data hardly uses (Dang, Liu and Van den Broeck 2022)."""
+"""Pruning by circuit flows: dropping the edges that the data hardly uses (Dang, Liu and Van den Broeck 2022)."""
 
 from numbers import Real
 
@@ -16,6 +16,7 @@ from sumprod.graph.units import terms_of
 from sumprod.leaves import Family, Indicator
 
 _CHUNK_CELLS = 1 << 22
+_LEAST_CHUNK_ROWS = 1024
 
 
 def prune(circuit: Circuit, rows: Table, fraction: float = 0.5) -> Circuit:
@@ -38,7 +39,8 @@ def prune(circuit: Circuit, rows: Table, fraction: float = 0.5) -> Circuit:
     bound = Rows(rows, circuit.schema)
     flows, logs = _flows(circuit, bound)
     pruned = _sparse(circuit, _kept_weights(circuit, flows, fraction))
-    if len(lost := np.flatnonzero((pruned.log_prob(rows) == -np.inf) & (logs > -np.inf))):
+    lost = np.flatnonzero((pruned.log_prob(rows) == -np.inf) & (logs > -np.inf))
+    if len(lost):
         raise InputError(f"Pruning {fraction:.0%} would give row {bound.index[lost[0]]} probability zero; prune less.")
     return pruned
 
@@ -47,8 +49,9 @@ def _flows(circuit: Circuit, rows: Rows) -> tuple[Floats, Floats]:
     """Return the total flow through each parameter, and the log-probability of each row."""
     if not rows.count:
         raise InputError("The table has no rows to judge the edges by.")
-    counter, logs = Counter(circuit.evaluator), np.empty(rows.count)
-    step = max(_CHUNK_CELLS // len(circuit.schema), 1024)
+    counter = Counter(circuit.evaluator)
+    logs = np.empty(rows.count)
+    step = max(_CHUNK_CELLS // len(circuit.schema), _LEAST_CHUNK_ROWS)
     for start in range(0, rows.count, step):
         cells = rows.cells(start, start + step)
         logs[start : start + step] = counter.add(circuit.evaluator, cells, np.ones(cells.shape[1]))
@@ -58,45 +61,46 @@ def _flows(circuit: Circuit, rows: Rows) -> tuple[Floats, Floats]:
 def _kept_weights(circuit: Circuit, flows: Floats, fraction: float) -> Floats:
     """Return the parameters, with zero for each pruned weight and the others scaled up to make good the loss."""
     starts, lengths = circuit.evaluator.layout.weight_rows
-    index, firsts, parameters = ranges(starts, lengths), starts_of(lengths)[:-1], circuit.parameters.copy()
-    weights, ranks = parameters[index], np.empty(len(index), np.int64)
-    ranks[np.lexsort((weights, flows[index]))] = np.arange(len(index))
-    ranks[np.maximum.reduceat(ranks, firsts).repeat(lengths) == ranks] = len(index)
-    count = min(round(fraction * len(index)), len(index) - len(starts))
+    index = ranges(starts, lengths)
+    row_starts = starts_of(lengths)[:-1]
+    weights = circuit.parameters[index]
+    ranks = np.empty(len(index), np.int64)
+    ranks[np.lexsort((weights, flows[index]))] = np.arange(len(index))  # by flow, and among equal flows by weight
+    is_busiest = ranks == np.maximum.reduceat(ranks, row_starts).repeat(lengths)
+    ranks[is_busiest] = len(index)
+    pruned_count = min(round(fraction * len(index)), len(index) - len(starts))
     kept = weights.copy()
-    kept[np.argsort(ranks)[:count]] = 0.0
-    before, after = (np.add.reduceat(values, firsts) for values in (weights, kept))
-    parameters[index] = kept * np.repeat(before / np.where(after > 0, after, 1.0), lengths)
+    kept[np.argsort(ranks)[:pruned_count]] = 0.0
+
+    old_totals = np.add.reduceat(weights, row_starts)
+    kept_totals = np.add.reduceat(kept, row_starts)
+    parameters = circuit.parameters.copy()
+    parameters[index] = kept * np.repeat(old_totals / np.where(kept_totals > 0, kept_totals, 1.0), lengths)
     return parameters
 
 
 def _sparse(circuit: Circuit, parameters: Floats) -> Circuit:
     """Return a circuit with one node for each unit that the root reads through weights above zero."""
-    graph, a, first_unit = circuit.graph, circuit.graph.arrays, starts_of(circuit.graph.arrays.width)
-    node, place = np.arange(len(graph)).repeat(a.width), ranges(np.zeros_like(a.width), a.width)
-    terms, is_leaf = terms_of(graph, np.flatnonzero(a.kind != INPUT), first_unit), a.kind[node] == INPUT
-    is_kept, kept_counts = _above_zero(np.append(parameters, 1.0)[terms.weight], terms.counts)
-    fan_in, columns = np.zeros(len(node), np.int64), np.append(a.block_columns, 0)[a.block[node]]
-    fan_in[~is_leaf], row_starts = kept_counts, np.append(a.block_start[:-1], NONE)[a.block[node]] + place * columns
-    row_starts[~is_leaf] = terms.weight[starts_of(terms.counts)[:-1]]
+    graph = circuit.graph
+    old = graph.arrays
+    node = np.arange(len(graph)).repeat(old.width)  # by unit, like the arrays below
+    place = ranges(np.zeros_like(old.width), old.width)
+    is_leaf = old.kind[node] == INPUT
 
-    # Each distinct row of parameters becomes a block.
-    block, users = np.full(len(node), NONE), np.flatnonzero(row_starts != NONE)
-    starts, firsts, block[users] = np.unique(row_starts[users], return_index=True, return_inverse=True)
-    values, lengths = parameters[ranges(starts, columns[users[firsts]])], columns[users[firsts]]
-    is_stored, lengths = _above_zero(np.where(is_leaf[users[firsts]].repeat(lengths), 1.0, values), lengths)
-
-    families: dict[Family, int] = {}
-    family = np.array([*(families.setdefault(own, len(families)) for own in graph.families), NONE])[a.family[node]]
-    for unit in np.flatnonzero(is_leaf & (row_starts == NONE) & (place > 0)).tolist():
-        indicators = graph.families[a.family[node[unit]]]
-        assert isinstance(indicators, Indicator)
-        family[unit] = families.setdefault(Indicator(indicators.first + int(place[unit])), len(families))
+    terms = terms_of(graph, np.flatnonzero(old.kind != INPUT), starts_of(old.width))
+    fan_in = np.zeros(len(node), np.int64)
+    is_kept, fan_in[~is_leaf] = _above_zero(np.append(parameters, 1.0)[terms.weight], terms.counts)
     children = terms.unit[is_kept].astype(np.int64)
-    arrays = a._replace(
-        kind=np.minimum(a.kind[node], SUM),
+
+    row_lengths = graph.row_lengths[node]
+    row_starts = np.append(old.block_start[:-1], NONE)[old.block[node]] + place * row_lengths
+    row_starts[~is_leaf] = terms.weight[starts_of(terms.counts)[:-1]]
+    block, block_columns, values = _row_blocks(parameters, row_starts, row_lengths, is_leaf)
+    families, family = _unit_families(graph, node, place)
+    arrays = old._replace(
+        kind=np.minimum(old.kind[node], SUM),  # a unit of a dense sum is an ordinary one
         width=np.ones_like(node),
-        variable=a.variable[node],
+        variable=old.variable[node],
         family=family,
         block=block,
         row_map=np.full_like(node, IDENTITY),
@@ -104,11 +108,42 @@ def _sparse(circuit: Circuit, parameters: Floats) -> Circuit:
         edge_child=children,
         edge_map=np.full_like(children, IDENTITY),
         edge_offset=np.zeros_like(children),
-        block_start=starts_of(lengths),
-        block_columns=lengths,
+        block_start=starts_of(block_columns),
+        block_columns=block_columns,
     )
-    units = Graph(graph.schema, tuple(families), arrays)
-    return Circuit.from_graph(*trimmed(units, values[is_stored], units.root), circuit.notes)
+    units = Graph(graph.schema, families, arrays)
+    return Circuit.from_graph(*trimmed(units, values, units.root), circuit.notes)
+
+
+def _row_blocks(
+    parameters: Floats, row_starts: Integers, row_lengths: Integers, is_leaf: Flags
+) -> tuple[Integers, Integers, Floats]:
+    """Make a block of each distinct row of parameters, without the weights that are zero.
+
+    Return the block of each unit, the length of each block, and the parameters of all.
+    """
+    block = np.full(len(row_starts), NONE)
+    units = np.flatnonzero(row_starts != NONE)
+    starts, firsts, block[units] = np.unique(row_starts[units], return_index=True, return_inverse=True)
+    first_users = units[firsts]
+    lengths = row_lengths[first_users]
+    values = parameters[ranges(starts, lengths)]
+    is_stored, stored_lengths = _above_zero(np.where(is_leaf[first_users].repeat(lengths), 1.0, values), lengths)
+    return block, stored_lengths, values[is_stored]
+
+
+def _unit_families(graph: Graph, node: Integers, place: Integers) -> tuple[tuple[Family, ...], Integers]:
+    """Return the families of single units, and each unit's among them. Each state's indicator is a family."""
+    old = graph.arrays
+    numbers: dict[Family, int] = {}
+    new_families = np.array([*(numbers.setdefault(known, len(numbers)) for known in graph.families), NONE])
+    family = new_families[old.family[node]]
+    is_indicator = (old.kind == INPUT) & (old.block == NONE)
+    for unit in np.flatnonzero(is_indicator[node] & (place > 0)).tolist():
+        indicators = graph.families[old.family[node[unit]]]
+        assert isinstance(indicators, Indicator)
+        family[unit] = numbers.setdefault(Indicator(indicators.first + int(place[unit])), len(numbers))
+    return tuple(numbers), family
 
 
 def _above_zero(values: Floats, lengths: Integers) -> tuple[Flags, Integers]:

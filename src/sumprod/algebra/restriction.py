@@ -1,4 +1,4 @@
-"""Fixing variables and summing them out."""
+"""Conditioning and marginalization: fixing variables, and summing them out."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
@@ -18,7 +18,7 @@ from sumprod.engine.routing import log_mass
 from sumprod.errors import InputError
 from sumprod.graph.branching import fixed_states
 from sumprod.graph.editing import Edges, Writer, edited, rewired
-from sumprod.graph.graph import INPUT, NONE, SUM, Graph, scope_of
+from sumprod.graph.graph import INPUT, NONE, SUM, Graph, LeafGroup, scope_of
 from sumprod.graph.units import fill_logs
 from sumprod.leaves import Indicator, Table
 from sumprod.limits import require_size
@@ -49,112 +49,158 @@ def marginalize(circuit: Circuit, variables: Names, given: Conditions = None, *,
     require_circuits(circuit)
     if isinstance(variables, Mapping):
         raise InputError("The second argument names the variables to sum out. Pass conditions as given=.")
-    evidence, schema = encode_evidence(circuit.schema, given, unknown), circuit.schema
+    schema = circuit.schema
+    evidence = encode_evidence(schema, given, unknown)
     observed = np.flatnonzero(~np.isnan(evidence.cells[:, 0])).tolist()
     dropped = {*schema.find_all(variables), *observed}
     if observed or evidence.regions:
         require_possible(log_mass(circuit.evaluator, evidence)[0], evidence, schema)
     elif not dropped:
         return circuit
-    graph, parameters = _restricted(circuit, evidence, dropped)
+
+    graph, parameters = _Restriction(circuit, evidence, dropped).run()
     kept = [position for position in range(len(schema)) if position not in dropped]
-    variable = np.where(graph.arrays.variable == NONE, NONE, np.searchsorted(kept, graph.arrays.variable))
-    schema = Schema((schema.variables[position] for position in kept), schema.left_out)
-    return Circuit.from_graph(Graph(schema, graph.families, graph.arrays._replace(variable=variable)), parameters)
+    old_positions = graph.arrays.variable
+    new_positions = np.where(old_positions == NONE, NONE, np.searchsorted(kept, old_positions))
+    new_schema = Schema((schema.variables[position] for position in kept), schema.left_out)
+    new_graph = Graph(new_schema, graph.families, graph.arrays._replace(variable=new_positions))
+    return Circuit.from_graph(new_graph, parameters)
 
 
-def _restricted(circuit: Circuit, evidence: Evidence, dropped: set[int]) -> tuple[Graph, Floats]:
-    """Return the graph in which constants stand for the nodes that have no variable left."""
-    graph, a, writer = circuit.graph, circuit.graph.arrays, Writer(circuit.schema)
-    is_left = _is_over(graph, set(range(len(graph.schema))) - dropped)
-    is_informed = _is_over(graph, (p for p in dropped if p in evidence.regions or not np.isnan(evidence.cells[p, 0])))
-    is_one = _is_over(graph, dropped) & ~is_left & ~is_informed & (circuit.evaluator.is_normalised | (a.kind == INPUT))
-    require_size(int(a.width[~is_left].sum()))
-    first_unit = starts_of(np.where(is_left, 0, a.width))
-    logs = np.zeros(first_unit[-1])
-    for nodes, own in _leaf_logs(circuit, evidence, dropped):
-        logs[ranges(first_unit[nodes], a.width[nodes])] = own
-    fill_logs(graph, circuit.parameters, np.flatnonzero(~is_left & ~is_one & (a.kind != INPUT)), first_unit, logs)
-    if not is_left[-1] and not graph.is_constant[-1]:
-        return writer.below(writer.exponentials(logs[-1:]))
-
-    # New nodes come first, and the old graph follows. A product of one unit gets one constant for all that it loses.
-    stand_ins, edges = dict(_within_regions(circuit, evidence, dropped, writer)), Edges.of(graph)
-    is_kept = is_left[edges.parent] & ~is_one[edges.child]
-    is_merged = is_kept & ~is_left[edges.child] & (a.width[edges.parent] == 1)
-    merged = edges.take(is_merged)
-    totals = np.bincount(merged.parent, logs[first_unit[merged.child] + merged.offset]).astype(float)
-    factors, is_kept = writer.scalars(totals[scaled := np.flatnonzero(totals)]), is_kept & ~is_merged
-    for node in np.unique(edges.child[is_kept & ~(is_left | graph.is_constant)[edges.child]]).tolist():
-        stand_ins[node] = writer.exponentials(logs[first_unit[node] : first_unit[node + 1]])
-    blocks = {}
-    for node, columns in _open_branches(graph, evidence.cells[:, 0], is_left):
-        is_kept[a.edge_start[node] : a.edge_start[node + 1]] = columns
-        if a.block[node] != NONE:
-            blocks[node] = writer.block(graph.block_of(node, circuit.parameters)[:, columns]).id
-
-    first = writer.include(graph, circuit.parameters) - graph.root
-    (whole, parameters), numbers = writer.finish(), first + np.arange(len(graph))
-    numbers[list(stand_ins)], block = list(stand_ins.values()), whole.arrays.block.copy()
-    block[first + np.fromiter(blocks, np.int64)] = list(blocks.values())
-    new = Edges.of(whole)
-    new = new._replace(child=np.append(new.child[: whole.arrays.edge_start[first]], numbers[edges.child]))
-    new = new.take(np.append(np.ones(whole.arrays.edge_start[first], bool), is_kept))
-    return rewired(edited(whole, block=block), parameters, new.followed_by(first + scaled, factors), numbers[-1])
+def marginal_of(circuit: Circuit, names: Iterable[str]) -> Circuit:
+    """Return the circuit with all but some variables summed out."""
+    return marginalize(circuit, set(circuit.schema.names).difference(names))
 
 
-def _is_over(graph: Graph, positions: Iterable[int]) -> Flags:
-    """Return whether each node is over any of some variables."""
-    wanted = scope_of(positions)
-    return np.array([scope & wanted != 0 for scope in graph.scopes])
+class _Restriction:
+    """Replaces each node that has no variable left by constants, all at once. The schema stays as it is."""
 
+    def __init__(self, circuit: Circuit, evidence: Evidence, dropped: set[int]) -> None:
+        self._circuit = circuit
+        self._graph = graph = circuit.graph
+        self._evidence = evidence
+        self._cells = evidence.cells[:, 0]
+        self._dropped = dropped
+        self._informed = {p for p in dropped if p in evidence.regions or not np.isnan(self._cells[p])}
+        self._writer = Writer(circuit.schema)
 
-def _within_regions(
-    circuit: Circuit, evidence: Evidence, dropped: set[int], writer: Writer
-) -> Iterator[tuple[int, int]]:
-    """Yield each leaf of a variable that stays and has a region, with the node that was added in its place."""
-    graph = circuit.graph
-    for group in graph.leaf_groups:
-        if (position := group.variable) in evidence.regions and position not in dropped:
-            old, bounds = Leaves.of_group(graph, group, circuit.parameters), starts_of(graph.arrays.width[group.nodes])
-            (family, rows), logs = within_region(graph.schema.names[position], old, evidence.regions[position])
-            for node, (start, stop) in zip(group.nodes.tolist(), pairwise(bounds.tolist()), strict=True):
-                if isinstance(family, Indicator):
-                    leaf = writer.indicators(position, family.first, stop - start)
-                else:
-                    leaf = writer.input(position, family, rows[start:stop])
-                yield node, writer.scaled(leaf, logs[start:stop])
+        self._has_variables = self._is_over(set(range(len(graph.schema))) - dropped)
+        is_summed_out = self._is_over(dropped) & ~self._has_variables & ~self._is_over(self._informed)
+        self._is_one = is_summed_out & (circuit.evaluator.is_normalised | (graph.arrays.kind == INPUT))
+        self._first_unit = starts_of(np.where(self._has_variables, 0, graph.arrays.width))
+        require_size(int(self._first_unit[-1]))
+        self._logs = self._constant_logs()
 
+    def run(self) -> tuple[Graph, Floats]:
+        """Return the new graph. The writer first takes the new nodes, and then the whole old graph to be rewired."""
+        graph = self._graph
+        writer = self._writer
+        if not self._has_variables[graph.root] and not graph.is_constant[graph.root]:
+            return writer.below(writer.exponentials(self._logs[-1:]))
 
-def _open_branches(graph: Graph, cells: Floats, is_left: Flags) -> Iterator[tuple[int, Flags]]:
-    """Yield each sum with branches for states that were not observed, and its others, so determinism stays plain."""
-    indicated = {group.variable for group in graph.leaf_groups if isinstance(group.family, Indicator)}
-    is_branching = _is_over(graph, (position for position in indicated if not np.isnan(cells[position])))
-    for node in np.flatnonzero(is_branching & is_left & (graph.arrays.kind == SUM)).tolist():
-        is_open = [not any(0 <= cells[v] != state for v, state in own.items()) for own in fixed_states(graph, node)]
-        if any(is_open) and not all(is_open):
-            yield node, np.array(is_open)
+        stand_ins = dict(self._leaves_within_regions())  # by old node
+        edges = Edges.of(graph)
+        is_kept = self._has_variables[edges.parent] & ~self._is_one[edges.child]
+        # A product of one unit gets one constant for all the children that it loses.
+        is_merged = is_kept & ~self._has_variables[edges.child] & (graph.arrays.width[edges.parent] == 1)
+        scaled_products, scales = self._merged_constants(edges.take(is_merged))
+        is_kept &= ~is_merged
+        becomes_constant = ~(self._has_variables | graph.is_constant)
+        for node in np.unique(edges.child[is_kept & becomes_constant[edges.child]]).tolist():
+            stand_ins[node] = writer.exponentials(self._logs[self._first_unit[node] : self._first_unit[node + 1]])
+        new_blocks = {}  # by old node
+        for node, is_open in self._open_branches():
+            is_kept[graph.edges(node)] = is_open
+            if graph.arrays.block[node] != NONE:
+                new_blocks[node] = writer.block(graph.block_of(node, self._circuit.parameters)[:, is_open]).id
 
+        start = writer.include(graph, self._circuit.parameters) - graph.root  # old node n is now start + n
+        whole, parameters = writer.finish()
+        new_number = start + np.arange(len(graph))
+        new_number[list(stand_ins)] = list(stand_ins.values())
+        block = whole.arrays.block.copy()
+        block[start + np.fromiter(new_blocks, np.int64)] = list(new_blocks.values())
+        first_old_edge = whole.arrays.edge_start[start]
+        children = np.append(whole.arrays.edge_child[:first_old_edge], new_number[edges.child])
+        new_edges = Edges.of(whole)._replace(child=children).take(np.append(np.ones(first_old_edge, bool), is_kept))
+        new_edges = new_edges.followed_by(start + scaled_products, scales)
+        return rewired(edited(whole, block=block), parameters, new_edges, new_number[graph.root])
 
-def _leaf_logs(circuit: Circuit, evidence: Evidence, dropped: set[int]) -> Iterator[tuple[Integers, Floats]]:
-    """Yield groups of constants and of leaves that evidence turns into such, with the logs of their units."""
-    graph, layout = circuit.graph, circuit.evaluator.layout
-    for position, family, nodes in graph.leaf_groups:
-        widths = graph.arrays.width[nodes]
-        if position == NONE:
-            logs = log(circuit.parameters[graph.parameter_index(nodes)[0]])
-        elif position in dropped and (position in evidence.regions or not np.isnan(evidence.cells[position, 0])):
-            atoms, cell = circuit.evaluator.atoms(position), evidence.cells[position]
-            region = evidence.regions.get(position, EVERYWHERE)
-            of_atoms = atoms.log_masses(region) if np.isnan(cell[0]) else atoms.log_densities(cell)[:, 0]
-            firsts = layout.wiring.first_atom[nodes] - layout.atom_start[position]
-            if isinstance(family, Table):
-                own = of_atoms[firsts[0] :][: family.size(graph.schema.variables[position])]
-                (used,) = np.nonzero(own > -np.inf)
-                starts = graph.rows_of(graph.arrays.block[nodes])[0]
-                logs = log_sum(log(circuit.parameters[starts + used[:, None]]) + own[used, None])
+    def _is_over(self, positions: Iterable[int]) -> Flags:
+        """Return whether each node is over any of some variables."""
+        wanted = scope_of(positions)
+        return np.array([scope & wanted != 0 for scope in self._graph.scopes])
+
+    def _constant_logs(self) -> Floats:
+        """Return the log-value of each unit of the nodes that have no variable left."""
+        graph = self._graph
+        parameters = self._circuit.parameters
+        logs = np.zeros(self._first_unit[-1])
+        for group in graph.leaf_groups:
+            if group.variable == NONE:
+                group_logs = log(parameters[graph.parameter_index(group.nodes)[0]])
+            elif group.variable in self._informed:
+                group_logs = self._log_likelihoods(group)
             else:
-                logs = of_atoms[ranges(firsts, widths)]
+                continue
+            logs[ranges(self._first_unit[group.nodes], graph.arrays.width[group.nodes])] = group_logs
+        inner_nodes = np.flatnonzero(~self._has_variables & ~self._is_one & (graph.arrays.kind != INPUT))
+        fill_logs(graph, parameters, inner_nodes, self._first_unit, logs)
+        return logs
+
+    def _log_likelihoods(self, group: LeafGroup) -> Floats:
+        """Return the log-probability of the evidence on a variable under each of some of its leaves."""
+        position, family, nodes = group
+        graph = self._graph
+        evaluator = self._circuit.evaluator
+        atoms = evaluator.atoms(position)
+        if np.isnan(self._cells[position]):
+            atom_logs = atoms.log_masses(self._evidence.regions.get(position, EVERYWHERE))
         else:
-            continue
-        yield nodes, logs
+            atom_logs = atoms.log_densities(self._evidence.cells[position])[:, 0]
+        first_atoms = evaluator.layout.wiring.first_atom[nodes] - evaluator.layout.atom_start[position]
+        if not isinstance(family, Table):
+            return atom_logs[ranges(first_atoms, graph.arrays.width[nodes])]
+        entry_logs = atom_logs[first_atoms[0] :][: family.size(graph.schema.variables[position])]
+        entries = np.flatnonzero(entry_logs > -np.inf)[:, None]
+        row_starts, _ = graph.rows_of(graph.arrays.block[nodes])
+        return log_sum(log(self._circuit.parameters[row_starts + entries]) + entry_logs[entries])
+
+    def _merged_constants(self, edges: Edges) -> tuple[Integers, Integers]:
+        """Add a constant for each parent of some edges, unless it would be 1. Return those parents and constants."""
+        log_products = np.bincount(edges.parent, self._logs[self._first_unit[edges.child] + edges.offset]).astype(float)
+        parents = np.flatnonzero(log_products)
+        return parents, self._writer.scalars(log_products[parents])
+
+    def _leaves_within_regions(self) -> Iterator[tuple[int, int]]:
+        """Yield each leaf of a variable that stays and has a region, with the node that was added in its place."""
+        graph = self._graph
+        for group in graph.leaf_groups:
+            position = group.variable
+            if position not in self._evidence.regions or position in self._dropped:
+                continue
+            old = Leaves.of_group(graph, group, self._circuit.parameters)
+            new, log_masses = within_region(graph.schema.names[position], old, self._evidence.regions[position])
+            bounds = pairwise(starts_of(graph.arrays.width[group.nodes]).tolist())
+            for node, (start, stop) in zip(group.nodes.tolist(), bounds, strict=True):
+                if isinstance(new.family, Indicator):
+                    leaf = self._writer.indicators(position, new.family.first, stop - start)
+                else:
+                    leaf = self._writer.input(position, new.family, new.rows[start:stop])
+                yield node, self._writer.scaled(leaf, log_masses[start:stop])
+
+    def _open_branches(self) -> Iterator[tuple[int, Flags]]:
+        """Yield each sum of which an observation rules out some branches, and whether each branch is still open.
+
+        Dropping the others keeps it plain to see that the sum is deterministic.
+        """
+        graph = self._graph
+        with_indicators = {group.variable for group in graph.leaf_groups if isinstance(group.family, Indicator)}
+        observed = {position: self._cells[position] for position in with_indicators if self._cells[position] >= 0}
+        for node in np.flatnonzero(self._is_over(observed) & self._has_variables & (graph.arrays.kind == SUM)).tolist():
+            is_open = [
+                all(observed.get(position, state) == state for position, state in branch.items())
+                for branch in fixed_states(graph, node)
+            ]
+            if any(is_open) and not all(is_open):
+                yield node, np.array(is_open)

@@ -7,10 +7,8 @@ import numpy as np
 from sumprod.arrays import Floats
 from sumprod.graph.assembler import View
 from sumprod.graph.editing import IncludedCopier, Writer
-from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT, Graph
+from sumprod.graph.graph import DENSE, INPUT, NONE, PRODUCT, Graph, positions_in
 from sumprod.leaves import Indicator
-
-ONE = View(NONE, (), 0)
 
 
 class Node(NamedTuple):
@@ -26,17 +24,19 @@ class Side:
     """The nodes of one factor, followed by products of some children of a product."""
 
     def __init__(self, graph: Graph, parameters: Floats, writer: Writer) -> None:
-        self.graph, self.source, a = graph, IncludedCopier(graph, parameters, writer), graph.arrays
-        source, scopes = self.source, graph.scopes
-        if source.positions[:-1] != list(range(len(graph.schema))):
-            moved = a._replace(variable=np.array(source.positions)[a.variable])
+        self.graph = graph
+        self.copier = IncludedCopier(graph, parameters, writer)
+        kinds = graph.arrays.kind.tolist()
+        scopes = graph.scopes
+        if self.copier.positions[:-1] != list(range(len(graph.schema))):
+            moved = graph.arrays._replace(variable=np.array(self.copier.positions)[graph.arrays.variable])
             scopes = Graph(writer.schema, graph.families, moved).scopes
-        views = [tuple(source.views(node)) if kind == PRODUCT else () for node, kind in enumerate(a.kind.tolist())]
-        self.nodes = dict(enumerate(map(Node, a.kind.tolist(), a.width.tolist(), scopes, views)))
-        self.nodes[NONE] = Node(INPUT, 1, 0, ())
+        views = [tuple(self.copier.views(node)) if kind == PRODUCT else () for node, kind in enumerate(kinds)]
+        self.nodes = dict(enumerate(map(Node, kinds, graph.arrays.width.tolist(), scopes, views)))
+        self.nodes[NONE] = Node(INPUT, width=1, scope=0, views=())  # the constant 1
         self._names = writer.schema.names
         self._groups: dict[tuple[View, ...], int] = {}
-        self._terms: dict[int, list[View]] = {}
+        self._terms: dict[int, list[View | None]] = {}
 
     def is_old(self, node: int) -> bool:
         """Return whether a node is in the graph itself."""
@@ -44,26 +44,31 @@ class Side:
 
     def copied(self, node: int) -> int:
         """Return the copy of a node of the graph, which has nothing to meet."""
-        return self.source.start + node
+        return self.copier.start + node
 
-    def terms(self, node: int) -> list[View]:
-        """Return what a sum reads for each column of its weights, and the constant 1 where all of those are zero."""
+    def terms(self, node: int) -> list[View | None]:
+        """Return what a sum reads for each column of its weights, or None where that column is all zeros."""
         if node not in self._terms:
-            graph, (kind, width, _, _), child = self.graph, self.nodes[node], self.graph.children(node)[0]
-            dense = [View(child, ((width, 0),), unit) for unit in range(self.nodes[child].width * (kind == DENSE))]
-            views = dense or self.source.views(node)
-            if graph.arrays.block[node] != NONE:
-                is_used = np.count_nonzero(self.source.matrix(node), axis=0)
-                views = [view if used else ONE for view, used in zip(views, is_used, strict=True)]
+            views: list[View | None]
+            if self.nodes[node].kind == DENSE:
+                (child,) = self.graph.children(node)
+                for_all_units = ((self.nodes[node].width, 0),)
+                views = [View(child, for_all_units, unit) for unit in range(self.nodes[child].width)]
+            else:
+                views = [*self.copier.views(node)]
+            if self.graph.arrays.block[node] != NONE:
+                nonzero_counts = np.count_nonzero(self.copier.matrix(node), axis=0)
+                views = [view if count else None for view, count in zip(views, nonzero_counts, strict=True)]
             self._terms[node] = views
         return self._terms[node]
 
     def table(self, node: int) -> tuple[range | None, Floats]:
         """Return the states that a dense sum reads, if its child is indicators, and its weights."""
-        a, (child,) = self.graph.arrays, self.graph.children(node)
-        family = self.graph.families[a.family[child]] if a.kind[child] == INPUT else None
-        states = range(family.first, family.first + a.width[child]) if isinstance(family, Indicator) else None
-        return states, self.source.matrix(node)
+        arrays = self.graph.arrays
+        (child,) = self.graph.children(node)
+        family = self.graph.families[arrays.family[child]] if arrays.kind[child] == INPUT else None
+        states = range(family.first, family.first + arrays.width[child]) if isinstance(family, Indicator) else None
+        return states, self.copier.matrix(node)
 
     def factors(self, node: int) -> tuple[View, ...]:
         """Return the children of a product, or any other node as its own only factor."""
@@ -71,28 +76,43 @@ class Side:
 
     def grouped(self, views: list[View], width: int) -> View:
         """Return one view that is the product of some, each with `width` units."""
-        if len(views) < 2:
-            return views[0] if views else View(NONE, ((width, 0),))
-        if (key := tuple(views)) not in self._groups:
+        if not views:
+            return View(NONE, ((width, 0),))
+        if len(views) == 1:
+            return views[0]
+        key = tuple(views)
+        if key not in self._groups:
+            scope = sum(self.nodes[view.node].scope for view in views)
             self._groups[key] = len(self.nodes)
-            self.nodes[len(self.nodes)] = Node(PRODUCT, width, sum(self.nodes[view.node].scope for view in views), key)
+            self.nodes[len(self.nodes)] = Node(PRODUCT, width, scope, key)
         return View(self._groups[key], ((width, 1),))
 
     def flattened(self, node: int) -> int:
         """Return a product with the children of its child products in their place, where strides can say so."""
-        views, width = list[View](), self.nodes[node].width
+        width = self.nodes[node].width
+        views: list[View] = []
         for view in self.factors(node):
             child = self.nodes[view.node]
             if child.kind == PRODUCT and child.width == 1:
                 views += [inner._replace(axes=((width, 0),)) for inner in child.views]
+            elif child.kind == PRODUCT and view.axes == ((child.width, 1),):
+                views += child.views
             else:
-                views += child.views if child.views and view.axes == ((child.width, 1),) else [view]
-        return node if tuple(views) == self.factors(node) or len(views) < 2 else self.grouped(views, width).node
+                views.append(view)
+        if len(views) < 2 or tuple(views) == self.factors(node):
+            return node
+        return self.grouped(views, width).node
+
+    def has_one_factor_over(self, node: int, scope: int) -> bool:
+        """Return whether a node is a product of which exactly one child is over any of some variables."""
+        return sum(bool(self.nodes[view.node].scope & scope) for view in self.nodes[node].views) == 1
 
     def describe(self, node: int) -> str:
-        """Return how a product splits its variables."""
-        names = self._names
-        scopes = [scope for view in self.factors(node) if (scope := self.nodes[view.node].scope)]
-        parts = [[name for place, name in enumerate(names) if scope >> place & 1] for scope in scopes[:4]]
-        shown = ["{" + ", ".join(part[:4]) + (", …}" if part[4:] else "}") for part in parts]
-        return " ".join(shown) + (" …" if scopes[4:] else "")
+        """Return how a product splits its variables, such as "{a, b} {c}"."""
+        scopes = [self.nodes[view.node].scope for view in self.factors(node) if self.nodes[view.node].scope]
+        parts = [[self._names[position] for position in positions_in(scope)] for scope in scopes]
+        return " ".join(_first_few(["{" + ", ".join(_first_few(names)) + "}" for names in parts]))
+
+
+def _first_few(words: list[str]) -> list[str]:
+    return [*words[:4], "…"] if len(words) > 4 else words

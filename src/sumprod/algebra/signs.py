@@ -16,6 +16,8 @@ from sumprod.graph.units import log_masses
 
 TOLERANCE = 1e-6  # the largest relative error that a difference may have
 
+_PLUS, _MINUS = range(2)
+
 
 class SignedSum(Node):
     """A sum of nodes over the same variables whose weights are any numbers. Only `square` takes one."""
@@ -27,9 +29,9 @@ class SignedSum(Node):
 
 def is_weight(graph: Graph) -> Flags:
     """Return, for each parameter, whether it is a weight or a constant."""
-    a = graph.arrays
-    blocks = np.isin(np.arange(len(a.block_columns)), a.block[a.variable == NONE])
-    return blocks.repeat(np.diff(a.block_start))
+    arrays = graph.arrays
+    blocks = np.isin(np.arange(len(arrays.block_columns)), arrays.block[arrays.variable == NONE])
+    return blocks.repeat(np.diff(arrays.block_start))
 
 
 class Difference(NamedTuple):
@@ -45,11 +47,9 @@ class Difference(NamedTuple):
         splitter = _Splitter(Copier(graph, parameters, writer), writer)
         for node in range(len(graph)):
             splitter.parts.append(splitter.split(node))
-        both, parts = writer.finish(), list[Circuit | None]()
-        for root in splitter.parts[-1]:
-            own = None if root == NONE else trimmed(*both, root)
-            parts.append(None if own is None or _is_zero(*own) else Circuit.from_graph(*own))
-        return Difference(*parts)
+        both, values = writer.finish()
+        plus, minus = splitter.parts[graph.root]
+        return Difference(_circuit_below(both, values, plus), _circuit_below(both, values, minus))
 
     def log_parts(self, evidence: Evidence) -> list[Floats]:
         """Return the log of each part's value, by row."""
@@ -60,73 +60,97 @@ class Difference(NamedTuple):
         """Return the log of the absolute value by row, and NaN where the parts cancel beyond the tolerance."""
         smaller, larger = np.sort(self.log_parts(evidence), axis=0)
         finite = np.where(larger > -np.inf, larger, 0.0)
-        rest = -np.expm1(smaller - finite)
+        rest = -np.expm1(smaller - finite)  # the difference, as a share of the larger part
         # An estimate: a few roundings for each variable, and the last digit of each logarithm.
         error = np.finfo(float).eps * (16 + 8 * len(evidence.cells) + 4 * np.abs(finite))
-        return np.where((smaller == -np.inf) | (error <= TOLERANCE * rest), larger + log(rest), np.nan)
+        is_accurate = (smaller == -np.inf) | (error <= TOLERANCE * rest)
+        return np.where(is_accurate, larger + log(rest), np.nan)
 
 
-def _is_zero(graph: Graph, parameters: Floats) -> bool:
-    return not parameters.all() and log_masses(graph, parameters)[-1] == -np.inf
+def _circuit_below(graph: Graph, parameters: Floats, root: int) -> Circuit | None:
+    """Return the circuit from a root down, or None if it is zero everywhere."""
+    if root == NONE:
+        return None
+    graph, parameters = trimmed(graph, parameters, root)
+    if not parameters.all() and log_masses(graph, parameters)[-1] == -np.inf:
+        return None
+    return Circuit.from_graph(graph, parameters)
 
 
 class _Splitter:
     """The positive and the negative part of each node so far, with NONE for zero."""
 
-    def __init__(self, source: Copier, writer: Writer) -> None:
-        self.source, self.graph, self.writer = source, source.graph, writer
+    def __init__(self, copier: Copier, writer: Writer) -> None:
+        self.copier = copier
+        self.graph = copier.graph
+        self.writer = writer
         self.parts: list[tuple[int, int]] = []
 
     def split(self, node: int) -> tuple[int, int]:
-        graph, a, writer = self.graph, self.graph.arrays, self.writer
-        if a.kind[node] == INPUT and a.variable[node] != NONE:
-            return self.source.copy(node, ()), NONE
-        if a.kind[node] == PRODUCT:
-            return self._product(self.source.views(node))
-        weights = np.ones((1, len(graph.edges(node))))
-        if a.block[node] != NONE:
-            weights = graph.block_of(node, self.source.parameters)
-        by_sign = np.maximum(weights, 0.0), np.maximum(-weights, 0.0)
-        if a.kind[node] == INPUT:
-            plus, minus = (writer.constants(own) if own.any() else NONE for own in by_sign)
-        else:
-            plus, minus = (self._sum(node, matrices) for matrices in (by_sign, by_sign[::-1]))
-        return plus, minus
+        arrays = self.graph.arrays
+        if arrays.kind[node] == INPUT and arrays.variable[node] != NONE:
+            return self.copier.copy(node, ()), NONE
+        if arrays.kind[node] == PRODUCT:
+            return self._product(self.copier.views(node))
+        weights = np.ones((1, len(self.graph.edges(node)))) if arrays.block[node] == NONE else self.copier.matrix(node)
+        positive = np.maximum(weights, 0.0)
+        negative = np.maximum(-weights, 0.0)
+        if arrays.kind[node] == INPUT:
+            return self._constants(positive), self._constants(negative)
+        return self._sum(node, (positive, negative)), self._sum(node, (negative, positive))
+
+    def _constants(self, values: Floats) -> int:
+        return self.writer.constants(values) if values.any() else NONE
 
     def _sum(self, node: int, matrices: tuple[Floats, Floats]) -> int:
         """Add the first matrix times the children's positive parts, plus the second times their negative ones."""
-        graph, a, writer = self.graph, self.graph.arrays, self.writer
-        if a.kind[node] == DENSE:
-            pairs = zip(self.parts[graph.children(node)[0]], matrices, strict=True)
-            return self._added([writer.dense(part, own) for part, own in pairs if part != NONE and own.any()])
-        terms = [
-            (view._replace(node=self.parts[view.node][sign]), matrix[:, column])
-            for sign, matrix in enumerate(matrices)
-            for column, (view, largest) in enumerate(zip(self.source.views(node), matrix.max(axis=0), strict=True))
-            if largest and self.parts[view.node][sign] != NONE
-        ]
-        if not terms:
+        arrays = self.graph.arrays
+        if arrays.kind[node] == DENSE:
+            (child,) = self.graph.children(node)
+            pairs = zip(self.parts[child], matrices, strict=True)
+            return self._added(
+                [self.writer.dense(part, matrix) for part, matrix in pairs if part != NONE and matrix.any()]
+            )
+        old_views = self.copier.views(node)
+        views = []
+        columns = []
+        for sign, matrix in enumerate(matrices):
+            for column in np.flatnonzero(matrix.any(axis=0)).tolist():
+                part = self.parts[old_views[column].node][sign]
+                if part != NONE:
+                    views.append(old_views[column]._replace(node=part))
+                    columns.append(matrix[:, column])
+        if not views:
             return NONE
-        rows = ((int(a.width[node]), 0),) if a.block[node] == NONE else self.source.rows(node)
-        return writer.sum([view for view, _ in terms], np.column_stack([column for _, column in terms]), rows)
+        rows = ((int(arrays.width[node]), 0),) if arrays.block[node] == NONE else self.copier.rows(node)
+        return self.writer.sum(views, np.column_stack(columns), rows)
 
     def _product(self, views: list[View]) -> tuple[int, int]:
         """Take in one signed factor at a time: (a − b)(c − d) = (ac + bd) − (ad + bc)."""
-        writer, unsigned, signed = self.writer, list[View](), list[View]()
+        unsigned: list[int | View] = []
+        signed = []
         for view in views:
-            if self.parts[view.node] == (NONE, NONE):
+            plus, minus = self.parts[view.node]
+            if plus == minus == NONE:
                 return NONE, NONE
-            (unsigned if self.parts[view.node][1] == NONE else signed).append(view)
-        sofar: list[list[int | View] | None] = [[v._replace(node=self.parts[v.node][0]) for v in unsigned], None]
+            if minus == NONE:
+                unsigned.append(view._replace(node=plus))
+            else:
+                signed.append(view)
+
+        factors_by_sign = {_PLUS: unsigned}  # of the product so far; a part that is zero has no entry
         for view in signed:
-            terms: tuple[list[int], list[int]] = [], []
-            for sign, factors in enumerate(sofar):
-                for own, part in enumerate(self.parts[view.node]):
-                    if factors is not None and part != NONE:
-                        terms[sign ^ own].append(writer.joined([*factors, view._replace(node=part)]))
-            sofar = [[self._added(own)] if own else None for own in terms]
-        plus, minus = (NONE if factors is None else writer.joined(factors) for factors in sofar)
-        return plus, minus
+            terms_by_sign: dict[int, list[int]] = {_PLUS: [], _MINUS: []}
+            for sign, factors in factors_by_sign.items():
+                for part_sign, part in enumerate(self.parts[view.node]):
+                    if part != NONE:
+                        term = self.writer.joined([*factors, view._replace(node=part)])
+                        terms_by_sign[_PLUS if sign == part_sign else _MINUS].append(term)
+            factors_by_sign = {sign: [self._added(terms)] for sign, terms in terms_by_sign.items() if terms}
+        products = {sign: self.writer.joined(factors) for sign, factors in factors_by_sign.items()}
+        return products.get(_PLUS, NONE), products.get(_MINUS, NONE)
 
     def _added(self, nodes: list[int]) -> int:
-        return self.writer.sum(nodes, None) if len(nodes) > 1 else nodes[0] if nodes else NONE
+        if not nodes:
+            return NONE
+        return nodes[0] if len(nodes) == 1 else self.writer.sum(nodes, None)

@@ -1,4 +1,4 @@
-"""Making the children of each sum cover the same variables."""
+"""Smoothing (Darwiche 2001; Shih et al. 2019): making the children of each sum cover the same variables."""
 
 import functools
 from collections.abc import Iterable
@@ -30,23 +30,28 @@ def smooth(root: Node | Circuit, variables: Iterable[Variable] | None = None, *,
     """
     if isinstance(root, Circuit) and variables is None:
         return root
-    return Circuit.from_graph(*smooth_graph(*graph_of(root, variables), uniform=uniform))  # type: ignore[arg-type]
+    graph, parameters = graph_of(root, variables)  # type: ignore[arg-type]
+    return Circuit.from_graph(*smooth_graph(graph, parameters, uniform=uniform))
 
 
 def smooth_graph(graph: Graph, parameters: Floats, *, uniform: bool = False) -> tuple[Graph, Floats]:
     """Return an unchecked graph made smooth over its whole schema, without the nodes that are not below its root."""
-    a, scopes, writer = graph.arrays, graph.scopes, Writer(graph.schema)
-    source = Copier(graph, parameters, writer)
+    scopes = graph.scopes
+    writer = Writer(graph.schema)
+    copier = Copier(graph, parameters, writer)
 
     @functools.cache
     def filler(gap: int) -> int:
         """Return a unit over some variables. Gaps are halved at aligned places, so that similar ones share nodes."""
-        first, last = (gap & -gap).bit_length() - 1, gap.bit_length() - 1
+        first = (gap & -gap).bit_length() - 1  # the lowest bit
+        last = gap.bit_length() - 1
         if first < last:
-            level = (first ^ last).bit_length() - 1
-            low = gap & ((1 << (last >> level << level)) - 1)
+            level = (first ^ last).bit_length() - 1  # the highest binary digit in which the two positions differ
+            middle = last >> level << level
+            low = gap & ((1 << middle) - 1)
             return writer.product([filler(low), filler(gap ^ low)])
-        if not (states := int(graph.schema.state_counts[first])):
+        states = int(graph.schema.state_counts[first])
+        if not states:
             raise StructureError(f"{graph.schema.names[first]} is not discrete, so every branch needs a leaf for it.")
         indicators = writer.indicators(first)
         branches = [View(indicators, (), state) for state in range(states)]
@@ -54,13 +59,18 @@ def smooth_graph(graph: Graph, parameters: Floats, *, uniform: bool = False) -> 
 
     @functools.cache
     def filled(child: int, gap: int) -> int:
-        return writer.product([child, View(filler(gap), ((writer.width(child), 0),))]) if gap else child
+        if not gap:
+            return child
+        return writer.product([child, View(filler(gap), ((writer.width(child), 0),))])
 
     copies: list[int] = []
-    for node, kind in enumerate(a.kind.tolist()):
+    for node, kind in enumerate(graph.arrays.kind.tolist()):
         if kind != SUM:
-            copies.append(source.copy(node, copies))
+            copies.append(copier.copy(node, copies))
             continue
-        views = [v._replace(node=filled(copies[v.node], scopes[node] ^ scopes[v.node])) for v in source.views(node)]
-        copies.append(writer.sum(views, source.block(node), source.rows(node)))
-    return writer.below(filled(copies[-1], ((1 << len(graph.schema)) - 1) ^ scopes[-1]))
+        views = []
+        for view in copier.views(node):
+            gap = scopes[node] ^ scopes[view.node]
+            views.append(view._replace(node=filled(copies[view.node], gap)))
+        copies.append(writer.sum(views, copier.block(node), copier.rows(node)))
+    return writer.below(filled(copies[-1], graph.full_scope ^ scopes[-1]))

@@ -1,11 +1,11 @@
-"""Expected counts: how much of the data passes through each weight and each leaf."""
+"""Expected counts, the E-step of EM: how much of the data flows through each weight and each leaf."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from sumprod.arrays import Floats, ranges
+from sumprod.arrays import Floats, ranges, starts_of
 from sumprod.data.evidence import Evidence
 from sumprod.engine.evaluator import Evaluator
 from sumprod.engine.layout import Channel
@@ -15,6 +15,10 @@ from sumprod.leaves import Learnable
 from sumprod.parallel import core_count, in_order
 
 _FLOAT32_ROWS = 1 << 16  # that float32 sums hold without losing digits that matter
+_FLOAT32_WEIGHT_RANGE = 1e12  # the heaviest row must be within this factor of 1
+# What counting costs, for the size of a chunk; chosen by hand.
+_UPWARD_PASSES_PER_ROW = 4
+_NUMBERS_PER_ATOM = 3
 
 
 class Counts(NamedTuple):
@@ -34,44 +38,47 @@ class Counter:
 
     def __init__(self, evaluator: Evaluator) -> None:
         self.channels = learnable_channels(evaluator)
-        self._atoms = ranges([c.atoms.start for c in self.channels], [len(c.atoms) for c in self.channels])
+        sizes = [len(channel.atoms) for channel in self.channels]
+        self._atoms = ranges([channel.atoms.start for channel in self.channels], sizes)
+        self._atom_starts = starts_of(sizes)
         dtype = evaluator.machine(look_up=True).weights.fast.dtype
-        self.stripes = np.zeros((core_count(), len(evaluator.weights)), dtype)  # pages that stay unused cost no memory
-        self.used = 1  # stripes
+        self.stripes = np.zeros((core_count(), len(evaluator.weights)), dtype)  # unused pages cost no memory
+        self.used = 1  # how many stripes
         self.leaves: list[Floats] = []
         self.carried = np.zeros(0)  # in float64, once there are too many rows for float32 stripes
-        self._rows = 0
+        self._rows_in_stripes = 0
 
     def add(self, evaluator: Evaluator, cells: np.ndarray, row_weights: Floats) -> Floats:
         """Count some rows, and return the log-probability of each. An impossible row adds nothing."""
-        machine, logs = evaluator.machine(look_up=True), np.empty(cells.shape[1])
-        if machine.bits == 32 and not 1e-12 < (heaviest := row_weights.max(initial=0.0) or 1.0) < 1e12:
-            raise InputError(f"Row weights near {heaviest:.0e} do not suit a float32 circuit; scale them toward 1.")
-        starts = evaluator.chunks(len(logs), machine, 3 * len(self._atoms), aim=core_count(), passes=4)
+        machine = evaluator.machine(look_up=True)
+        if machine.bits == 32:
+            _require_moderate(row_weights)
+        logs = np.empty(cells.shape[1])
+        stripe_count = len(self.stripes)
+        starts = evaluator.chunks(
+            len(logs), machine, _NUMBERS_PER_ATOM * len(self._atoms), aim=stripe_count, passes=_UPWARD_PASSES_PER_ROW
+        )
 
-        def chunk(start: int) -> list[Floats]:
+        def count_chunk(start: int) -> list[Floats]:
             rows = slice(start, start + starts.step)
-            own = np.ascontiguousarray(cells[:, rows], float)
-            inputs, log_scale = evaluator.prepare(Evidence(own, {}))
-            flows = machine.flows(
-                inputs, self._atoms, row_weights[rows], self.stripes[start // starts.step % core_count()]
-            )
+            chunk_cells = np.ascontiguousarray(cells[:, rows], float)
+            inputs, log_scale = evaluator.prepare(Evidence(chunk_cells, {}))
+            stripe = self.stripes[start // starts.step % stripe_count]
+            flows = machine.flows(inputs, self._atoms, row_weights[rows], stripe)
             logs[rows] = flows.logs + log_scale - evaluator.log_partition
-            parts = np.split(flows.atoms, np.cumsum([len(channel.atoms) for channel in self.channels]))
+            by_channel = zip(self.channels, np.split(flows.atoms, self._atom_starts[1:]), strict=False)
             return [
-                _leaf_totals(evaluator, c, part, own[c.variable]) for c, part in zip(self.channels, parts, strict=False)
+                _leaf_totals(evaluator, channel, part, chunk_cells[channel.variable]) for channel, part in by_channel
             ]
 
-        self.used = max(self.used, min(len(starts), core_count()))
-        per_group = -(-_FLOAT32_ROWS // (starts.step * core_count())) * core_count()
-        for first in range(0, max(len(starts), 1), per_group):
-            if self._rows >= _FLOAT32_ROWS and self.stripes.dtype == np.float32:
-                self.carried, self._rows = self.counts().weights, 0
-                self.stripes[: self.used] = 0
-            group = starts[first : first + per_group]
-            for totals in in_order(chunk, group or [0], window=core_count()):
-                self.leaves = [a + b for a, b in zip(self.leaves, totals, strict=True)] if self.leaves else totals
-            self._rows += len(group) * starts.step
+        self.used = max(self.used, min(len(starts), stripe_count))
+        chunks_per_group = math.ceil(_FLOAT32_ROWS / (starts.step * stripe_count)) * stripe_count
+        for first in range(0, max(len(starts), 1), chunks_per_group):
+            self._carry_if_full()
+            group = starts[first : first + chunks_per_group]
+            for totals in in_order(count_chunk, group or [0], window=stripe_count):  # no rows still give zero totals
+                self.leaves = list(map(np.add, self.leaves, totals)) if self.leaves else totals
+            self._rows_in_stripes += len(group) * starts.step
         return logs
 
     def counts(self) -> Counts:
@@ -81,13 +88,22 @@ class Counter:
 
     def restart(self) -> None:
         """Forget all but the stripes, which whoever read them has cleared."""
-        self.leaves, self.carried, self._rows = [], np.zeros(0), 0
+        self.leaves = []
+        self.carried = np.zeros(0)
+        self._rows_in_stripes = 0
+
+    def _carry_if_full(self) -> None:
+        if self._rows_in_stripes >= _FLOAT32_ROWS and self.stripes.dtype == np.float32:
+            self.carried = self.counts().weights
+            self.stripes[: self.used] = 0
+            self._rows_in_stripes = 0
 
 
 def expected_counts(evaluator: Evaluator, cells: Floats, row_weights: Floats) -> tuple[Floats, Counts]:
     """Return the log-probability of each row, and the counts of all. An impossible row adds nothing to them."""
     counter = Counter(evaluator)
-    return counter.add(evaluator, cells, row_weights), counter.counts()
+    logs = counter.add(evaluator, cells, row_weights)
+    return logs, counter.counts()
 
 
 def merged_counts(evaluator: Evaluator, cells: Floats, row_weights: Floats) -> tuple[Floats, Counts]:
@@ -97,23 +113,33 @@ def merged_counts(evaluator: Evaluator, cells: Floats, row_weights: Floats) -> t
     tile whose rows agree on a variable adds to each of its tables only once.
     """
     layout = evaluator.layout
-    sizes = np.diff(layout.atom_start) + 2  # a cell may also be missing, or outside all bins
-    if math.prod(sizes.tolist()) >= 2**63 or not all(map(layout.reads_states, range(len(sizes)))):
+    outcome_counts = np.diff(layout.atom_start) + 2  # a cell may also be missing, or outside all bins
+    fits_in_key = math.prod(outcome_counts.tolist()) < 2**63
+    if not (fits_in_key and all(map(layout.reads_states, range(len(outcome_counts))))):
         return expected_counts(evaluator, cells, row_weights)
-    inputs, within_bins = evaluator.prepare(Evidence(cells, {}))
+    inputs, log_scale = evaluator.prepare(Evidence(cells, {}))
     keys = np.zeros(len(row_weights), np.int64)
-    for position in np.argsort(-sizes, kind="stable"):
-        keys = keys * sizes[position] + np.nan_to_num(inputs.features[position] + 2).astype(np.int64)
-    _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
-    weights = np.bincount(places, row_weights).astype(float)  # of no rows, it would be integers
-    logs, counts = expected_counts(evaluator, cells[:, firsts], weights)
-    within_bins = np.broadcast_to(within_bins, len(keys))
-    return (logs - within_bins[firsts])[places] + within_bins, counts
+    for position in np.argsort(-outcome_counts, kind="stable"):
+        outcomes = np.nan_to_num(inputs.features[position] + 2).astype(np.int64)
+        keys = keys * outcome_counts[position] + outcomes
+    _, distinct, places = np.unique(keys, return_index=True, return_inverse=True)
+    merged_weights = np.bincount(places, row_weights).astype(float)  # of no rows, it would be integers
+    logs, counts = expected_counts(evaluator, cells[:, distinct], merged_weights)
+    within_bins = np.broadcast_to(log_scale, len(keys))  # the log-densities, in which merged rows still differ
+    return (logs - within_bins[distinct])[places] + within_bins, counts
 
 
-def _leaf_totals(evaluator: Evaluator, channel: Channel, flows: Floats, x: Floats) -> Floats:
+def _require_moderate(row_weights: Floats) -> None:
+    heaviest = row_weights.max(initial=0.0) or 1.0
+    if not 1 / _FLOAT32_WEIGHT_RANGE < heaviest < _FLOAT32_WEIGHT_RANGE:
+        raise InputError(f"Row weights near {heaviest:.0e} do not suit a float32 circuit; scale them toward 1.")
+
+
+def _leaf_totals(evaluator: Evaluator, channel: Channel, flows: Floats, cells: Floats) -> Floats:
+    """Return for each atom its flow in the observed rows, and the flow-weighted total of each sufficient statistic."""
     assert isinstance(channel.family, Learnable)
-    observed = ~np.isnan(x)
-    flows = flows[:, observed]
-    statistics = channel.family.statistics(x[observed], evaluator.parameters[channel.parameter_index][:, :, None])
+    is_observed = ~np.isnan(cells)
+    flows = flows[:, is_observed]
+    parameters = evaluator.parameters[channel.parameter_index]
+    statistics = channel.family.statistics(cells[is_observed], parameters[:, :, None])
     return np.array([flows.sum(axis=1), *((flows * statistic).sum(axis=1) for statistic in statistics)])

@@ -2,18 +2,20 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from sumprod.arrays import Floats, log
+from sumprod.arrays import Floats, Integers, log
 from sumprod.data.evidence import Evidence
 from sumprod.data.variables import Discrete
 from sumprod.engine.atoms import Atoms, NumberAtoms, StateAtoms
-from sumprod.engine.inputs import CURVES, GIVEN, STATES, Inputs
+from sumprod.engine.inputs import CURVE_COEFFICIENTS, CURVE_FEATURES, CURVES, GIVEN, STATES, Inputs
 from sumprod.engine.layout import Channel, Layout
 from sumprod.leaves import Distribution, Histogram, LogQuadratic
+
+_Given = list[tuple[Channel, Floats]]  # channels in the GIVEN form, each with its log-values as atoms by rows
 
 
 class Prepared(NamedTuple):
@@ -26,35 +28,48 @@ class Prepared(NamedTuple):
 class Features:
     """The atoms of a circuit with its parameters.
 
-    The features are the cells, in which histograms have replaced numbers by bins; then three for each LogQuadratic
-    channel; then the log-values of all other atoms that the evidence bears on.
+    The *fixed* features are the cells, in which histograms have replaced numbers by bins, and then three for each
+    LogQuadratic channel. After them come the log-values of all other atoms that the evidence bears on.
     """
 
     def __init__(self, layout: Layout, parameters: Floats) -> None:
-        self._layout, self._parameters, width = layout, parameters, len(layout.graph.schema)
+        self._layout = layout
+        self._parameters = parameters
         # Until told otherwise a channel reads its variable's cell as a state, which is right for a missing cell too.
         variables = layout.channel_variable
         self.plain_channels = np.column_stack([np.full_like(variables, STATES), variables, np.zeros_like(variables)])
+        self._fixed_count = len(layout.graph.schema)
+        self._coefficients = np.empty((0, CURVE_COEFFICIENTS))
+        self._curves: list[tuple[LogQuadratic, Integers]] = []  # each family, with the positions of its variables
+        self._numpy_channels: list[Channel] = []  # whose densities the kernels cannot compute
+
         by_family = defaultdict(list)
         for channel in layout.smooth_channels:
             if isinstance(channel.family, LogQuadratic):
                 by_family[channel.family].append(channel)
-        self._curves = [(family, np.array([c.variable for c in own])) for family, own in by_family.items()]
-        self._fixed_count, first_row, coefficients = width, 0, [np.empty((0, 5))]
+            else:
+                self._numpy_channels.append(channel)
         for family, channels in by_family.items():
-            index = np.concatenate([channel.parameter_index for channel in channels], axis=1)
-            coefficients.append(np.column_stack(np.broadcast_arrays(*family.coefficients(parameters[index]))))
-            for channel in channels:
-                self.plain_channels[channel.number] = CURVES, self._fixed_count, first_row
-                self._fixed_count, first_row = self._fixed_count + 3, first_row + len(channel.atoms)
-        self._coefficients = np.concatenate(coefficients)
-        self._others = [own for own in layout.smooth_channels if not isinstance(own.family, LogQuadratic)]
-        self._other_variables = np.array([channel.variable for channel in self._others], np.int64)
-        self.per_row = self._fixed_count + sum(len(own.atoms) for own in self._others)  # when there are no regions
+            self._add_curves(family, channels)
+        self._numpy_variables = np.array([channel.variable for channel in self._numpy_channels], np.int64)
+        # The most features that a row has when there are no regions.
+        self.per_row = self._fixed_count + sum(len(channel.atoms) for channel in self._numpy_channels)
+
+    def _add_curves(self, family: LogQuadratic, channels: list[Channel]) -> None:
+        self._curves.append((family, np.array([channel.variable for channel in channels])))
+        first_row = len(self._coefficients)
+        for channel in channels:
+            self.plain_channels[channel.number] = CURVES, self._fixed_count, first_row
+            self._fixed_count += CURVE_FEATURES
+            first_row += len(channel.atoms)
+        index = np.concatenate([channel.parameter_index for channel in channels], axis=1)
+        rows = np.column_stack(np.broadcast_arrays(*family.coefficients(self._parameters[index])))
+        self._coefficients = np.concatenate([self._coefficients, rows])
 
     def atoms(self, position: int) -> Atoms:
         """Return the atoms of a variable."""
-        if isinstance(variable := self._layout.graph.schema.variables[position], Discrete):
+        variable = self._layout.graph.schema.variables[position]
+        if isinstance(variable, Discrete):
             return StateAtoms(variable)
         return NumberAtoms([self._distributions(channel) for channel in self._layout.channels_of[position]])
 
@@ -72,45 +87,75 @@ class Features:
 
     def prepare(self, evidence: Evidence, tilts: Mapping[int, Floats] | None = None) -> Prepared:
         """Return the inputs for some evidence. `tilts`, by atom or atoms by rows, add to a variable's log-values."""
-        (cells, regions), tilts = evidence, tilts or {}
+        cells, regions = evidence
+        tilts = tilts or {}
         if not (len(self._layout.numeric) or regions or tilts):
             return Prepared(self.of_states(cells), 0.0)
-        features, log_scale = self._fixed_features(cells), np.zeros(cells.shape[1])
-        given: list[tuple[Channel, Floats]] = []
-        for position in sorted({*regions, *tilts}):
-            logs, features[position] = self._atom_logs(position, evidence, log_scale), np.nan
-            logs += tilts[position].reshape(len(logs), -1) if position in tilts else 0.0
-            for channel in self._layout.channels_of[position]:
-                given.append((channel, logs[: len(channel.atoms)]))
-                logs = logs[len(channel.atoms) :]
+
+        features = self._fixed_features(cells)
+        log_scale = np.zeros(cells.shape[1])
+        expanded = {*regions, *tilts}
+        given: _Given = []
+        for position in sorted(expanded):
+            logs = self._atom_logs(position, evidence, log_scale)
+            if position in tilts:
+                logs += tilts[position].reshape(len(logs), -1)
+            given += self._by_channel(position, logs)
+            features[position] = np.nan  # or the locator would count its density a second time
         self._layout.locator.locate(features, log_scale)
-        observed = np.flatnonzero(~np.isnan(cells[self._other_variables]).all(axis=1)) if self._others else ()
-        for channel in map(self._others.__getitem__, observed):
-            if (position := channel.variable) not in regions and position not in tilts:
-                given.append((channel, _log_densities(NumberAtoms([self._distributions(channel)]), cells[position])))
-        channels, count = self.plain_channels.copy() if given else self.plain_channels, len(features)
-        for channel, logs in given:
-            channels[channel.number], count = (GIVEN, count, 0), count + len(logs)
-        stacked = np.concatenate([features, *(logs for _, logs in given)]) if given else features
-        return Prepared(Inputs(stacked, channels, self._coefficients), log_scale)
+        given += self._numpy_densities(cells, expanded)
+        return Prepared(self._inputs(features, given), log_scale)
 
     def _fixed_features(self, cells: Floats) -> Floats:
-        features, start = np.empty((self._fixed_count, cells.shape[1])), len(cells)
+        features = np.empty((self._fixed_count, cells.shape[1]))
+        start = len(cells)
         features[:start] = cells
         for family, positions in self._curves:
-            own = features[start : start + 3 * len(positions)]
-            own[0::3], own[1::3], own[2::3] = family.features_anywhere(cells[positions])
-            start += len(own)
+            stop = start + CURVE_FEATURES * len(positions)
+            for offset, feature in enumerate(family.features_anywhere(cells[positions])):
+                features[start + offset : stop : CURVE_FEATURES] = feature
+            start = stop
         return features
+
+    def _by_channel(self, position: int, logs: Floats) -> _Given:
+        first = self._layout.atom_start[position]
+        channels = self._layout.channels_of[position]
+        return [(channel, logs[channel.atoms.start - first : channel.atoms.stop - first]) for channel in channels]
+
+    def _numpy_densities(self, cells: Floats, skipped: Container[int]) -> _Given:
+        """Return the log-densities that the kernels cannot compute, for the variables that some row observes."""
+        if not self._numpy_channels:
+            return []
+        given = []
+        for place in np.flatnonzero(~np.isnan(cells[self._numpy_variables]).all(axis=1)):
+            channel = self._numpy_channels[place]
+            if channel.variable not in skipped:
+                atoms = NumberAtoms([self._distributions(channel)])
+                given.append((channel, _log_densities(atoms, cells[channel.variable])))
+        return given
+
+    def _inputs(self, fixed_features: Floats, given: _Given) -> Inputs:
+        if not given:
+            return Inputs(fixed_features, self.plain_channels, self._coefficients)
+        channels = self.plain_channels.copy()
+        first_feature = len(fixed_features)
+        for channel, logs in given:
+            channels[channel.number] = GIVEN, first_feature, 0
+            first_feature += len(logs)
+        features = np.concatenate([fixed_features, *(logs for _, logs in given)])
+        return Inputs(features, channels, self._coefficients)
 
     def _atom_logs(self, position: int, evidence: Evidence, log_scale: Floats) -> Floats:
         """Return the log-value of each atom of a variable, by row, and add what was factored out to `log_scale`."""
-        atoms, x = self.atoms(position), evidence.cells[position]
-        logs = self._binned_logs(position, x) if self._is_binned(position) else _log_densities(atoms, x)
-        if (region := evidence.regions.get(position)) is not None:
+        atoms = self.atoms(position)
+        cells = evidence.cells[position]
+        logs = self._binned_logs(position, cells) if self._is_binned(position) else _log_densities(atoms, cells)
+        region = evidence.regions.get(position)
+        if region is not None:
+            log_weights = np.where(np.isnan(cells), atoms.log_masses(region)[:, None], log(region.weight_at(cells)))
             largest = math.log(region.weights.max(initial=1.0))  # the underflow guard needs masses of at most 1
             log_scale += largest
-            logs += np.where(np.isnan(x), atoms.log_masses(region)[:, None], log(region.weight_at(x))) - largest
+            logs += log_weights - largest
         return logs
 
     def _is_binned(self, position: int) -> bool:
@@ -118,10 +163,13 @@ class Features:
 
     def _binned_logs(self, position: int, cells: Floats) -> Floats:
         """Return what `_log_densities` does, with one search for each cell instead of one density for each bin."""
-        (channel,), bins, within = self._layout.channels_of[position], np.empty(len(cells)), np.zeros(len(cells))
+        (channel,) = self._layout.channels_of[position]
         assert isinstance(channel.family, Histogram)
-        channel.family.locate(cells, bins, within)
-        return np.where((np.arange(len(channel.atoms))[:, None] == bins) | np.isnan(bins), within, -np.inf)
+        bins = np.empty(len(cells))
+        log_densities = np.zeros(len(cells))  # within the bin
+        channel.family.locate(cells, bins, log_densities)
+        is_allowed = (np.arange(len(channel.atoms))[:, None] == bins) | np.isnan(bins)
+        return np.where(is_allowed, log_densities, -np.inf)
 
     def _distributions(self, channel: Channel) -> tuple[Distribution, Floats]:
         if isinstance(channel.family, Histogram):
@@ -132,6 +180,7 @@ class Features:
 
 def _log_densities(atoms: Atoms, cells: Floats) -> Floats:
     """Return the log-density of each atom at each cell, which is 0 where the cell is missing."""
-    if (missing := np.isnan(cells)).all():
+    is_missing = np.isnan(cells)
+    if is_missing.all():
         return np.zeros((atoms.size, len(cells)))
-    return np.where(missing, 0.0, atoms.log_densities(np.where(missing, 0.0, cells)))
+    return np.where(is_missing, 0.0, atoms.log_densities(np.where(is_missing, 0.0, cells)))

@@ -21,7 +21,8 @@ def require_possible(log_mass: float, evidence: Evidence, schema: Schema) -> Non
 
 def report_impossible(log_masses: Floats, rows: Rows, outcome: str) -> None:
     """Warn, naming them, if some rows of a batch have probability zero."""
-    if len(impossible := np.flatnonzero(log_masses == -np.inf)):
+    impossible = np.flatnonzero(log_masses == -np.inf)
+    if len(impossible):
         labels = listed(rows.index[impossible].tolist(), 8, ", ")
         subject = f"Row {labels} has" if len(impossible) == 1 else f"Rows {labels} have"
         message = f"{subject} evidence of probability zero under the model, so {outcome}."

@@ -6,6 +6,8 @@ from sumprod.arrays import Floats, Integers
 
 STATES, CURVES, GIVEN = range(3)  # the forms of a channel
 FORM, FEATURE, COEFFICIENTS = range(3)  # the columns of `Inputs.channels`
+CURVE_FEATURES = 3
+CURVE_COEFFICIENTS = 5
 
 
 class Inputs(NamedTuple):
@@ -19,3 +21,12 @@ class Inputs(NamedTuple):
     features: Floats  # features by rows
     channels: Integers  # for each channel: its form, its first feature, and its first row of coefficients
     coefficients: Floats
+
+    @property
+    def row_count(self) -> int:
+        """The number of rows of evidence."""
+        return self.features.shape[1]
+
+    def take(self, rows: Integers) -> "Inputs":
+        """Return the inputs of some rows."""
+        return self._replace(features=self.features.take(rows, axis=1))

@@ -5,21 +5,31 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from sumprod.arrays import Floats, Integers, ranges, starts_of
-from sumprod.engine.program.lowering import Wiring
+from sumprod.arrays import Flags, Floats, Integers, ranges, starts_of
+from sumprod.engine.elimination.factors import Factors, factors_of
+from sumprod.engine.program.lowering import Wiring, lower
 from sumprod.engine.program.plan import Plan
-from sumprod.graph.graph import INPUT, NONE, Graph
+from sumprod.errors import StructureError
+from sumprod.graph.graph import INPUT, NONE, Graph, LeafGroup
 from sumprod.leaves import Categorical, Distribution, Family, Histogram, Indicator, Table
 from sumprod.leaves.tables import Locator
 
-Mode = tuple[bool, frozenset[int]]  # whether a plan looks tables up, and the variables for which it does not
 Entry = TypeVar("Entry")
 
+_KEPT_EXPANSIONS = 3  # cached plans that expand some variables, besides the newest; chosen by hand
 
-def with_entry(known: dict[Mode, Entry], mode: Mode, entry: Entry) -> dict[Mode, Entry]:
-    """Return a cache with one more entry. Of those that expand some variables, only the last few stay."""
-    stale = [own for own in known if own[1]][:-3]
-    return {own: value for own, value in known.items() if own not in stale} | {mode: entry}
+
+class PlanKey(NamedTuple):
+    """How a plan evaluates table leaves: by looking one entry up, or *expanded* into a sum over all their atoms."""
+
+    look_up: bool
+    expanded: frozenset[int] = frozenset()  # the positions of the variables that are expanded all the same
+
+
+def with_entry(cache: dict[PlanKey, Entry], key: PlanKey, entry: Entry) -> dict[PlanKey, Entry]:
+    """Return a new cache with one more entry, so that other threads can go on reading the old one."""
+    stale = [old_key for old_key in cache if old_key.expanded][:-_KEPT_EXPANSIONS]
+    return {old_key: old for old_key, old in cache.items() if old_key not in stale} | {key: entry}
 
 
 class Channel(NamedTuple):
@@ -36,41 +46,49 @@ class Layout:
     """Everything that queries need to know about a graph and that does not depend on its parameters."""
 
     def __init__(self, graph: Graph) -> None:
+        schema = graph.schema
         self.graph = graph
-        a, schema = graph.arrays, graph.schema
-        first_atom, is_table = np.full(len(graph), NONE), np.zeros(len(graph), bool)
         self.channels: list[Channel] = []
         self.channels_of: list[list[Channel]] = [[] for _ in schema.variables]
-        for position, family, nodes in graph.leaf_groups:
-            if position == NONE:
-                continue
-            own = self.channels_of[position]
-            if isinstance(family, Distribution):
-                self._add(position, family, int(a.width[nodes].sum()), graph.parameter_index(nodes))
-                first_atom[nodes] = own[-1].atoms.start + starts_of(a.width[nodes])[:-1]
-                continue
-            if isinstance(family, Histogram) or not own:  # indicators and categoricals share their variable's states
-                table = family if isinstance(family, Histogram) else Categorical()
-                self._add(position, table, table.size(schema.variables[position]))
-            first_atom[nodes] = own[-1].atoms.start + (family.first if isinstance(family, Indicator) else 0)
-            is_table[nodes] = isinstance(family, Table)
+        first_atom = np.full(len(graph), NONE)
+        is_table = np.zeros(len(graph), bool)
+        for group in graph.leaf_groups:
+            if group.variable != NONE:
+                first_atom[group.nodes] = self._place(group)
+                is_table[group.nodes] = isinstance(group.family, Table)
 
         sizes = np.array([len(channel.atoms) for channel in self.channels], np.int64)
+        may_look_up = np.array([self.reads_states(channel.variable) for channel in self.channels], bool)
+        self.wiring = Wiring(first_atom, is_table, starts_of(sizes), may_look_up)
         self.channel_variable = np.array([channel.variable for channel in self.channels], np.int64)
-        reads_states = np.array([self.reads_states(channel.variable) for channel in self.channels], bool)
-        self.wiring = Wiring(first_atom, is_table, starts_of(sizes), reads_states)
         self.atom_start = starts_of(np.bincount(self.channel_variable, sizes, len(schema)))  # by variable
-        self.numeric = np.flatnonzero(schema.state_counts == 0)
+        self.numeric = np.flatnonzero(schema.state_counts == 0)  # the positions of the variables without states
         self.has_tables = np.zeros(len(schema), bool)  # by variable: whether it has any that can be looked up
-        self.has_tables[a.variable[is_table]] = True
-        self.has_tables[self.channel_variable] &= reads_states
+        self.has_tables[graph.arrays.variable[is_table]] = True
+        self.has_tables[self.channel_variable] &= may_look_up
         self.has_lookups = bool(self.has_tables.any())
-        self._plans: dict[Mode, Plan] = {}
+        self._plans: dict[PlanKey, Plan] = {}
 
-    def _add(self, position: int, family: Family, size: int, parameter_index: Integers | None = None) -> None:
+    def _place(self, group: LeafGroup) -> Integers | int:
+        """Give some leaves a channel, and return the first atom of each node."""
+        position, family, nodes = group
+        variable = self.graph.schema.variables[position]
+        if isinstance(family, Distribution):
+            widths = self.graph.arrays.width[nodes]
+            self._add_channel(position, family, int(widths.sum()), self.graph.parameter_index(nodes))
+            return self.channels[-1].atoms.start + starts_of(widths)[:-1]
+        if isinstance(family, Histogram):
+            self._add_channel(position, family, family.size(variable))
+        elif not self.channels_of[position]:  # indicators and categoricals share their variable's states
+            self._add_channel(position, Categorical(), Categorical().size(variable))
+        first_state = family.first if isinstance(family, Indicator) else 0
+        return self.channels[-1].atoms.start + first_state
+
+    def _add_channel(self, position: int, family: Family, size: int, parameter_index: Integers | None = None) -> None:
         start = self.channels[-1].atoms.stop if self.channels else 0
-        self.channels.append(Channel(len(self.channels), position, family, range(start, start + size), parameter_index))
-        self.channels_of[position].append(self.channels[-1])
+        channel = Channel(len(self.channels), position, family, range(start, start + size), parameter_index)
+        self.channels.append(channel)
+        self.channels_of[position].append(channel)
 
     def reads_states(self, position: int) -> bool:
         """Return whether an observed cell of a variable picks out exactly one of its atoms."""
@@ -84,35 +102,51 @@ class Layout:
         bounds = starts_of(sizes).tolist()
         return ranges(starts, sizes), list(map(slice, bounds, bounds[1:]))
 
-    def plan(self, weights: Floats, look_up: bool, expanded: frozenset[int] = frozenset()) -> Plan:
-        """Return a plan that is right for some weights. It does not look up the tables of the `expanded` variables."""
-        plan = self._plans.get((look_up, expanded))
+    def plan(self, weights: Floats, key: PlanKey) -> Plan:
+        """Return a plan that is right for some weights."""
+        plan = self._plans.get(key)
         if plan is None or not plan.suits(weights):
-            may_look_up = self.wiring.may_look_up & ~np.isin(self.channel_variable, list(expanded))
-            plan = Plan(self.graph, self.wiring._replace(may_look_up=may_look_up), weights, look_up)
-            self._plans = with_entry(self._plans, (look_up, expanded), plan)
+            is_expanded = np.isin(self.channel_variable, list(key.expanded))
+            wiring = self.wiring._replace(may_look_up=self.wiring.may_look_up & ~is_expanded & key.look_up)
+            plan = Plan(lower(self.graph, wiring, weights), weights)
+            self._plans = with_entry(self._plans, key, plan)
         return plan
+
+    @cached_property
+    def factors(self) -> Factors | None:
+        """The tables that the graph multiplies, if variable elimination made it."""
+        try:
+            return factors_of(self.graph)
+        except StructureError:
+            return None
 
     @cached_property
     def locator(self) -> Locator:
         """What finds the bins of each numeric variable whose cell picks out one atom."""
-        firsts = (self.channels_of[position][0] for position in self.numeric.tolist() if self.reads_states(position))
-        return Locator({own.variable: own.family for own in firsts if isinstance(own.family, Histogram)})
+        channels = [self.channels_of[position][0] for position in self.numeric.tolist() if self.reads_states(position)]
+        return Locator(
+            {channel.variable: channel.family for channel in channels if isinstance(channel.family, Histogram)}
+        )
 
     @cached_property
     def smooth_channels(self) -> list[Channel]:
-        """The channels of all other numeric variables."""
-        return [own for p in self.numeric.tolist() if not self.reads_states(p) for own in self.channels_of[p]]
+        """The channels of all other numeric variables, whose atoms overlap."""
+        positions = [position for position in self.numeric.tolist() if not self.reads_states(position)]
+        return [channel for position in positions for channel in self.channels_of[position]]
 
     @cached_property
     def weight_rows(self) -> tuple[Integers, Integers]:
         """The start and length of each row of sum weights among the parameters."""
-        a = self.graph.arrays
-        return self.graph.rows_of(np.unique(a.block[(a.kind != INPUT) & (a.block != NONE)]))
+        return self._rows_of(self._has_weights)
 
     @cached_property
     def probability_rows(self) -> tuple[Integers, Integers]:
         """The start and length of each row of sum weights or of a table leaf's probabilities."""
-        a = self.graph.arrays
-        holds_probabilities = ((a.kind != INPUT) & (a.block != NONE)) | self.wiring.is_table
-        return self.graph.rows_of(np.unique(a.block[holds_probabilities]))
+        return self._rows_of(self._has_weights | self.wiring.is_table)
+
+    @property
+    def _has_weights(self) -> Flags:
+        return (self.graph.arrays.kind != INPUT) & (self.graph.arrays.block != NONE)
+
+    def _rows_of(self, is_chosen: Flags) -> tuple[Integers, Integers]:
+        return self.graph.rows_of(np.unique(self.graph.arrays.block[is_chosen]))

@@ -37,17 +37,17 @@ def _leaf_logs(graph: Graph, node: int, parameters: Floats, cells: Floats) -> Fl
     family = graph.families[graph.arrays.family[node]]
     if isinstance(family, Constant):
         return np.repeat(log(graph.block_of(node, parameters)), cells.shape[1], axis=1)
-    x = cells[graph.arrays.variable[node]]
-    missing = np.isnan(x)
-    x = np.where(missing, 0.0, x)
+    column = cells[graph.arrays.variable[node]]
+    is_missing = np.isnan(column)
+    column = np.where(is_missing, 0.0, column)
     if isinstance(family, Indicator):
-        logs = log(family.first + np.arange(graph.arrays.width[node])[:, None] == x)
+        logs = log(family.first + np.arange(graph.arrays.width[node])[:, None] == column)
     elif isinstance(family, Categorical):
-        logs = log(graph.block_of(node, parameters)[:, x.astype(int)])
+        logs = log(graph.block_of(node, parameters)[:, column.astype(int)])
     elif isinstance(family, Histogram):
-        in_bins = family.bin_family.log_density(x, family.bins[:, :, None])
+        in_bins = family.bin_family.log_density(column, family.bins[:, :, None])
         logs = log_sum(log(graph.block_of(node, parameters))[:, :, None] + in_bins, axis=1)
     else:
         assert isinstance(family, Distribution)
-        logs = family.log_density(x, graph.block_of(node, parameters).T[:, :, None])
-    return np.where(missing, 0.0, logs)
+        logs = family.log_density(column, graph.block_of(node, parameters).T[:, :, None])
+    return np.where(is_missing, 0.0, logs)

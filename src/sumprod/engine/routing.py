@@ -1,122 +1,108 @@
-"""Answering each row by the plan or, in a large compiled network, by elimination under its evidence if that is faster.
+"""The three passes as queries call them.
 
-The choice depends on the circuit and the rows alone, never on what was asked before.
+Each row is answered by the plan or, in a large compiled network, by variable elimination under its evidence if `costs`
+expects that to be faster. Such a network is *routed*.
 """
 
 import math
 from collections.abc import Callable, Collection
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from sumprod.arrays import Floats, Integers, starts_of
 from sumprod.data.evidence import Evidence, encode_evidence
-from sumprod.engine.buffers import FULL_TILE
+from sumprod.engine.costs import Eliminated, eliminate_where_faster
 from sumprod.engine.counts import expected_counts
-from sumprod.engine.elimination.buckets import BEST, DRAWS, POSTERIORS, eliminate
-from sumprod.engine.elimination.factors import Factors, factors_of
+from sumprod.engine.elimination.buckets import BEST, DRAWS, POSTERIORS, Task, eliminate
 from sumprod.engine.evaluator import Evaluator
 from sumprod.engine.inputs import Inputs
 from sumprod.engine.machine import Flows
 from sumprod.engine.simd.tallies import Pools
-from sumprod.errors import StructureError
-from sumprod.graph.graph import Graph
-from sumprod.parallel import in_order
 
-_LEAST_SIZE = 100_000  # of a graph; below this the plan is always fast
-_QUICK_TO_PLAN, _SLOW_TO_PLAN = 5e6, 5e7  # sizes
+_LEAST_SIZE = 100_000  # edges of a graph; below this the plan is always fast. Chosen by hand, like the next.
 _BATCH_NUMBERS = 1 << 23
-_PROBE_ROWS = 32
-# Rough times in nanoseconds. Only their ratios matter.
-_PER_ENTRY, _PER_VARIABLE, _PER_PARAMETER = 3.0, 300.0, 0.7  # of elimination
-_PER_OPERATION, _PER_OPERATION_IN_TILE = 2.2, 0.9  # of the plan
-_PER_CHUNK = 1e9
-
-_Part = tuple[Floats, Floats, Floats | float]  # for some rows: their logs, the entries that they need, and their counts
-
-_factors: WeakKeyDictionary[Graph, Factors | None] = WeakKeyDictionary()
-_densities: WeakKeyDictionary[Evaluator, float] = WeakKeyDictionary()
-_log_partitions: WeakKeyDictionary[Evaluator, float] = WeakKeyDictionary()
 
 
 def is_routed(evaluator: Evaluator) -> bool:
-    """Return whether a graph is a large compiled network, whose plan may never be needed."""
-    return _factors_of(evaluator.graph) is not None
+    """Return whether a circuit is a large compiled network, whose plan may never be needed."""
+    return evaluator.graph.size >= _LEAST_SIZE and evaluator.layout.factors is not None
 
 
 def log_mass(evaluator: Evaluator, evidence: Evidence) -> Floats:
     """Return the log of the unnormalised probability of each row of some evidence."""
-    if (factors := _factors_of(evaluator.graph)) is None:
+    if not is_routed(evaluator):
         return evaluator.log_mass(evidence)
     inputs, log_scale = evaluator.prepare(evidence)
 
-    def by_plan(rows: Inputs) -> Flows:
-        logs = evaluator.machine(look_up=False).up(rows)
+    def by_plan(part: Inputs) -> Flows:
+        logs = evaluator.machine(look_up=False).up(part)
         return Flows(logs, np.empty((0, len(logs))))
 
-    return _routed(evaluator, factors, inputs, np.empty(0, np.int64), by_plan).logs + log_scale
+    return _routed_flows(evaluator, inputs, np.empty(0, np.int64), by_plan).logs + log_scale
 
 
 def log_partition(evaluator: Evaluator) -> float:
     """Return the log of the total mass."""
     if not is_routed(evaluator):
         return evaluator.log_partition
-    if evaluator not in _log_partitions:
+    if evaluator.routed_log_partition is None:
         total = float(log_mass(evaluator, encode_evidence(evaluator.schema, None))[0])
-        _log_partitions[evaluator] = total if total > -np.inf else evaluator.log_partition  # which raises
-    return _log_partitions[evaluator]
+        evaluator.routed_log_partition = total if total > -np.inf else evaluator.log_partition  # which raises
+    return evaluator.routed_log_partition
 
 
 def atom_flows(evaluator: Evaluator, inputs: Inputs, atoms: Integers, pools: Pools | None = None) -> Flows:
     """Return the log of the root and the posteriors of some atoms, or their weighted sums in some pools, by row."""
-    if (factors := _factors_of(evaluator.graph)) is None:
+    if not is_routed(evaluator):
         return evaluator.machine_for(inputs).flows(inputs, atoms, pools=pools)
-    logs, flows = _routed(evaluator, factors, inputs, atoms, lambda own: evaluator.machine_for(own).flows(own, atoms))
+    logs, flows = _routed_flows(evaluator, inputs, atoms, lambda part: evaluator.machine_for(part).flows(part, atoms))
     if pools is not None:
         flows = np.add.reduceat(flows * pools.factors[:, None], starts_of(pools.sizes)[:-1])
     return Flows(logs, flows)
 
 
 def best_atoms(
-    evaluator: Evaluator, inputs: Inputs, select: Callable[[Inputs], tuple[Floats, Integers]]
+    evaluator: Evaluator, inputs: Inputs, by_plan: Callable[[Inputs], tuple[Floats, Integers]]
 ) -> tuple[Floats, Integers]:
-    """Return the log of the best joint state of all variables in each row, and its atoms, as `select` does."""
-    if (factors := _factors_of(evaluator.graph)) is None:
-        return select(inputs)
-    inputs, copies = _distinct(inputs)
-    states = np.zeros((inputs.features.shape[1], 1, len(factors.size)))
-    logs, chosen = _selected(evaluator, factors, inputs, BEST, states, lambda own, _: select(own))
-    return logs[copies], chosen[:, 0, copies]
+    """Return the log of the best joint state of all variables in each row, and its atoms, as `by_plan` does."""
+    if not is_routed(evaluator):
+        return by_plan(inputs)
+    inputs, places = _distinct(inputs)
+    states = np.zeros((inputs.row_count, 1, len(evaluator.schema)))
+    logs, chosen = _routed_selection(evaluator, inputs, BEST, states, lambda part, _: by_plan(part))
+    return logs[places], chosen[:, 0, places]
 
 
 def drawn_atoms(evaluator: Evaluator, inputs: Inputs, draws: int, rng: np.random.Generator) -> tuple[Floats, Integers]:
     """Return the log of the root by row, and atoms drawn from the posterior, as variables by draws by rows."""
-    rows = inputs.features.shape[1]
-    seeds = rng.integers(2**64, size=(draws, rows), dtype=np.uint64)
+    seeds = rng.integers(2**64, size=(draws, inputs.row_count), dtype=np.uint64)
 
-    def select(own: Inputs, places: Integers | slice) -> tuple[Floats, Integers]:
-        return evaluator.machine_for(own).select(own, seeds[:, places], evaluator.layout.channel_variable)
+    def by_plan(part: Inputs, rows: Integers | slice) -> tuple[Floats, Integers]:
+        return evaluator.machine_for(part).select(part, seeds[:, rows], evaluator.layout.channel_variable)
 
-    if (factors := _factors_of(evaluator.graph)) is None:
-        return select(inputs, slice(None))
-    return _selected(evaluator, factors, inputs, DRAWS, rng.random((rows, draws, len(factors.size))), select)
+    if not is_routed(evaluator):
+        return by_plan(inputs, slice(None))
+    uniforms = rng.random((inputs.row_count, draws, len(evaluator.schema)))
+    return _routed_selection(evaluator, inputs, DRAWS, uniforms, by_plan)
 
 
 def table_counts(evaluator: Evaluator, cells: Floats, row_weights: Floats) -> tuple[Floats, Floats]:
     """Return the log-probability of each row in a compiled Bayesian network, and each entry's expected count."""
-    logs, counts = np.full(len(row_weights), np.nan), np.zeros(len(evaluator.parameters))
-    if (factors := _factors_of(evaluator.graph)) is not None:
+    logs = np.full(len(row_weights), np.nan)
+    counts = np.zeros(len(evaluator.parameters))
 
-        def eliminated(rows: Integers, budget: float) -> _Part:
-            inputs = evaluator.prepare(Evidence(cells.take(rows, axis=1), {})).inputs
-            posteriors, own = np.zeros((len(rows), factors.size.sum())), np.zeros_like(counts)
-            return *eliminate(
-                factors, evaluator.weights, inputs, budget, posteriors, POSTERIORS, row_weights[rows], own
-            ), own
+    def eliminate_rows(rows: Integers, budget: float) -> Eliminated:
+        inputs = evaluator.prepare(Evidence(cells.take(rows, axis=1), {})).inputs
+        posteriors = np.zeros((len(rows), evaluator.layout.atom_start[-1]))
+        task = Task(POSTERIORS, budget, posteriors, row_weights[rows], np.zeros_like(counts))
+        return _eliminated(evaluator, inputs, task)._replace(counts=task.counts)
 
-        logs, found = _where_faster(evaluator, factors, len(logs), eliminated)
-        counts += found
-    if len(rest := np.flatnonzero(np.isnan(logs))):
+    if is_routed(evaluator):
+        eliminated = eliminate_where_faster(evaluator, len(logs), eliminate_rows)
+        logs = eliminated.logs
+        counts += eliminated.counts
+    rest = np.flatnonzero(np.isnan(logs))
+    if len(rest):
         logs[rest], planned = expected_counts(evaluator, cells.take(rest, axis=1), row_weights[rest])
         counts += planned.weights
     return logs, counts
@@ -134,135 +120,83 @@ def in_batches(
 
     `expanded` are the positions of the variables that will have regions or tilts.
     """
-    if not is_routed(evaluator):
-        numbers_per_row += sum(len(own.atoms) for p in expanded for own in evaluator.layout.channels_of[p])
-        for _ in evaluator.in_chunks(count, function, evaluator.machine_of_rows(count, expanded), numbers_per_row):
-            pass
-    else:
+    if is_routed(evaluator):  # the calls above then spread each batch over the cores themselves
         size = max(_BATCH_NUMBERS // (len(evaluator.schema) + numbers_per_row), 1)
         for start in range(0, count, size):
             function(start, min(start + size, count))
+        return
+    for position in expanded:
+        numbers_per_row += sum(len(channel.atoms) for channel in evaluator.layout.channels_of[position])
+    for _ in evaluator.in_chunks(count, function, evaluator.machine_of_rows(count, expanded), numbers_per_row):
+        pass
 
 
-def _factors_of(graph: Graph) -> Factors | None:
-    if graph.size < _LEAST_SIZE:
-        return None
-    if graph not in _factors:
-        try:
-            _factors[graph] = factors_of(graph)
-        except StructureError:
-            _factors[graph] = None
-    return _factors[graph]
+def _routed_flows(evaluator: Evaluator, inputs: Inputs, atoms: Integers, by_plan: Callable[[Inputs], Flows]) -> Flows:
+    inputs, places = _distinct(inputs)
+    flows = np.empty((len(atoms), inputs.row_count))
 
-
-def _routed(
-    evaluator: Evaluator, factors: Factors, inputs: Inputs, atoms: Integers, by_plan: Callable[[Inputs], Flows]
-) -> Flows:
-    inputs, copies = _distinct(inputs)
-    count, atom_count = inputs.features.shape[1], int(factors.size.sum())
-    flows = np.empty((len(atoms), count))
-
-    def eliminated(rows: Integers, budget: float) -> _Part:
-        posteriors = np.zeros((len(rows) if len(atoms) else 0, atom_count))
-        own = eliminate(factors, evaluator.weights, _taking(inputs, rows), budget, posteriors)
+    def eliminate_rows(rows: Integers, budget: float) -> Eliminated:
+        posteriors = np.zeros((len(rows) if len(atoms) else 0, evaluator.layout.atom_start[-1]))
+        eliminated = _eliminated(evaluator, inputs.take(rows), Task(POSTERIORS, budget, posteriors))
         if len(atoms):
             flows[:, rows] = posteriors.T[atoms]
-        return *own, 0.0
+        return eliminated
 
-    def planned(rows: Integers) -> None:
-        logs[rows], flows[:, rows] = by_plan(_taking(inputs, rows))
+    def plan_rows(rows: Integers) -> None:
+        logs[rows], flows[:, rows] = by_plan(inputs.take(rows))
 
-    logs, _ = _where_faster(evaluator, factors, count, eliminated)
-    _plan_the_rest(evaluator, logs, planned, len(atoms))
-    return Flows(logs[copies], flows[:, copies])
+    logs = eliminate_where_faster(evaluator, inputs.row_count, eliminate_rows).logs
+    _plan_the_rest(evaluator, logs, plan_rows, len(atoms))
+    return Flows(logs[places], flows[:, places])
 
 
-def _selected(
+def _routed_selection(
     evaluator: Evaluator,
-    factors: Factors,
     inputs: Inputs,
     goal: int,
     states: Floats,
-    select: Callable[[Inputs, Integers], tuple[Floats, Integers]],
+    by_plan: Callable[[Inputs, Integers], tuple[Floats, Integers]],
 ) -> tuple[Floats, Integers]:
-    """Return the logs and the chosen atoms. `states` is what `eliminate` fills, as rows by draws by variables."""
-    flat, starts = states.reshape(len(states), math.prod(states.shape[1:])), evaluator.layout.atom_start[:-1]
+    """Return the logs and the chosen atoms. `states` is what elimination fills, as rows by draws by variables."""
+    states_by_row = states.reshape(len(states), math.prod(states.shape[1:]))
+    first_atoms = evaluator.layout.atom_start[:-1]
 
-    def eliminated(rows: Integers, budget: float) -> _Part:
-        logs, entries = eliminate(factors, evaluator.weights, _taking(inputs, rows), budget, own := flat[rows], goal)
-        flat[rows] = own
-        return logs, entries, 0.0
+    def eliminate_rows(rows: Integers, budget: float) -> Eliminated:
+        task = Task(goal, budget, states_by_row[rows])
+        eliminated = _eliminated(evaluator, inputs.take(rows), task)
+        states_by_row[rows] = task.answers
+        return eliminated
 
-    def planned(rows: Integers) -> None:
-        logs[rows], chosen = select(_taking(inputs, rows), rows)
-        states[rows] = np.maximum(chosen.T.reshape(len(rows), -1, len(starts)) - starts, 0)
+    def plan_rows(rows: Integers) -> None:
+        logs[rows], chosen = by_plan(inputs.take(rows), rows)
+        states[rows] = np.maximum(chosen.T.reshape(len(rows), -1, len(first_atoms)) - first_atoms, 0)
 
-    logs, _ = _where_faster(evaluator, factors, len(states), eliminated)
-    _plan_the_rest(evaluator, logs, planned, flat.shape[1])
-    return logs, (states.astype(np.int64) + starts).T
-
-
-def _plan_the_rest(evaluator: Evaluator, logs: Floats, planned: Callable[[Integers], None], numbers: int) -> None:
-    """Call `planned(rows)` for the rows that elimination left as NaN, each of which needs so many numbers."""
-    if len(rest := np.flatnonzero(np.isnan(logs))):
-        machine = evaluator.machine(look_up=False)
-        list(evaluator.in_chunks(len(rest), lambda start, stop: planned(rest[start:stop]), machine, numbers))
+    logs = eliminate_where_faster(evaluator, len(states), eliminate_rows).logs
+    _plan_the_rest(evaluator, logs, plan_rows, states_by_row.shape[1])
+    return logs, (states.astype(np.int64) + first_atoms).T
 
 
-def _where_faster(
-    evaluator: Evaluator, factors: Factors, count: int, eliminated: Callable[[Integers, float], _Part]
-) -> tuple[Floats, Floats | float]:
-    """Call `eliminated(rows, budget)` where it beats the plan. Return the logs, NaN elsewhere, and the total counts."""
-    logs, entries = np.full(count, np.nan), np.full(count, np.inf)
-    counts: Floats | float = 0.0
-    if not count:
-        return logs, counts
+def _eliminated(evaluator: Evaluator, inputs: Inputs, task: Task) -> Eliminated:
+    assert evaluator.layout.factors is not None
+    return Eliminated(*eliminate(evaluator.layout.factors, evaluator.weights, inputs, task))
 
-    def attempt(rows: Integers, budget: float, time_of_row: float) -> None:
-        nonlocal counts
-        size = int(max(min(len(rows) / 8, _PER_CHUNK / time_of_row), 1))
-        chunks = [rows[start : start + size] for start in range(0, len(rows), size)]
-        for own, part in zip(chunks, in_order(lambda own: eliminated(own, budget), chunks), strict=True):
-            logs[own], entries[own], counts = part[0], part[1], counts + part[2]
 
-    time_of_row = _plan_time(evaluator, count, count) / count
-    setup = _PER_VARIABLE * len(factors.size) + _PER_PARAMETER * len(evaluator.parameters)
-    if (budget := (time_of_row - setup) / _PER_ENTRY) > 0:
-        # Finding that a row is too large takes time too, so a sample decides whether to try them all.
-        probed = np.arange(count) % -(-count // _PROBE_ROWS) == 0
-        attempt(np.flatnonzero(probed), budget, time_of_row)
-        if not np.isnan(logs[probed]).all():
-            attempt(np.flatnonzero(~probed), budget, time_of_row)
+def _plan_the_rest(
+    evaluator: Evaluator, logs: Floats, plan_rows: Callable[[Integers], None], numbers_per_row: int
+) -> None:
+    """Call `plan_rows(rows)`, on all cores, for the rows that elimination left as NaN."""
     rest = np.flatnonzero(np.isnan(logs))
-    if len(rest) and _PER_ENTRY * entries[rest].sum() + setup * len(rest) < _plan_time(evaluator, count, len(rest)):
-        attempt(rest, np.inf, _PER_ENTRY * entries[rest].max() + setup)  # too few are left to fill a tile
-    return logs, counts
-
-
-def _taking(inputs: Inputs, rows: Integers) -> Inputs:
-    return inputs._replace(features=inputs.features.take(rows, axis=1))
+    if len(rest):
+        machine = evaluator.machine(look_up=False)
+        list(evaluator.in_chunks(len(rest), lambda start, stop: plan_rows(rest[start:stop]), machine, numbers_per_row))
 
 
 def _distinct(inputs: Inputs) -> tuple[Inputs, Integers | slice]:
     """Return the distinct rows of some inputs, and the place of each row among them."""
-    if (features := inputs.features).shape[1] > 1:
-        keys = np.ascontiguousarray(features.T).view((np.void, features.itemsize * len(features)))
-        _, first, places = np.unique(keys.ravel(), return_index=True, return_inverse=True)
-        if len(first) < len(places):
-            return _taking(inputs, first), places
+    if inputs.row_count > 1:
+        by_row = np.ascontiguousarray(inputs.features.T)
+        row_bytes = by_row.view((np.void, by_row[0].nbytes)).ravel()
+        _, distinct, places = np.unique(row_bytes, return_index=True, return_inverse=True)
+        if len(distinct) < len(places):
+            return inputs.take(distinct), places
     return inputs, slice(None)
-
-
-def _plan_time(evaluator: Evaluator, asked: int, rows: int) -> float:
-    """Estimate the plan's time for some of the rows that were asked, without making a plan that may not repay it."""
-    size = evaluator.graph.size
-    is_worth_making = size <= (_QUICK_TO_PLAN if asked < FULL_TILE else _SLOW_TO_PLAN)
-    cost = evaluator.machine(look_up=False).plan.cost if is_worth_making else 0.8 * size * _density(evaluator)
-    running = cost * (_PER_OPERATION * rows if rows < 4 else _PER_OPERATION_IN_TILE * (rows + -rows % FULL_TILE))
-    return running + (2.0 * size if size > _SLOW_TO_PLAN else 0.0)
-
-
-def _density(evaluator: Evaluator) -> float:
-    if evaluator not in _densities:
-        _densities[evaluator] = np.count_nonzero(evaluator.parameters) / len(evaluator.parameters)
-    return _densities[evaluator]

@@ -48,18 +48,20 @@ class Assembler:
 
     def __init__(self, variables: Iterable[Variable] | Schema) -> None:
         self.schema = variables if isinstance(variables, Schema) else Schema(variables)
-        self._nodes: list[tuple[int, ...]] = []  # the first six fields of Arrays, and the edge count
-        self._edges: list[tuple[int, int, int]] = []
-        self._earlier_edges: list[Any] = []  # as columns
+        self._nodes: list[tuple[int, ...]] = []  # kind, width, variable, family, block, row map, number of edges
+        self._edges: list[tuple[int, int, int]] = []  # child, map, offset
+        self._earlier_edges: list[Any] = []  # the same for included graphs and all before them, as columns
         self._families: dict[Family, int] = {}
         self._maps: dict[Axes, int] = {}
         self._known_axes: dict[Axes, tuple[int, int]] = {}  # the map and the width of each
-        self._blocks: list[tuple[int, int]] = []
+        self._blocks: list[tuple[int, int]] = []  # size, columns
         self._parameters: list[Floats] = [np.empty(0)]
 
     def width(self, child: int | View) -> int:
         """Return the number of units of a node or a view."""
-        return math.prod([size for size, _ in child.axes]) if isinstance(child, View) else self._nodes[child][1]
+        if isinstance(child, View):
+            return math.prod([size for size, _ in child.axes])
+        return self._nodes[child][1]
 
     def block(self, matrix: ArrayLike | Block) -> Block:
         """Add a matrix of parameters; a vector is one row."""
@@ -72,7 +74,8 @@ class Assembler:
 
     def blocks(self, matrix: Floats, rows: Integers) -> Integers:
         """Add a matrix as consecutive blocks, with some number of rows in each, and return their ids."""
-        first, columns = len(self._blocks), matrix.shape[1]
+        first = len(self._blocks)
+        columns = matrix.shape[1]
         self._blocks += [(size, columns) for size in (rows * columns).tolist()]
         self._parameters.append(matrix.ravel())
         return np.arange(first, len(self._blocks))
@@ -84,22 +87,28 @@ class Assembler:
 
     def inputs(self, variable: int, family: Family, blocks: Integers, widths: Integers) -> range:
         """Add a node for each of some blocks, given by id and number of rows, faster than one `input` each."""
-        first, family_id = len(self._nodes), self._families.setdefault(family, len(self._families))
-        self._nodes += [(INPUT, width, variable, family_id, b, IDENTITY, 0) for width, b in _records(widths, blocks)]
+        first = len(self._nodes)
+        family_id = self._family_number(family)
+        self._nodes += [
+            (INPUT, width, variable, family_id, block, IDENTITY, 0) for width, block in _records(widths, blocks)
+        ]
         return range(first, len(self._nodes))
 
     def scalar_inputs(self, variable: int, family: Family, parameters: Floats) -> range:
         """Add one single-unit node for each row of `parameters`, faster than one `input` each."""
-        first_node, first_block, (count, columns) = len(self._nodes), len(self._blocks), parameters.shape
+        first_node = len(self._nodes)
+        first_block = len(self._blocks)
+        (count, columns) = parameters.shape
         self._blocks += [(columns, columns)] * count
         self._parameters.append(parameters.ravel())
-        family_id = self._families.setdefault(family, len(self._families))
+        family_id = self._family_number(family)
         self._nodes += [(INPUT, 1, variable, family_id, first_block + leaf, IDENTITY, 0) for leaf in range(count)]
         return range(first_node, first_node + count)
 
     def indicators(self, variable: int, first: int = 0, width: int | None = None) -> int:
         """Add indicators of `width` states of a discrete variable, from position `first`; by default, of all."""
-        width = int(self.schema.state_counts[variable]) - first if width is None else width
+        if width is None:
+            width = int(self.schema.state_counts[variable]) - first
         return self._add(INPUT, width, variable=variable, family=Indicator(int(first)))
 
     def constants(self, values: ArrayLike | Block) -> int:
@@ -112,7 +121,8 @@ class Assembler:
 
     def scalar_products(self, children: Integers) -> range:
         """Add one product for each row of single-unit `children`, faster than one `product` each."""
-        first, (count, factors) = len(self._nodes), children.shape
+        first = len(self._nodes)
+        (count, factors) = children.shape
         self._edges += [(child, IDENTITY, 0) for child in children.ravel().tolist()]
         self._nodes += [(PRODUCT, 1, NONE, NONE, NONE, IDENTITY, factors)] * count
         return range(first, first + count)
@@ -138,35 +148,50 @@ class Assembler:
 
     def include(self, graph: Graph, parameters: Floats) -> int:
         """Add a copy of a whole graph, whose variables go by name, and return its root."""
-        a, first_node, first_block = graph.arrays, len(self._nodes), len(self._blocks)
-        axes = list(zip(a.axis_size.tolist(), a.axis_stride.tolist(), strict=True))
-        maps = np.array([self._map(tuple(axes[start:stop])) for start, stop in pairwise(a.map_start.tolist())])
-        variables = np.array([*(self.schema.positions[name] for name in graph.schema.names), NONE])
-        families = np.array([*(self._families.setdefault(own, len(self._families)) for own in graph.families), NONE])
-        weights = np.where(a.block == NONE, NONE, a.block + first_block), maps[a.row_map]
+        old = graph.arrays
+        first_node = len(self._nodes)
+        axes = list(zip(old.axis_size.tolist(), old.axis_stride.tolist(), strict=True))
+        new_maps = np.array([self._map(tuple(axes[start:stop])) for start, stop in pairwise(old.map_start.tolist())])
+        new_variables = np.array([*(self.schema.positions[name] for name in graph.schema.names), NONE])
+        new_families = np.array([*map(self._family_number, graph.families), NONE])
         self._nodes += _records(
-            a.kind, a.width, variables[a.variable], families[a.family], *weights, np.diff(a.edge_start)
+            old.kind,
+            old.width,
+            new_variables[old.variable],
+            new_families[old.family],
+            np.where(old.block == NONE, NONE, old.block + len(self._blocks)),
+            new_maps[old.row_map],
+            np.diff(old.edge_start),
         )
-        self._earlier_edges += [_columns(self._edges, 3), [a.edge_child + first_node, maps[a.edge_map], a.edge_offset]]
+        self._earlier_edges.append(_columns(self._edges, 3))
+        self._earlier_edges.append([old.edge_child + first_node, new_maps[old.edge_map], old.edge_offset])
         self._edges.clear()
-        self._blocks += _records(np.diff(a.block_start), a.block_columns)
+        self._blocks += _records(np.diff(old.block_start), old.block_columns)
         self._parameters.append(parameters)
         return len(self._nodes) - 1
 
     def finish(self) -> tuple[Graph, Floats]:
         """Return the graph and its parameters. They are checked when they become a circuit."""
-        *nodes, edge_counts = _columns(self._nodes, 7)
-        sizes, block_columns = _columns(self._blocks, 2)
-        arrays = Arrays._make(
-            [
-                *nodes,
-                starts_of(edge_counts),
-                *np.concatenate([*self._earlier_edges, _columns(self._edges, 3)], axis=1),
-                starts_of([0, *map(len, self._maps)]),
-                *_columns([axis for axes in self._maps for axis in axes], 2),
-                starts_of(sizes),
-                block_columns,
-            ]
+        kind, width, variable, family, block, row_map, edge_counts = _columns(self._nodes, 7)
+        edge_child, edge_map, edge_offset = np.concatenate([*self._earlier_edges, _columns(self._edges, 3)], axis=1)
+        axis_size, axis_stride = _columns([axis for axes in self._maps for axis in axes], 2)
+        block_sizes, block_columns = _columns(self._blocks, 2)
+        arrays = Arrays(
+            kind=kind,
+            width=width,
+            variable=variable,
+            family=family,
+            block=block,
+            row_map=row_map,
+            edge_start=starts_of(edge_counts),
+            edge_child=edge_child,
+            edge_map=edge_map,
+            edge_offset=edge_offset,
+            map_start=starts_of([0, *map(len, self._maps)]),  # IDENTITY has no axes
+            axis_size=axis_size,
+            axis_stride=axis_stride,
+            block_start=starts_of(block_sizes),
+            block_columns=block_columns,
         )
         return Graph(self.schema, tuple(self._families), arrays), np.concatenate(self._parameters)
 
@@ -174,10 +199,12 @@ class Assembler:
         return self._families.setdefault(family, len(self._families))
 
     def _map(self, axes: Axes) -> int:
-        """Return the number of a map, with its axes merged wherever one continues the next."""
-        return (self._known_axes.get(axes) or self._learn_axes(axes))[0]
+        """Return the number of a map."""
+        number, _ = self._known_axes.get(axes) or self._add_map(axes)
+        return number
 
-    def _learn_axes(self, axes: Axes) -> tuple[int, int]:
+    def _add_map(self, axes: Axes) -> tuple[int, int]:
+        """Return the number and the width of a map, with its axes merged wherever one continues the next."""
         merged: list[tuple[int, int]] = []
         for size, stride in axes:
             if merged and merged[-1][1] == size * stride:
@@ -186,7 +213,8 @@ class Assembler:
                 merged.append((size, stride))
         is_identity = not merged or (len(merged) == 1 and merged[0][1] == 1)
         number = IDENTITY if is_identity else self._maps.setdefault(tuple(merged), len(self._maps) + 1)
-        return self._known_axes.setdefault(axes, (number, math.prod(size for size, _ in axes)))
+        self._known_axes[axes] = number, math.prod(size for size, _ in axes)
+        return self._known_axes[axes]
 
     def _add(
         self,
@@ -202,7 +230,7 @@ class Assembler:
         edges = []
         for child in children:
             if isinstance(child, View):
-                index_map, size = self._known_axes.get(child.axes) or self._learn_axes(child.axes)
+                index_map, size = self._known_axes.get(child.axes) or self._add_map(child.axes)
                 edges.append((child.node, index_map, child.offset))
             else:
                 size = self._nodes[child][1]
@@ -210,7 +238,7 @@ class Assembler:
             if size != width and kind != DENSE:
                 raise StructureError(f"The children of node {len(self._nodes)} differ in width.")
         self._edges += edges
-        family_id = NONE if family is None else self._families.setdefault(family, len(self._families))
+        family_id = NONE if family is None else self._family_number(family)
         self._nodes.append((kind, width, variable, family_id, block, row_map, len(children)))
         return len(self._nodes) - 1
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from sumprod.graph.graph import INPUT, PRODUCT, SUM, Axes, Graph
 from sumprod.leaves import Indicator
 
-_MOST_DEPTH = 12  # of products within products
+_MOST_DEPTH = 12  # of products within products; chosen by hand
 
 
 class _Digit(NamedTuple):
@@ -34,34 +34,40 @@ def fixed_states(graph: Graph, node: int) -> list[dict[int, int]]:
 
 def _digits(graph: Graph, node: int, depth: int) -> dict[int, _Digit]:
     """Return by variable the indicators that are factors of a node."""
-    a, digits = graph.arrays, {}
-    if a.kind[node] == INPUT and isinstance(family := graph.families[a.family[node]], Indicator):
-        digits[int(a.variable[node])] = _Digit(family.first, 1, int(a.width[node]))
-    elif a.kind[node] == PRODUCT and depth and graph.scopes[node]:
+    arrays = graph.arrays
+    digits = {}
+    if arrays.kind[node] == INPUT:
+        family = graph.families[arrays.family[node]]
+        if isinstance(family, Indicator):
+            digits[int(arrays.variable[node])] = _Digit(family.first, period=1, size=int(arrays.width[node]))
+    elif arrays.kind[node] == PRODUCT and depth and graph.scopes[node]:
         for edge, child in zip(graph.edges(node), graph.children(node), strict=True):
-            if below := _digits(graph, child, depth - 1):
+            below = _digits(graph, child, depth - 1)
+            if below:
                 digits |= _along(graph, edge, below)
     return digits
 
 
 def _along(graph: Graph, edge: int, digits: dict[int, _Digit]) -> dict[int, _Digit]:
     """Return the digits of a child that are still digits of the parent that reads it along an edge."""
-    a = graph.arrays
-    axes = graph.axes(a.edge_map[edge], a.width[graph.edge_parent[edge]])
-    read = {variable: _read(digit, int(a.edge_offset[edge]), axes) for variable, digit in digits.items()}
+    arrays = graph.arrays
+    axes = graph.axes(arrays.edge_map[edge], arrays.width[graph.edge_parent[edge]])
+    read = {variable: _read(digit, int(arrays.edge_offset[edge]), axes) for variable, digit in digits.items()}
     return {variable: digit for variable, digit in read.items() if digit is not None}
 
 
 def _read(digit: _Digit, offset: int, axes: Axes) -> _Digit | None:
+    """Return what a digit of a child is in a parent that reads it through a view, or None if it is no digit there."""
     first, period, size = digit
     cycle = period * size  # a step of this many units leaves the digit as it is
-    reaches = [(count - 1) * (stride % cycle) for count, stride in axes]
+    reaches = [(count - 1) * (stride % cycle) for count, stride in axes]  # how far each axis moves within a cycle
     if size == 1 or offset % period + sum(reaches) < period:  # nothing carries into the digit
-        return _Digit(first + offset // period % size, 1, 1)
-    faster = 1
+        return _Digit(first + offset // period % size, period=1, size=1)
+    faster = 1  # the product of the sizes of the axes so far
     for (count, stride), reach in zip(reversed(axes), reversed(reaches), strict=True):
         spans_digit = stride and period % stride == 0 and count * stride % cycle == 0
-        if spans_digit and offset % cycle + sum(reaches) - reach < stride:
+        others_stay_below = offset % cycle + sum(reaches) - reach < stride
+        if spans_digit and others_stay_below:
             return _Digit(first, faster * period // stride, size)
         faster *= count
     return None

@@ -1,7 +1,9 @@
-"""Reading a cutset network back from its graph, so that it can be shown after saving, loading or refitting."""
+"""Reading a cutset network back from its graph, so that it can be shown after saving, loading or refitting.
+
+A cutset network (Rahman, Kothalkar and Gogate 2014) is a decision tree with a Chow-Liu tree at each leaf.
+"""
 
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +15,9 @@ from sumprod.graph.graph import IDENTITY, INPUT, NONE, PRODUCT, SUM, Graph
 from sumprod.leaves import Categorical, Histogram, Indicator
 from sumprod.wording import one_line
 
-MOST_LINES, _MOST_ENTRIES = 400, 64  # of the whole text, and of a table that it spells out
+MOST_LINES = 400  # of the whole text
+_MOST_ENTRIES = 64  # of a table that it spells out
+_INDENT = "    "
 
 
 class Context(NamedTuple):
@@ -38,9 +42,10 @@ def read_contexts(graph: Graph, parameters: Floats) -> Iterator[Context]:
                 yield Context(component, conditions, probability, *reader.tree(node))
                 continue
             branches = list(map(graph.children, graph.children(node)))
-            variable, shares = reader.selected(branches[0][0]), reader.table(node)[0].tolist()
+            variable = reader.selected(branches[0][0])
+            shares = reader.table(node)[0].tolist()
             _require(len(branches) == len(variable.states))
-            for state, (_, child), share in list(zip(variable.states, branches, shares, strict=True))[::-1]:
+            for state, (_, child), share in reversed(list(zip(variable.states, branches, shares, strict=True))):
                 stack.append((child, {**conditions, variable.name: state}, probability * share))
 
 
@@ -70,27 +75,31 @@ def _lines(graph: Graph, parameters: Floats) -> Iterator[str]:
         path += [f"if {name} is {state}" for name, state in context.conditions.items()]
         for depth, step in enumerate(path):
             if path[: depth + 1] != shown[: depth + 1]:
-                yield (
-                    "    " * depth
-                    + step
-                    + (f" ({context.probability:.1%} of rows):" if depth == len(path) - 1 else ":")
-                )
-        shown, states = path, {variable.name: variable.states for variable in context.variables}
-        for name, table in context.tables.items():
-            indent, parent = "    " * len(path), context.parents.get(name)
-            if table.size > _MOST_ENTRIES:
-                yield f"{indent}{name}{'' if parent is None else f' given {parent}'}: {table.size:,} probabilities"
-                continue
-            rows = [
-                ", ".join(f"{s}: {p:.1%}" for s, p in zip(states[name], row, strict=True))
-                for row in np.atleast_2d(table)
-            ]
-            if parent is None:
-                yield f"{indent}{name}  {rows[0]}"
-            else:
-                yield f"{indent}{name} given {parent}"
-                width = max(len(str(state)) for state in states[parent])
-                yield from (f"{indent}  {s!s:>{width}} -> {row}" for s, row in zip(states[parent], rows, strict=True))
+                share = f" ({context.probability:.1%} of rows)" if depth == len(path) - 1 else ""
+                yield f"{_INDENT * depth}{step}{share}:"
+        shown = path
+        yield from (_INDENT * len(path) + line for line in _table_lines(context))
+
+
+def _table_lines(context: Context) -> Iterator[str]:
+    states = {variable.name: variable.states for variable in context.variables}
+    for name, table in context.tables.items():
+        parent = context.parents.get(name)
+        title = name if parent is None else f"{name} given {parent}"
+        if table.size > _MOST_ENTRIES:
+            yield f"{title}: {table.size:,} probabilities"
+            continue
+        rows = [
+            ", ".join(f"{state}: {probability:.1%}" for state, probability in zip(states[name], row, strict=True))
+            for row in np.atleast_2d(table)
+        ]
+        if parent is None:
+            yield f"{title}  {rows[0]}"
+            continue
+        yield title
+        width = max(len(str(state)) for state in states[parent])
+        for state, row in zip(states[parent], rows, strict=True):
+            yield f"  {state!s:>{width}} -> {row}"
 
 
 def _require(holds: object) -> None:
@@ -102,59 +111,69 @@ class _Reader:
     """The patterns of a cutset network. A *selector* is an input whose unit k is positive only in state or range k."""
 
     def __init__(self, graph: Graph, parameters: Floats) -> None:
-        self.graph, self.a, self.parameters = graph, graph.arrays, parameters
+        self.graph = graph
+        self.arrays = graph.arrays
+        self.parameters = parameters
 
     def members(self) -> list[tuple[int, float]]:
         """Return the root and the weight of each network."""
         root = self.graph.root
-        if self.a.kind[root] != SUM or self.is_split(root):
+        if self.arrays.kind[root] != SUM or self.is_split(root):
             return [(root, 1.0)]
         return list(zip(self.graph.children(root), self.table(root)[0].tolist(), strict=True))
 
     def is_split(self, node: int) -> bool:
         """Return whether a node is a sum whose branch k is the product of one selector's unit k and another node."""
-        a, branches = self.a, self.graph.children(node)
-        if a.kind[node] != SUM or len(branches) < 2 or any(a.kind[branch] != PRODUCT for branch in branches):
+        arrays = self.arrays
+        branches = self.graph.children(node)
+        if arrays.kind[node] != SUM or len(branches) < 2 or any(arrays.kind[branch] != PRODUCT for branch in branches):
             return False
-        firsts = a.edge_start[branches]
-        is_pair = (a.edge_start[1:][branches] - firsts == 2).all() and (a.width[branches] == 1).all()
-        selects = len(set(a.edge_child[firsts])) == 1 and (a.edge_offset[firsts] == np.arange(len(firsts))).all()
-        return bool(is_pair and selects)
+        first_edges = arrays.edge_start[branches]
+        is_pair = (arrays.edge_start[1:][branches] - first_edges == 2).all() and (arrays.width[branches] == 1).all()
+        has_one_selector = len(set(arrays.edge_child[first_edges])) == 1
+        reads_units_in_order = (arrays.edge_offset[first_edges] == np.arange(len(first_edges))).all()
+        return bool(is_pair and has_one_selector and reads_units_in_order)
 
     def table(self, node: int) -> Floats:
         """Return the probabilities of a sum or a leaf, with a row for each unit."""
-        _require(self.a.block[node] != NONE and self.a.row_map[node] == IDENTITY)
+        _require(self.arrays.block[node] != NONE and self.arrays.row_map[node] == IDENTITY)
         table = self.graph.block_of(node, self.parameters)
         _require(np.abs(table.sum(axis=1) - 1).max() < 1e-9)
         return table
 
     def selected(self, node: int) -> Discrete:
         """Return the variable of a selector, with its ranges as states if it is numeric."""
-        _require(self.a.kind[node] == INPUT and self.a.variable[node] != NONE)
-        variable, family = self.graph.schema.variables[self.a.variable[node]], self.graph.families[self.a.family[node]]
+        _require(self.arrays.kind[node] == INPUT and self.arrays.variable[node] != NONE)
+        variable = self.graph.schema.variables[self.arrays.variable[node]]
+        family = self.graph.families[self.arrays.family[node]]
         if isinstance(variable, Discrete):
-            _require(family == Indicator(0) and self.a.width[node] == len(variable.states))
+            _require(family == Indicator(0) and self.arrays.width[node] == len(variable.states))
             return variable
         _require(isinstance(family, Histogram))
         assert isinstance(family, Histogram)
-        owners, bins = np.nonzero(self.table(node))
+        units, bins = np.nonzero(self.table(node))
         _require((np.diff(bins) > 0).all())
-        firsts = bins[np.flatnonzero(np.diff(owners)) + 1]
-        return Discrete(variable.name, range_labels(variable, family, firsts.tolist()))
+        first_bins = bins[np.flatnonzero(np.diff(units)) + 1]
+        return Discrete(variable.name, range_labels(variable, family, first_bins.tolist()))
 
     def tree(self, root: int) -> tuple[tuple[Discrete, ...], dict[str, str], dict[str, Floats]]:
         """Return the variables, parents and tables below a product, each variable followed by its descendants."""
-        a, graph, variables, parents, tables = self.a, self.graph, [], {}, {}
-        _require(a.width[root] == 1)
+        arrays = self.arrays
+        graph = self.graph
+        variables = []
+        parents = {}
+        tables = {}
+        _require(arrays.width[root] == 1)
         stack: list[tuple[int, Discrete | None]] = [(node, None) for node in self._factors(root)]
         while stack:
             node, parent = stack.pop()
-            if a.kind[node] == INPUT:
-                _require(isinstance(graph.families[a.family[node]], Categorical))
-                variable, children = graph.schema.variables[a.variable[node]], []
+            if arrays.kind[node] == INPUT:
+                _require(isinstance(graph.families[arrays.family[node]], Categorical))
+                variable = graph.schema.variables[arrays.variable[node]]
+                children = []
                 assert isinstance(variable, Discrete)
             else:
-                _require(a.kind[node] == SUM and len(set(graph.children(node))) == 1)
+                _require(arrays.kind[node] == SUM and len(set(graph.children(node))) == 1)
                 selector, *children = self._factors(graph.children(node)[0])
                 variable = self.selected(selector)
                 units = np.array(list(map(graph.child_units, graph.edges(node)))).T
@@ -167,9 +186,10 @@ class _Reader:
         return tuple(variables), parents, tables
 
     def _factors(self, node: int) -> list[int]:
-        a, edges = self.a, self.graph.edges(node)
-        _require(a.kind[node] == PRODUCT and not (a.edge_map[edges].any() or a.edge_offset[edges].any()))
-        _require((a.width[a.edge_child[edges]] == a.width[node]).all())
+        arrays = self.arrays
+        edges = self.graph.edges(node)
+        _require(arrays.kind[node] == PRODUCT and not (arrays.edge_map[edges].any() or arrays.edge_offset[edges].any()))
+        _require((arrays.width[arrays.edge_child[edges]] == arrays.width[node]).all())
         return self.graph.children(node)
 
 
@@ -181,15 +201,14 @@ def range_labels(variable: Variable, family: Histogram, firsts: list[int]) -> li
     if isinstance(variable, Date):
         texts = [str(variable.value_at(cut)).removesuffix(" 00:00:00") for cut in cuts]
     else:
-        spellings = ([f"{cut:.{digits}g}" for cut in cuts] for digits in range(17 if variable.whole else 7, 18))
-        texts = next(own for own in spellings if len(set(own)) == len(set(cuts)))
+        for digits in range(17 if variable.whole else 7, 18):  # 17 tell any two floats apart
+            texts = [f"{cut:.{digits}g}" for cut in cuts]
+            if len(set(texts)) == len(set(cuts)):
+                break
     # A point mass ends with its value, so the range after it starts just above.
     after_point = [family.edges[first - 1] == family.edges[first] for first in firsts]
-    lows = [f"{'(' if is_open else '['}{text}" for text, is_open in zip(texts, after_point, strict=True)]
-    highs = [f"{text}{']' if is_closed else ')'}" for text, is_closed in zip(texts, after_point, strict=True)]
-    middles = [f"{lows[low]}, {highs[high]}" for low, high in pairwise(range(len(cuts)))]
-    return [
-        f"{'<=' if after_point[0] else '<'} {texts[0]}",
-        *middles,
-        f"{'>' if after_point[-1] else '>='} {texts[-1]}",
-    ]
+    lows = [f"({text}" if is_open else f"[{text}" for text, is_open in zip(texts, after_point, strict=True)]
+    highs = [f"{text}]" if is_closed else f"{text})" for text, is_closed in zip(texts, after_point, strict=True)]
+    lowest = f"<= {texts[0]}" if after_point[0] else f"< {texts[0]}"
+    highest = f"> {texts[-1]}" if after_point[-1] else f">= {texts[-1]}"
+    return [lowest, *(f"{low}, {high}" for low, high in zip(lows[:-1], highs[1:], strict=True)), highest]

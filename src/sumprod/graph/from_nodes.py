@@ -20,7 +20,8 @@ def graph_of(root: Node, variables: Iterable[Variable] | None = None) -> tuple[G
     assembler = Assembler(used if variables is None else variables)
     schema = assembler.schema
     for variable in used:
-        if variable != (listed := schema.variable(variable)):
+        listed = schema.variable(variable)
+        if variable != listed:
             raise InputError(f"Two different variables have one name: {variable!r} and {listed!r}.")
 
     numbers: dict[Node, int] = {}
@@ -34,13 +35,12 @@ def graph_of(root: Node, variables: Iterable[Variable] | None = None) -> tuple[G
 
     for node in nodes:
         children = [numbers[child] for child in node.children]
-        if not isinstance(node, Leaf):
-            is_product = isinstance(node, Product)
-            numbers[node] = (
-                assembler.product(children) if is_product else assembler.sum(children, block(node.parameters))
-            )
+        if isinstance(node, Product):
+            numbers[node] = assembler.product(children)
+        elif not isinstance(node, Leaf):
+            numbers[node] = assembler.sum(children, block(node.parameters))
         elif isinstance(node.family, leaves.Indicator):
-            numbers[node] = assembler.indicators(schema.find(node.variable), node.family.first, 1)
+            numbers[node] = assembler.indicators(schema.find(node.variable), node.family.first, width=1)
         else:
             numbers[node] = assembler.input(schema.find(node.variable), node.family, block(node.parameters))
     return assembler.finish()
@@ -48,7 +48,9 @@ def graph_of(root: Node, variables: Iterable[Variable] | None = None) -> tuple[G
 
 def children_first(root: Node) -> list[Node]:
     """Return the nodes from a root down, each once and after its children."""
-    order, seen, stack = [], {root}, [(root, iter(root.children))]
+    order = []
+    seen = {root}
+    stack = [(root, iter(root.children))]
     while stack:
         node, children = stack[-1]
         child = next((child for child in children if child not in seen), None)

@@ -14,10 +14,10 @@ from sumprod.data.schema import Schema
 from sumprod.leaves import Family
 from sumprod.wording import listed
 
-INPUT, PRODUCT, SUM, DENSE = range(4)
+INPUT, PRODUCT, SUM, DENSE = range(4)  # the kinds of node; `kind >= SUM` is a sum of either kind
 KIND_NAMES = ("leaf", "product", "sum", "dense sum")
 IDENTITY = 0  # the map that sends each unit to itself
-NONE = -1
+NONE = -1  # as an index, it selects an entry that is appended for that purpose
 
 Axes = tuple[tuple[int, int], ...]  # (size, stride) pairs, slowest first
 ScopeKey = tuple[int, int, int]
@@ -80,7 +80,8 @@ def positions_in(scope: int) -> list[int]:
     """
     if scope.bit_count() == 1:
         return [scope.bit_length() - 1]
-    packed = np.frombuffer(scope.to_bytes(-(-scope.bit_length() // 8), "little"), np.uint8)
+    byte_count = (scope.bit_length() + 7) // 8
+    packed = np.frombuffer(scope.to_bytes(byte_count, "little"), np.uint8)
     return np.flatnonzero(np.unpackbits(packed, bitorder="little")).tolist()
 
 
@@ -115,9 +116,9 @@ class Graph:
     @cached_property
     def size(self) -> int:
         """The number of edges between units."""
-        a = self.arrays
-        fan_in = np.where(a.kind[self.edge_parent] == DENSE, a.width[a.edge_child], 1)
-        return int((a.width[self.edge_parent].astype(float) * fan_in).sum())
+        arrays = self.arrays
+        fan_in = np.where(arrays.kind[self.edge_parent] == DENSE, arrays.width[arrays.edge_child], 1)
+        return int((arrays.width[self.edge_parent].astype(float) * fan_in).sum())
 
     @property
     def term_counts(self) -> Integers:
@@ -141,8 +142,10 @@ class Graph:
 
     def equals(self, other: "Graph") -> bool:
         """Return whether another graph has the same variables, families and arrays."""
-        is_alike = (self.schema.variables, self.families) == (other.schema.variables, other.families)
-        return self is other or (is_alike and all(map(np.array_equal, self.arrays, other.arrays)))
+        if self is other:
+            return True
+        is_alike = self.schema.variables == other.schema.variables and self.families == other.families
+        return is_alike and all(map(np.array_equal, self.arrays, other.arrays))
 
     def edges(self, node: int) -> range:
         """Return the edges of a node."""
@@ -150,85 +153,102 @@ class Graph:
 
     def children(self, node: int) -> list[int]:
         """Return the child along each edge of a node."""
-        a = self.arrays
-        return a.edge_child[a.edge_start[node] : a.edge_start[node + 1]].tolist()
+        arrays = self.arrays
+        return arrays.edge_child[arrays.edge_start[node] : arrays.edge_start[node + 1]].tolist()
 
     def axes(self, index_map: int, width: int) -> Axes:
         """Return the axes of a map that `width` units read through."""
         if index_map == IDENTITY:
             return ((int(width), 1),)
-        a = self.arrays
-        own = slice(a.map_start[index_map], a.map_start[index_map + 1])
-        return tuple(zip(a.axis_size[own].tolist(), a.axis_stride[own].tolist(), strict=True))
+        arrays = self.arrays
+        axes = slice(arrays.map_start[index_map], arrays.map_start[index_map + 1])
+        return tuple(zip(arrays.axis_size[axes].tolist(), arrays.axis_stride[axes].tolist(), strict=True))
 
     def mapped(self, index_map: int, width: int) -> Integers:
         """Return where a map sends each of `width` units."""
         if index_map == IDENTITY:
             return np.arange(width)
-        a = self.arrays
+        arrays = self.arrays
         index = np.zeros(1, np.int64)
-        for axis in range(a.map_start[index_map], a.map_start[index_map + 1]):
-            index = np.add.outer(index, np.arange(a.axis_size[axis]) * a.axis_stride[axis]).ravel()
+        for axis in range(arrays.map_start[index_map], arrays.map_start[index_map + 1]):
+            index = np.add.outer(index, np.arange(arrays.axis_size[axis]) * arrays.axis_stride[axis]).ravel()
         return index
 
     def child_units(self, edge: int) -> Integers:
         """Return the unit of the child that each unit of a product or sum reads along an edge."""
-        a = self.arrays
-        return a.edge_offset[edge] + self.mapped(a.edge_map[edge], a.width[self.edge_parent[edge]])
+        arrays = self.arrays
+        return arrays.edge_offset[edge] + self.mapped(arrays.edge_map[edge], arrays.width[self.edge_parent[edge]])
 
     def block_of(self, node: int, parameters: Floats) -> Floats:
         """Return a view of the parameter matrix of a node that has one."""
-        a = self.arrays
-        block = a.block[node]
-        return parameters[a.block_start[block] : a.block_start[block + 1]].reshape(-1, a.block_columns[block])
+        arrays = self.arrays
+        block = arrays.block[node]
+        return parameters[arrays.block_start[block] : arrays.block_start[block + 1]].reshape(
+            -1, arrays.block_columns[block]
+        )
 
     def sum_weights(self, node: int, parameters: Floats) -> Floats:
         """Return the weights of a sum of either kind, as units by terms."""
-        a = self.arrays
-        if a.kind[node] == DENSE:
+        arrays = self.arrays
+        if arrays.kind[node] == DENSE:
             return self.block_of(node, parameters)
-        if a.block[node] == NONE:
-            return np.ones((a.width[node], len(self.edges(node))))
-        return self.block_of(node, parameters)[self.mapped(a.row_map[node], a.width[node])]
+        if arrays.block[node] == NONE:
+            return np.ones((arrays.width[node], len(self.edges(node))))
+        return self.block_of(node, parameters)[self.mapped(arrays.row_map[node], arrays.width[node])]
 
     def rows_of(self, blocks: Integers) -> tuple[Integers, Integers]:
         """Return where among the parameters each row of some blocks starts, and how long it is."""
-        a = self.arrays
-        rows = (a.block_start[blocks + 1] - a.block_start[blocks]) // a.block_columns[blocks]
-        lengths = np.repeat(a.block_columns[blocks], rows)
-        return np.repeat(a.block_start[blocks], rows) + ranges(np.zeros_like(rows), rows) * lengths, lengths
+        arrays = self.arrays
+        rows = (arrays.block_start[blocks + 1] - arrays.block_start[blocks]) // arrays.block_columns[blocks]
+        lengths = np.repeat(arrays.block_columns[blocks], rows)
+        row_numbers = ranges(np.zeros_like(rows), rows)  # within each block
+        return np.repeat(arrays.block_start[blocks], rows) + row_numbers * lengths, lengths
 
     def parameter_index(self, nodes: Integers) -> Integers:
         """Return where the parameters of the units of some like input nodes are, as parameters by units."""
-        a, blocks, widths = self.arrays, self.arrays.block[nodes], self.arrays.width[nodes]
-        size, ends = a.block_columns[blocks[0]], widths.cumsum()
-        firsts = (a.block_start[blocks] - (ends - widths) * size).repeat(widths) + np.arange(0, ends[-1] * size, size)
-        return np.arange(size)[:, None] + firsts
+        blocks = self.arrays.block[nodes]
+        widths = self.arrays.width[nodes]
+        size = self.arrays.block_columns[blocks[0]]
+        ends = widths.cumsum()
+        shifts = self.arrays.block_start[blocks] - (ends - widths) * size  # from where they would lie end to end
+        row_starts = shifts.repeat(widths) + np.arange(0, ends[-1] * size, size)
+        return np.arange(size)[:, None] + row_starts
 
     @cached_property
     def leaf_groups(self) -> list[LeafGroup]:
         """The input nodes, grouped and sorted by variable and then by family."""
-        a = self.arrays
-        nodes = np.flatnonzero(a.kind == INPUT)
-        keys = a.variable[nodes] * len(self.families) + a.family[nodes]
+        arrays = self.arrays
+        nodes = np.flatnonzero(arrays.kind == INPUT)
+        keys = arrays.variable[nodes] * len(self.families) + arrays.family[nodes]
         order = np.argsort(keys, kind="stable")
-        nodes, starts = nodes[order], np.flatnonzero(np.diff(keys[order], prepend=keys.min() - 1))
-        firsts, bounds = nodes[starts], pairwise([*starts.tolist(), len(nodes)])
-        groups = zip(a.variable[firsts].tolist(), a.family[firsts].tolist(), bounds, strict=True)
-        return [LeafGroup(variable, self.families[family], nodes[i:j]) for variable, family, (i, j) in groups]
+        nodes = nodes[order]
+        starts = np.flatnonzero(np.diff(keys[order], prepend=keys.min() - 1))
+        variables = arrays.variable[nodes[starts]].tolist()
+        families = arrays.family[nodes[starts]].tolist()
+        bounds = pairwise([*starts.tolist(), len(nodes)])
+        return [
+            LeafGroup(variable, self.families[family], nodes[start:stop])
+            for variable, family, (start, stop) in zip(variables, families, bounds, strict=True)
+        ]
 
     @cached_property
     def scopes(self) -> list[int]:
         """The variables of each node, as a number whose bit v is set for the variable at position v."""
-        a = self.arrays
-        singles = [*(1 << position for position in range(len(self.schema))), 0]
-        scopes = [singles[variable] for variable in a.variable.tolist()]
-        starts, children = a.edge_start.tolist(), a.edge_child.tolist()
+        arrays = self.arrays
+        singles = [*(1 << position for position in range(len(self.schema))), 0]  # and one for NONE
+        scopes = [singles[variable] for variable in arrays.variable.tolist()]
+        starts = arrays.edge_start.tolist()
+        children = arrays.edge_child.tolist()
         shared: dict[ScopeKey, int] = {}  # equal scopes are one object, which matters with thousands of variables
-        for node in np.flatnonzero(a.kind != INPUT).tolist():
+        for node in np.flatnonzero(arrays.kind != INPUT).tolist():
             scope = reduce(or_, map(scopes.__getitem__, children[starts[node] : starts[node + 1]]))
             scopes[node] = shared.setdefault(scope_key(scope), scope)
         return scopes
+
+    @property
+    def full_scope(self) -> int:
+        """The scope of all the variables of the schema."""
+        return (1 << len(self.schema)) - 1
 
     def names_in(self, scope: int) -> list[str]:
         """Return the names of the variables in a scope."""

@@ -105,9 +105,8 @@ class Sum(Node):
 
     def __init__(self, children: Iterable[Node], weights: Sequence[float] | Floats, *, normalized: bool = True) -> None:
         self.children = nodes_of(children, "A sum")
-        self.parameters = (probabilities_of if normalized else _weights_of)(
-            weights, len(self.children), "The weights of a sum"
-        )
+        checked = probabilities_of if normalized else _weights_of
+        self.parameters = checked(weights, len(self.children), "The weights of a sum")
 
     def tied(self, children: Iterable[Node]) -> "Sum":
         """Return a sum of other children that shares these weights, in learning too."""
@@ -122,7 +121,8 @@ class _Terms(Node):
     """Weighted nodes joined by `+`. It becomes a sum once it is complete."""
 
     def __init__(self, weights: tuple[float, ...], children: tuple[Node, ...]) -> None:
-        self.weights, self.children = weights, children
+        self.weights = weights
+        self.children = children
 
     def __mul__(self, other: Node | float) -> Node:
         if len(self.children) > 1:
@@ -145,7 +145,8 @@ class Leaf(Node):
             raise InputError(f"{name} needs a variable such as Binary('x') or Real('y') first, not {variable!r}.")
         if not family.fits(variable):
             raise InputError(f"{name} cannot model {variable!r}.")
-        self.variable, self.family = variable, family
+        self.variable = variable
+        self.family = family
         if parameters is not None:
             self.parameters = numbers_of(parameters, family.size(variable), f"The parameters of {self!r}")
             if not family.is_valid(self.parameters[:, None]).all():
@@ -169,8 +170,9 @@ def _discrete(variable: Variable, leaf: str) -> Discrete:
     return variable
 
 
-def _position(variable: Discrete, state: Any) -> int:
-    if np.isnan(cell := variable.encode_one(state)):
+def _state_position(variable: Discrete, state: Any) -> int:
+    cell = variable.encode_one(state)
+    if np.isnan(cell):
         raise InputError(f"A state of {variable.name} cannot be {state!r}.")
     return int(cell)
 
@@ -179,7 +181,7 @@ class Indicator(Leaf):
     """1 where a discrete variable is in a state, and 0 elsewhere."""
 
     def __init__(self, variable: Variable, state: Any) -> None:
-        super().__init__(variable, leaves.Indicator(_position(_discrete(variable, "Indicator"), state)))
+        super().__init__(variable, leaves.Indicator(_state_position(_discrete(variable, "Indicator"), state)))
 
 
 class Categorical(Leaf):
@@ -188,7 +190,7 @@ class Categorical(Leaf):
     def __init__(self, variable: Variable, probabilities: Sequence[float] | Floats | Mapping[Any, float]) -> None:
         variable = _discrete(variable, type(self).__name__)
         if hasattr(probabilities, "items"):
-            by_position = {_position(variable, state): p for state, p in probabilities.items()}
+            by_position = {_state_position(variable, state): p for state, p in probabilities.items()}
             probabilities = [by_position.get(position, 0.0) for position in range(len(variable.states))]
         checked = probabilities_of(probabilities, len(variable.states), f"The probabilities of {variable.name}")
         super().__init__(variable, leaves.Categorical(), checked)
@@ -201,7 +203,8 @@ class Bernoulli(Categorical):
         states = _discrete(variable, "Bernoulli").states
         if len(states) != 2 or not (isinstance(p, Number) and 0 <= p <= 1):
             raise InputError(f"Bernoulli needs two states and a probability from 0 to 1, not {variable!r} and {p!r}.")
-        super().__init__(variable, [p, 1 - p] if states[0] == 1 and states[1] == 0 else [1 - p, p])
+        lists_one_first = states[0] == 1 and states[1] == 0
+        super().__init__(variable, [p, 1 - p] if lists_one_first else [1 - p, p])
 
 
 class Binomial(Leaf):
@@ -253,7 +256,7 @@ class Gamma(Leaf):
         super().__init__(variable, leaves.Gamma(), [shape, rate])
 
 
-def _positions(variable: Variable, values: Iterable[Any]) -> list[float]:
+def _cells(variable: Variable, values: Iterable[Any]) -> list[float]:
     if not isinstance(variable, Variable) or isinstance(variable, Discrete):
         raise InputError(f"Expected a numeric variable such as Real('y'), not {variable!r}.")
     return [variable.position(value) for value in values]
@@ -263,8 +266,8 @@ class Uniform(Leaf):
     """A flat distribution from `low` to `high`, both included, over real numbers, whole numbers or dates."""
 
     def __init__(self, variable: Variable, low: Any, high: Any) -> None:
-        ends = _positions(variable, [low, high])
-        super().__init__(variable, leaves.Ramp(variable.whole), [*ends, 0.0])
+        ends = _cells(variable, [low, high])
+        super().__init__(variable, leaves.Ramp(variable.whole), [*ends, 0.0])  # a ramp with no slope
 
 
 class Histogram(Leaf):
@@ -272,7 +275,6 @@ class Histogram(Leaf):
 
     def __init__(self, variable: Variable, edges: Iterable[Any], masses: Sequence[float] | Floats) -> None:
         require_type("The edges of a histogram", edges, Iterable, "a list")
-        family = leaves.Histogram(tuple(_positions(variable, edges)), whole=variable.whole)
-        super().__init__(
-            variable, family, probabilities_of(masses, family.size(variable), f"The masses of {variable.name}")
-        )
+        family = leaves.Histogram(tuple(_cells(variable, edges)), whole=variable.whole)
+        probabilities = probabilities_of(masses, family.size(variable), f"The masses of {variable.name}")
+        super().__init__(variable, family, probabilities)

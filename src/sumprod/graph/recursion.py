@@ -1,4 +1,4 @@
-"""Recursion with remembered answers, to any depth."""
+"""Memoised recursion over pairs of nodes, to any depth."""
 
 from collections.abc import Callable, Generator, Iterator
 from typing import TypeVar
@@ -20,13 +20,17 @@ def working_out(
     >>> known[5000, 1]
     5001
     """
-    stack, answer = [(pair, steps_of(*pair))], None
+    stack = [(pair, steps_of(*pair))]
+    answer = None
     while stack:
         yield
+        current, steps = stack[-1]
         try:
-            pair = stack[-1][1].send(answer)
+            needed = steps.send(answer)
         except StopIteration as stop:
-            answer = known[stack.pop()[0]] = stop.value
+            answer = known[current] = stop.value
+            stack.pop()
             continue
-        if (answer := known.get(pair)) is None and pair not in known:
-            stack.append((pair, steps_of(*pair)))
+        answer = known.get(needed)
+        if answer is None and needed not in known:
+            stack.append((needed, steps_of(*needed)))

@@ -2,22 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from sumprod.arrays import Floats, Integers
+from sumprod.arrays import Flags, Floats, Integers
 from sumprod.errors import InputError, LimitError, StructureError
 from sumprod.graph.graph import DENSE, IDENTITY, INPUT, NONE, PRODUCT, SUM, Arrays, Graph, LeafGroup
 from sumprod.leaves import Distribution, Family, Histogram, Indicator
 from sumprod.limits import MAX_SIZE, MAX_VARIABLES
 
-_FEW_PARAMETERS = 2000
+_FEW_PARAMETERS = 2000  # of a group of leaves that is checked faster together with others; chosen by hand
 
 
 def check_graph(graph: Graph) -> None:
     """Raise unless the arrays are consistent and the graph is smooth and decomposable over all its variables."""
-    _check_arrays(graph)
+    _check_shapes(graph.arrays)
+    _check_nodes(graph)
+    _check_size(graph)
     _check_maps(graph)
     _check_blocks(graph)
     _check_leaves(graph)
@@ -26,51 +28,70 @@ def check_graph(graph: Graph) -> None:
 
 def check_parameters(graph: Graph, parameters: Floats) -> None:
     """Raise unless every weight and every leaf's parameters are allowed."""
-    a = graph.arrays
-    if parameters.shape != (a.block_start[-1],):
-        raise InputError(f"The circuit has {a.block_start[-1]} parameters, not an array of shape {parameters.shape}.")
-    sums = np.flatnonzero((a.kind != INPUT) & (a.block != NONE))
-    if len(parameters):
-        least, greatest = (extreme.reduceat(parameters, a.block_start[:-1]) for extreme in (np.minimum, np.maximum))
-        if len(wrong := np.flatnonzero(~(np.isfinite(least) & np.isfinite(greatest)))):
-            raise InputError(f"A parameter of {graph.describe(int(np.argmax(a.block == wrong[0])))} is not finite.")
-        if len(wrong := sums[least[a.block[sums]] < 0]):
-            raise InputError(f"A weight of {graph.describe(wrong[0])} is negative.")
-    for position, family, nodes in _leaves_to_check(graph):
-        values = graph.block_of(nodes[0], parameters).T if len(nodes) == 1 else parameters[graph.parameter_index(nodes)]
-        valid, need = family.is_valid(values), family.requirement
-        if valid.all() and position != NONE:
-            variable = graph.schema.variables[position]
-            valid, need = family.respects(variable, values), f"to stay within the values of {variable.name}"
-        if not np.all(valid):
-            unit = int(np.argmin(valid))
-            node = np.repeat(nodes, a.width[nodes])[unit]
-            raise InputError(
-                f"The {graph.describe(node)} needs {need}, but its parameters are {values[:8, unit].tolist()}."
-            )
+    count = graph.arrays.block_start[-1]
+    if parameters.shape != (count,):
+        raise InputError(f"The circuit has {count} parameters, not an array of shape {parameters.shape}.")
+    if count:
+        _check_numbers(graph, parameters)
+    for group in _leaves_to_check(graph):
+        _check_leaf_parameters(graph, parameters, group)
+
+
+def _check_numbers(graph: Graph, parameters: Floats) -> None:
+    arrays = graph.arrays
+    least = np.minimum.reduceat(parameters, arrays.block_start[:-1])  # by block
+    greatest = np.maximum.reduceat(parameters, arrays.block_start[:-1])
+    is_finite = np.isfinite(least) & np.isfinite(greatest)
+    if not is_finite.all():
+        node = int(np.argmax(arrays.block == np.argmin(is_finite)))
+        raise InputError(f"A parameter of {graph.describe(node)} is not finite.")
+    sums = np.flatnonzero((arrays.kind != INPUT) & (arrays.block != NONE))
+    negative = sums[least[arrays.block[sums]] < 0]
+    if len(negative):
+        raise InputError(f"A weight of {graph.describe(negative[0])} is negative.")
+
+
+def _check_leaf_parameters(graph: Graph, parameters: Floats, group: LeafGroup) -> None:
+    position, family, nodes = group
+    values = graph.block_of(nodes[0], parameters).T if len(nodes) == 1 else parameters[graph.parameter_index(nodes)]
+    is_valid = family.is_valid(values)
+    requirement = family.requirement
+    if is_valid.all() and position != NONE:
+        variable = graph.schema.variables[position]
+        is_valid = family.respects(variable, values)
+        requirement = f"to stay within the values of {variable.name}"
+    if not np.all(is_valid):
+        unit = int(np.argmin(is_valid))
+        node = np.repeat(nodes, graph.arrays.width[nodes])[unit]
+        shown = values[:8, unit].tolist()
+        raise InputError(f"The {graph.describe(node)} needs {requirement}, but its parameters are {shown}.")
 
 
 def _leaves_to_check(graph: Graph) -> Iterator[LeafGroup]:
     """Yield the leaves that have parameters. Small groups that do not depend on their variable come joined."""
-    a, alike = graph.arrays, defaultdict(list)
+    arrays = graph.arrays
+    alike = defaultdict(list)
     for group in graph.leaf_groups:
-        if (block := a.block[first := group.nodes[0]]) == NONE:
+        first = group.nodes[0]
+        block = arrays.block[first]
+        if block == NONE:
             continue
-        is_small = len(group.nodes) * (a.block_start[block + 1] - a.block_start[block]) < _FEW_PARAMETERS
-        if is_small and type(group.family).respects is Family.respects:
-            alike[a.family[first], a.block_columns[block]].append(group.nodes)
+        is_small = len(group.nodes) * (arrays.block_start[block + 1] - arrays.block_start[block]) < _FEW_PARAMETERS
+        ignores_variable = type(group.family).respects is Family.respects
+        if is_small and ignores_variable:
+            alike[arrays.family[first], arrays.block_columns[block]].append(group.nodes)
         else:
             yield group
     for (family, _), parts in alike.items():
         yield LeafGroup(NONE, graph.families[family], np.concatenate(parts))
 
 
-def _require(holds: Any, what: str) -> None:
+def _require(holds: ArrayLike, fault: str) -> None:
     if not np.all(holds):
-        raise StructureError(f"The circuit is malformed: {what}.")
+        raise StructureError(f"The circuit is malformed: {fault}.")
 
 
-def _within(values: Integers, low: int, stop: Any) -> Any:
+def _within(values: Integers, low: int, stop: Integers | int) -> Flags:
     return (values >= low) & (values < stop)
 
 
@@ -78,113 +99,149 @@ def _are_starts(starts: Integers, total: int) -> bool:
     return len(starts) > 0 and starts[0] == 0 and starts[-1] == total and bool((starts[:-1] <= starts[1:]).all())
 
 
-def _check_arrays(graph: Graph) -> None:
-    a = graph.arrays
-    _require([array.dtype == np.int64 and array.ndim == 1 for array in a], "an array has the wrong type")
-    count, edges = len(graph), len(a.edge_child)
-    lengths = [len(array) == count for array in (a.width, a.variable, a.family, a.block, a.row_map, a.edge_start[1:])]
-    lengths += [count > 0, len(a.edge_map) == len(a.edge_offset) == edges, len(a.axis_size) == len(a.axis_stride)]
-    _require([*lengths, len(a.block_start) == len(a.block_columns) + 1], "its arrays disagree in length")
-    _require(_are_starts(a.edge_start, edges), "edges are out of order")
-    _require(_are_starts(a.map_start, len(a.axis_size)) and a.map_start[1:2].tolist() == [0], "maps are out of order")
-    _require(_are_starts(a.block_start, a.block_start[-1]), "blocks are out of order")
-    _require(_within(a.kind, INPUT, DENSE + 1) & (a.width > 0), "a node has an unknown kind or no units")
-    _require(_within(a.edge_child, 0, graph.edge_parent), "a child does not come before its parent")
-    _require(np.bincount(a.edge_child, minlength=count)[:-1] > 0, "a node is not below the root")
-    _require(a.width[-1] == 1, "the root is not a single unit")
-    fan_in, is_input = np.diff(a.edge_start), a.kind == INPUT
-    _require(
-        ((fan_in == 0) == is_input) & ((a.kind != DENSE) | (fan_in == 1)), "a node has the wrong number of children"
-    )
-    _require(_within(a.variable, NONE, np.where(is_input, len(graph.schema), 0)), "a node has an unknown variable")
-    _require(np.where(is_input, _within(a.family, 0, len(graph.families)), a.family == NONE), "a family is unknown")
-    _require(_within(a.block, NONE, len(a.block_columns)), "a node has an unknown block")
-    _require(_within(np.append(a.row_map, a.edge_map), 0, len(a.map_start) - 1), "a map is unknown")
-    size = max(graph.size, a.width.sum(dtype=float), a.block_start[-1])
+def _check_shapes(arrays: Arrays) -> None:
+    _require([array.dtype == np.int64 and array.ndim == 1 for array in arrays], "an array has the wrong type")
+    node_count = len(arrays.kind)
+    edge_count = len(arrays.edge_child)
+    by_node = (arrays.width, arrays.variable, arrays.family, arrays.block, arrays.row_map, arrays.edge_start[1:])
+    lengths_agree = [
+        node_count > 0,
+        all(len(array) == node_count for array in by_node),
+        len(arrays.edge_map) == len(arrays.edge_offset) == edge_count,
+        len(arrays.axis_size) == len(arrays.axis_stride),
+        len(arrays.block_start) == len(arrays.block_columns) + 1,
+    ]
+    _require(lengths_agree, "its arrays disagree in length")
+    _require(_are_starts(arrays.edge_start, edge_count), "edges are out of order")
+    identity_has_no_axes = arrays.map_start[1:2].tolist() == [0]
+    _require(_are_starts(arrays.map_start, len(arrays.axis_size)) and identity_has_no_axes, "maps are out of order")
+    _require(_are_starts(arrays.block_start, arrays.block_start[-1]), "blocks are out of order")
+
+
+def _check_nodes(graph: Graph) -> None:
+    arrays = graph.arrays
+    _require(_within(arrays.kind, INPUT, DENSE + 1) & (arrays.width > 0), "a node has an unknown kind or no units")
+    _require(_within(arrays.edge_child, 0, graph.edge_parent), "a child does not come before its parent")
+    _require(np.bincount(arrays.edge_child, minlength=len(graph))[:-1] > 0, "a node is not below the root")
+    _require(arrays.width[-1] == 1, "the root is not a single unit")
+
+    fan_in = np.diff(arrays.edge_start)
+    is_input = arrays.kind == INPUT
+    fits_kind = ((fan_in == 0) == is_input) & ((arrays.kind != DENSE) | (fan_in == 1))
+    _require(fits_kind, "a node has the wrong number of children")
+    variable_stop = np.where(is_input, len(graph.schema), 0)
+    _require(_within(arrays.variable, NONE, variable_stop), "a node has an unknown variable")
+    has_family = _within(arrays.family, 0, len(graph.families))
+    _require(np.where(is_input, has_family, arrays.family == NONE), "a family is unknown")
+    _require(_within(arrays.block, NONE, len(arrays.block_columns)), "a node has an unknown block")
+    _require(_within(np.append(arrays.row_map, arrays.edge_map), 0, len(arrays.map_start) - 1), "a map is unknown")
+
+
+def _check_size(graph: Graph) -> None:
+    size = max(graph.size, graph.arrays.width.sum(dtype=float), graph.arrays.block_start[-1])
     if size > MAX_SIZE:
         raise LimitError(f"The circuit has a size of {size:.2g}, and the limit is {MAX_SIZE:.2g}.")
     if len(graph.schema) > MAX_VARIABLES:
         raise LimitError(f"The circuit has {len(graph.schema):,} variables, and the limit is {MAX_VARIABLES:,}.")
 
 
-def _block_rows(a: Arrays) -> Integers:
-    """Return the number of rows of each block, and a last 0 that NONE selects."""
-    sizes = np.diff(a.block_start)
-    _require((a.block_columns > 0) & (sizes > 0) & (sizes % np.maximum(a.block_columns, 1) == 0), "a block is ragged")
-    return np.append(sizes // a.block_columns, 0)
+def _row_counts(arrays: Arrays) -> Integers:
+    """Return the number of rows of each node's block, or 0 if it has none."""
+    sizes = np.diff(arrays.block_start)
+    columns = arrays.block_columns
+    _require((columns > 0) & (sizes > 0) & (sizes % np.maximum(columns, 1) == 0), "a block is ragged")
+    return np.append(sizes // columns, 0)[arrays.block]
 
 
 def _check_maps(graph: Graph) -> None:
-    a = graph.arrays
-    _require((a.axis_size > 0) & (a.axis_stride >= 0), "a map has a negative size or stride")
+    arrays = graph.arrays
+    _require((arrays.axis_size > 0) & (arrays.axis_stride >= 0), "a map has a negative size or stride")
+    map_count = len(arrays.map_start) - 1
+    map_of_axis = np.repeat(np.arange(map_count), np.diff(arrays.map_start))
     # Floats are exact for every size below the limit, and cannot wrap around.
-    units, reach = np.ones(len(a.map_start) - 1), np.zeros(len(a.map_start) - 1)
-    owner = np.repeat(np.arange(len(units)), np.diff(a.map_start))
+    unit_counts = np.ones(map_count)
     with np.errstate(over="ignore"):
-        np.multiply.at(units, owner, a.axis_size)
-    np.add.at(reach, owner, (a.axis_size - 1.0) * a.axis_stride)
+        np.multiply.at(unit_counts, map_of_axis, arrays.axis_size)
+    furthest = np.zeros(map_count)
+    np.add.at(furthest, map_of_axis, (arrays.axis_size - 1.0) * arrays.axis_stride)
 
-    def stays_within(maps: Integers, widths: Integers, offsets: Any, stops: Integers) -> Any:
+    def stays_within(maps: Integers, widths: Integers, offsets: Integers | int, stops: Integers) -> Flags:
         is_identity = maps == IDENTITY
-        last = offsets + np.where(is_identity, widths - 1.0, reach[maps])
-        return (is_identity | (units[maps] == widths)) & (offsets >= 0) & (last < stops)
+        last = offsets + np.where(is_identity, widths - 1.0, furthest[maps])
+        return (is_identity | (unit_counts[maps] == widths)) & (offsets >= 0) & (last < stops)
 
-    is_dense = a.kind[graph.edge_parent] == DENSE
-    fits = stays_within(a.edge_map, a.width[graph.edge_parent], a.edge_offset, a.width[a.edge_child])
-    _require(np.where(is_dense, (a.edge_map == IDENTITY) & (a.edge_offset == 0), fits), "an edge reads past its child")
-    fits = stays_within(a.row_map, a.width, 0, _block_rows(a)[a.block])
-    _require(np.where((a.kind == SUM) & (a.block != NONE), fits, a.row_map == IDENTITY), "a sum reads past its weights")
+    parents = graph.edge_parent
+    reads_whole_child = (arrays.edge_map == IDENTITY) & (arrays.edge_offset == 0)
+    fits = stays_within(arrays.edge_map, arrays.width[parents], arrays.edge_offset, arrays.width[arrays.edge_child])
+    _require(np.where(arrays.kind[parents] == DENSE, reads_whole_child, fits), "an edge reads past its child")
+    is_weighted_sum = (arrays.kind == SUM) & (arrays.block != NONE)
+    fits = stays_within(arrays.row_map, arrays.width, 0, _row_counts(arrays))
+    _require(np.where(is_weighted_sum, fits, arrays.row_map == IDENTITY), "a sum reads past its weights")
 
 
 def _check_blocks(graph: Graph) -> None:
-    a = graph.arrays
-    wanted = np.where((a.kind == SUM) & (a.block != NONE), np.diff(a.edge_start), 0)
-    dense = np.flatnonzero(a.kind == DENSE)
-    wanted[dense] = a.width[a.edge_child[a.edge_start[dense]]]
+    arrays = graph.arrays
+    has_block = arrays.block != NONE
+    wanted_columns = np.where((arrays.kind == SUM) & has_block, np.diff(arrays.edge_start), 0)
+    dense = np.flatnonzero(arrays.kind == DENSE)
+    wanted_columns[dense] = arrays.width[arrays.edge_child[arrays.edge_start[dense]]]
     for position, family, nodes in graph.leaf_groups:
         variable = None if position == NONE else graph.schema.variables[position]
         if not family.fits(variable):
             raise InputError(f"A {type(family).__name__} leaf cannot model {variable!r}.")
-        wanted[nodes] = family.size(variable)
-    _require(np.append(a.block_columns, 0)[a.block] == wanted, "a node has the wrong number of parameters")
-    _require((a.kind == SUM) | (a.block == NONE) | (_block_rows(a)[a.block] == a.width), "a block has the wrong height")
-    users = np.flatnonzero(a.block != NONE)
-    _require(np.bincount(a.block[users], minlength=len(a.block_columns)) > 0, "a block belongs to no node")
-    family_of_block = np.empty(len(a.block_columns), np.int64)
-    family_of_block[a.block[users]] = a.family[users]
-    _require(family_of_block[a.block[users]] == a.family[users], "nodes of different families are tied")
+        wanted_columns[nodes] = family.size(variable)
+    _require(graph.row_lengths == wanted_columns, "a node has the wrong number of parameters")
+    has_row_per_unit = _row_counts(arrays) == arrays.width
+    _require((arrays.kind == SUM) | ~has_block | has_row_per_unit, "a block has the wrong height")
+
+    blocks = arrays.block[has_block]
+    families = arrays.family[has_block]
+    _require(np.bincount(blocks, minlength=len(arrays.block_columns)) > 0, "a block belongs to no node")
+    family_of_block = np.empty(len(arrays.block_columns), np.int64)
+    family_of_block[blocks] = families
+    _require(family_of_block[blocks] == families, "nodes of different families are tied")
 
 
 def _check_leaves(graph: Graph) -> None:
-    points: dict[int, frozenset[float]] = {}
+    point_masses: dict[int, frozenset[float]] = {}  # by variable
     for position, family, nodes in graph.leaf_groups:
         if isinstance(family, Indicator):
-            states = int(graph.schema.state_counts[position])
-            _require(family.first + int(graph.arrays.width[nodes].max()) <= states, "an indicator has no such state")
+            stop = family.first + int(graph.arrays.width[nodes].max())
+            _require(stop <= int(graph.schema.state_counts[position]), "an indicator has no such state")
         elif isinstance(family, Histogram | Distribution):
-            own = family.points if isinstance(family, Histogram) else frozenset()
-            if points.setdefault(position, own) != own:  # a mass and a density at one point cannot be compared
-                raise StructureError(
-                    f"The leaves of {graph.schema.names[position]} must all have the same point masses."
-                )
+            points = family.points if isinstance(family, Histogram) else frozenset()
+            if point_masses.setdefault(position, points) != points:  # a mass and a density cannot be compared
+                name = graph.schema.names[position]
+                raise StructureError(f"The leaves of {name} must all have the same point masses.")
 
 
 def _check_scopes(graph: Graph) -> None:
-    a, scopes = graph.arrays, graph.scopes
-    counts = np.array([scope.bit_count() for scope in scopes])
-    below = np.bincount(graph.edge_parent, counts[a.edge_child], len(graph))
-    overlapping = (a.kind == PRODUCT) & (below != counts)
-    uneven = (a.kind == SUM) & (below != counts * np.diff(a.edge_start))
-    if (overlapping | uneven).any():
-        node = int(np.argmax(overlapping | uneven))
-        seen = 0
-        for place, child in enumerate(graph.children(node)):
-            if overlapping[node] and (twice := seen & scopes[child]):
-                problem = f"more than one of its children is over {graph.names_in(twice)[0]}"
-                raise StructureError(f"The {graph.describe(node)} is not decomposable: {problem}.")
-            if uneven[node] and (absent := scopes[node] & ~scopes[child]):
-                problem = f"its child {place} is not over {graph.names_in(absent)[0]}"
-                raise StructureError(f"The {graph.describe(node)} is not smooth: {problem}.")
-            seen |= scopes[child]
-    if absent := ((1 << len(graph.schema)) - 1) & ~scopes[-1]:
+    """Check decomposability and smoothness by counting the variables of each node and of its children."""
+    arrays = graph.arrays
+    counts = np.array([scope.bit_count() for scope in graph.scopes])
+    counts_below = np.bincount(graph.edge_parent, counts[arrays.edge_child], len(graph))
+    is_overlapping = (arrays.kind == PRODUCT) & (counts_below != counts)
+    is_uneven = (arrays.kind == SUM) & (counts_below != counts * np.diff(arrays.edge_start))
+    if (is_overlapping | is_uneven).any():
+        node = int(np.argmax(is_overlapping | is_uneven))
+        fault = _overlap(graph, node) if is_overlapping[node] else _gap(graph, node)
+        raise StructureError(f"The {graph.describe(node)} is {fault}.")
+    absent = graph.full_scope & ~graph.scopes[-1]
+    if absent:
         raise StructureError(f"The circuit has no leaf for the variable {graph.names_in(absent)[0]}.")
+
+
+def _overlap(graph: Graph, product: int) -> str:
+    seen = 0
+    for child in graph.children(product):
+        twice = seen & graph.scopes[child]
+        if twice:
+            break
+        seen |= graph.scopes[child]
+    return f"not decomposable: more than one of its children is over {graph.names_in(twice)[0]}"
+
+
+def _gap(graph: Graph, node: int) -> str:
+    gaps = [graph.scopes[node] & ~graph.scopes[child] for child in graph.children(node)]
+    place = next(place for place, gap in enumerate(gaps) if gap)
+    return f"not smooth: its child {place} is not over {graph.names_in(gaps[place])[0]}"

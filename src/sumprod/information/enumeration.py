@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from sumprod.algebra.leaf_products import cut_bins, inner_points, slopes_at
-from sumprod.algebra.restriction import marginalize
+from sumprod.algebra.restriction import marginal_of
 from sumprod.arrays import Floats
 from sumprod.circuit import Circuit
 from sumprod.errors import StructureError
 from sumprod.information.estimates import log_probs
 from sumprod.leaves import Histogram
 
+# These were chosen by hand.
 MAX_OUTCOMES = 1 << 22
 MAX_STEPS = 5e10  # outcomes times the size of the circuit over their variables
 _STEPS_TO_REWRITE_A_NODE = 2e4
@@ -33,7 +34,8 @@ class Grid:
     """All the outcomes of some variables. Masses are those of the first circuit."""
 
     def __init__(self, names: list[str], *circuits: Circuit) -> None:
-        self.names, self._circuits, self._axes = names, circuits, list[_Axis]()
+        self.names = names
+        self._axes: list[_Axis] = []
         for name in names:
             self._axes.append(_axis(name, circuits))
             if math.prod(len(axis.cells) for axis in self._axes) > MAX_OUTCOMES:
@@ -41,17 +43,18 @@ class Grid:
         self.shape = tuple(len(axis.cells) for axis in self._axes)
         self._count = math.prod(self.shape)
         self._logs = [self._log_probs(circuit) for circuit in circuits]
-        self.log_masses = self._logs[0] + self._spread([axis.log_sizes for axis in self._axes])
+        self.log_masses = self._logs[0] + self._outer_sum([axis.log_sizes for axis in self._axes])
 
     def mean_logs(self, which: int) -> Floats:
         """Return the mean log-density of one of the circuits within each outcome."""
-        return self._logs[which] + self._spread([axis.rises[which] for axis in self._axes])
+        return self._logs[which] + self._outer_sum([axis.rises[which] for axis in self._axes])
 
     def surprise(self, which: int) -> float:
         """Return the expectation of minus the log-density of one of the circuits."""
         return mean_surprise(self.log_masses, self.mean_logs(which))
 
-    def _spread(self, terms: list[Floats]) -> Floats:
+    def _outer_sum(self, terms: list[Floats]) -> Floats:
+        """Return for each outcome the sum of one term for each variable."""
         total = np.zeros(1)
         for term in terms:
             total = np.add.outer(total, term).ravel()
@@ -59,14 +62,15 @@ class Grid:
 
     def _log_probs(self, circuit: Circuit) -> Floats:
         if self._count * circuit.graph.size > _STEPS_TO_REWRITE_A_NODE * len(circuit.graph):
-            circuit = marginalize(circuit, set(circuit.schema.names).difference(self.names))
+            circuit = marginal_of(circuit, self.names)
         if self._count * circuit.graph.size > MAX_STEPS:
             raise StructureError(
                 f"Listing {self._count:,} outcomes of a circuit of size {circuit.graph.size:,} is too slow."
             )
 
         def cells(start: int, stop: int) -> Floats:
-            rest, rows = np.arange(start, stop), np.empty((len(self._axes), stop - start))
+            rest = np.arange(start, stop)
+            rows = np.empty((len(self._axes), stop - start))
             for row, axis in zip(rows[::-1], self._axes[::-1], strict=True):
                 rest, place = np.divmod(rest, len(axis.cells))
                 row[:] = axis.cells[place]
@@ -85,7 +89,9 @@ def mean_surprise(log_masses: Floats, logs: Floats) -> float:
 
 
 def _axis(name: str, circuits: tuple[Circuit, ...]) -> _Axis:
-    if states := circuits[0].schema.state_counts[circuits[0].schema.find(name)]:
+    schema = circuits[0].schema
+    states = schema.state_counts[schema.find(name)]
+    if states:
         return _Axis(np.arange(float(states)), np.zeros(states), np.zeros((len(circuits), states)))
     families = []
     for circuit in circuits:
@@ -99,7 +105,8 @@ def _axis(name: str, circuits: tuple[Circuit, ...]) -> _Axis:
         raise StructureError(f"The circuits have different point masses in {name}, so their densities do not compare.")
     bins = cut_bins(families[0], np.array(families[-1].edges))
     cells, log_sizes = inner_points(bins)
-    means = np.where(bins.bins[0] == bins.bins[1], cells, bins.bin_family.moments(-np.inf, np.inf, bins.bins)[0])
-    return _Axis(
-        cells, log_sizes, np.array([slopes_at(own, np.array(bins.edges)) for own in families]) * (means - cells)
-    )
+    lows, highs, _ = bins.bins
+    means, _ = bins.bin_family.moments(-np.inf, np.inf, bins.bins)
+    offsets = np.where(lows == highs, 0.0, means - cells)
+    slopes = np.array([slopes_at(family, np.array(bins.edges)) for family in families])
+    return _Axis(cells, log_sizes, rises=slopes * offsets)

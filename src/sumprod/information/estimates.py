@@ -1,4 +1,4 @@
-"""Averages over samples, for circuits that allow nothing exact."""
+"""Monte Carlo averages, for circuits that allow nothing exact."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -13,7 +13,6 @@ from sumprod.engine.routing import in_batches, log_mass
 from sumprod.errors import require_count
 from sumprod.queries import sampling
 
-ADVICE = "Pass samples=10_000 for an estimate with its standard error."
 _CHUNK_CELLS = 1 << 22
 
 # Takes a circuit and some of its variables, and gives the log-probability of those cells in each sample.
@@ -29,12 +28,13 @@ class Estimate(NamedTuple):
 
 def log_probs(circuit: Circuit, names: list[str], count: int, cells: Callable[[int, int], Floats]) -> Floats:
     """Return the log-probability of `count` rows of some variables, whose cells `cells(start, stop)` gives."""
-    logs, positions = np.empty(count), circuit.schema.find_all(names)
+    logs = np.empty(count)
+    positions = circuit.schema.find_all(names)
 
     def chunk(start: int, stop: int) -> None:
-        own = np.full((len(circuit.schema), stop - start), np.nan)
-        own[positions] = cells(start, stop)
-        logs[start:stop] = log_mass(circuit.evaluator, Evidence(own, {}))
+        all_cells = np.full((len(circuit.schema), stop - start), np.nan)
+        all_cells[positions] = cells(start, stop)
+        logs[start:stop] = log_mass(circuit.evaluator, Evidence(all_cells, {}))
 
     in_batches(circuit.evaluator, count, chunk)
     return logs - circuit.log_partition
@@ -43,18 +43,20 @@ def log_probs(circuit: Circuit, names: list[str], count: int, cells: Callable[[i
 def estimate(circuit: Circuit, term: Callable[[Score], Floats], samples: int, seed: Seed) -> Estimate:
     """Return the mean of a term over samples of a circuit."""
     require_count("samples", samples, 2)
-    rng, step = sampling.Seeds(seed).for_chunk(0), max(_CHUNK_CELLS // max(len(circuit.schema), 1), 1)
+    rng = sampling.Seeds(seed).for_chunk(0)
+    chunk_size = max(_CHUNK_CELLS // max(len(circuit.schema), 1), 1)
 
     def terms(count: int) -> Floats:
         cells = sampling.sample(circuit.evaluator, count, encode_evidence(circuit.schema, None), rng)
 
         def score(model: Circuit, names: Iterable[str]) -> Floats:
-            own = cells[circuit.schema.find_all(listed := list(names))]
-            return log_probs(model, listed, count, lambda start, stop: own[:, start:stop])
+            listed = list(names)
+            scored = cells[circuit.schema.find_all(listed)]
+            return log_probs(model, listed, count, lambda start, stop: scored[:, start:stop])
 
         return term(score)
 
-    values = np.concatenate([terms(min(step, samples - start)) for start in range(0, samples, step)])
+    values = np.concatenate([terms(min(chunk_size, samples - start)) for start in range(0, samples, chunk_size)])
     if np.isinf(values).any():
         return Estimate(float(values[np.isinf(values)][0]), 0.0)
     return Estimate(float(values.mean()), float(values.std(ddof=1)) / math.sqrt(samples))

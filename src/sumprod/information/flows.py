@@ -1,10 +1,12 @@
 """Cross-entropies from the expected use of each weight.
 
 In a deterministic circuit each row follows one tree, so ln q(x) is the sum of the logs of the weights and leaves on it,
-less ln Z. Its expectation weights each of those logs by how often it is used: by its flow.
+less ln Z. Its expectation weights each of those logs by how often it is used: by its flow (Vergari et al. 2021).
 """
 
 import math
+from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,105 +17,135 @@ from sumprod.circuit import Circuit
 from sumprod.data.evidence import encode_evidence
 from sumprod.engine.elimination.factors import read_tables
 from sumprod.errors import StructureError
-from sumprod.graph.properties import Verdict, determinism
+from sumprod.graph.graph import Graph
+from sumprod.graph.properties import determinism
 from sumprod.information.enumeration import MAX_STEPS, Grid, mean_surprise
 from sumprod.information.leaves import cross_entropies
 from sumprod.leaves import Distribution, Histogram, Ramp
 
 
-def require_deterministic(verdict: Verdict, subject: str) -> None:
-    """Raise unless determinism was proved."""
-    if not verdict:
-        raise StructureError(
-            f"{subject} is not {'known to be ' * (verdict.holds is None)}deterministic. {verdict.reason}"
-        )
+class _Table(NamedTuple):
+    """One table of a compiled network."""
+
+    names: list[str]  # along its axes
+    span: slice  # among the parameters
+
+    @property
+    def size(self) -> int:
+        return self.span.stop - self.span.start
 
 
 def on_one_graph(p: Circuit, q: Circuit) -> float | None:
     """Return −E_p[ln q] in one pass if a row follows the same tree in both circuits, and otherwise None."""
     if not p.graph.equals(q.graph):
         return None
-    channels, is_weight = p.evaluator.layout.channels, np.ones(len(p.parameters), bool)
-    for _, _, family, _, index in channels:
-        if index is not None:
-            is_weight[index] = False
-            if isinstance(family, Ramp) and (p.parameters[index[:2]] != q.parameters[index[:2]]).any():
+    channels = p.evaluator.layout.channels
+    is_weight = np.ones(len(p.parameters), bool)  # or a table's entry, and not a density's parameter
+    for channel in channels:
+        if channel.parameter_index is not None:
+            is_weight[channel.parameter_index] = False
+            ends = channel.parameter_index[:2]
+            if isinstance(channel.family, Ramp) and (p.parameters[ends] != q.parameters[ends]).any():
                 return None
-    is_wider = (is_weight & (p.parameters > 0) & (q.parameters == 0)).any()
-    if is_wider and not determinism(q.graph, np.where(is_weight, np.maximum(p.parameters, q.parameters), q.parameters)):
-        return None
-    weights, atoms = _flows(p)
-    total = q.log_partition + mean_surprise(log(weights[is_weight]), log(q.parameters[is_weight]))
-    for _, _, family, own, index in channels:
-        flows = atoms[own.start : own.stop]
+    if (is_weight & (p.parameters > 0) & (q.parameters == 0)).any():  # p has trees that q lacks
+        either = np.where(is_weight, np.maximum(p.parameters, q.parameters), q.parameters)
+        if not determinism(q.graph, either):
+            return None
+
+    weight_flows, atom_flows = _flows(p)
+    total = q.log_partition + mean_surprise(log(weight_flows[is_weight]), log(q.parameters[is_weight]))
+    for _, _, family, atoms, parameter_index in channels:
+        flows = atom_flows[atoms.start : atoms.stop]
         if isinstance(family, Histogram):
             total += float(flows @ cross_entropies(family.bin_family, family.bins, family.bins))
-        elif isinstance(family, Distribution) and index is not None:
-            used = index[:, flows > 0]
+        elif isinstance(family, Distribution) and parameter_index is not None:
+            used = parameter_index[:, flows > 0]
             total += float(flows[flows > 0] @ cross_entropies(family, p.parameters[used], q.parameters[used]))
     return total
 
 
 def by_tables(p: Circuit, q: Circuit) -> float | None:
     """Return −E_p[ln q] for any p if q is a compiled network, from p's marginal over each table, and otherwise None."""
-    if not (tables := _tables(q)):
+    tables = _tables(q)
+    if not tables:
         return None
-    own = _tables(p)
-    own = own if len(own) == len(p.graph.arrays.block_columns) else []  # the flows of tied tables are added together
-    holding: dict[str, list[tuple[list[str], slice]]] = {}
-    for table in own:
-        for name in table[0]:
-            holding.setdefault(name, []).append(table)
-    covers = [
-        next((table for table in holding.get(names[0], ()) if set(names) <= set(table[0])), None) if names else None
-        for names, _ in tables
-    ]
-    listed = sum(span.stop - span.start for (_, span), cover in zip(tables, covers, strict=True) if cover is None)
+    covers = _covers(p, tables)
+    listed = sum(table.size for table, cover in zip(tables, covers, strict=True) if cover is None)
     if listed * p.graph.size > MAX_STEPS:
         raise StructureError(f"Listing {listed:,} table entries in a circuit of size {p.graph.size:,} is too slow.")
-    flows, total = _flows(p)[0] if any(covers) else np.empty(0), q.log_partition
-    for (names, span), cover in zip(tables, covers, strict=True):
+    flows = _flows(p)[0] if any(covers) else np.empty(0)
+    total = q.log_partition
+    for table, cover in zip(tables, covers, strict=True):
         if cover is None:
-            log_masses = Grid(names, p).log_masses
+            log_masses = Grid(table.names, p).log_masses
         else:
-            joint = flows[cover[1]].reshape(p.schema.state_counts[p.schema.find_all(cover[0])])
-            leading = np.moveaxis(joint, list(map(cover[0].index, names)), range(len(names)))
-            log_masses = log(leading.reshape(span.stop - span.start, -1).sum(axis=1))
-        total += mean_surprise(log_masses, log(q.parameters[span]))
+            joint = flows[cover.span].reshape(p.schema.state_counts[p.schema.find_all(cover.names)])
+            leading = np.moveaxis(joint, list(map(cover.names.index, table.names)), range(len(table.names)))
+            log_masses = log(leading.reshape(table.size, -1).sum(axis=1))
+        total += mean_surprise(log_masses, log(q.parameters[table.span]))
     return total
+
+
+def _covers(circuit: Circuit, tables: list[_Table]) -> list[_Table | None]:
+    """Return for each table one of a circuit's that has all its variables, and whose flows are thus their marginal."""
+    candidates = _tables(circuit)
+    if len(candidates) != len(circuit.graph.arrays.block_columns):  # the flows of tied tables are added together
+        candidates = []
+    over_variable = defaultdict(list)
+    for candidate in candidates:
+        for name in candidate.names:
+            over_variable[name].append(candidate)
+    covers = []
+    for table in tables:
+        sharing = over_variable[table.names[0]] if table.names else []
+        covers.append(next((candidate for candidate in sharing if set(table.names) <= set(candidate.names)), None))
+    return covers
 
 
 def by_product(p: Circuit, q: Circuit) -> float:
     """Return −E_p[ln q] for compatible discrete circuits, from the flows in p times the support of q."""
-    if len(numeric := p.evaluator.layout.numeric):
+    numeric = p.evaluator.layout.numeric
+    if len(numeric):
         name = p.schema.names[numeric[0]]
         raise StructureError(f"The circuits have different graphs, which needs discrete variables, and {name} is not.")
-    ours, (graph, theirs) = with_indicators(p.graph, p.parameters), with_indicators(q.graph, q.parameters)
-    if (product := multiply_graphs(*ours, graph, -theirs, may_round=False)) is None:  # the sign marks q's weights
+    p_graph, p_weights = with_indicators(p.graph, p.parameters)
+    q_graph, q_weights = with_indicators(q.graph, q.parameters)
+    product = multiply_graphs(p_graph, p_weights, q_graph, -q_weights, may_round=False)  # the sign marks q's weights
+    if product is None:
         return math.inf
-    nothing = encode_evidence(p.schema, None)
-    # Counting trees in whole numbers finds any row that q lacks, however unlikely it is.
-    trees = [exact_mass(own, 1.0 * (parameters != 0), nothing) for own, parameters in (ours, product)]
-    if trees[1] < trees[0]:
+    graph, weights = product
+    if _tree_count(graph, weights) < _tree_count(p_graph, p_weights):  # q lacks a row of p, however unlikely it is
         return math.inf
-    is_theirs = product[1] < 0
-    flows = _flows(Circuit.from_graph(product[0], np.where(is_theirs, 1.0, product[1])))[0]
-    return q.log_partition + mean_surprise(log(flows[is_theirs]), log(-product[1][is_theirs]))
+    is_from_q = weights < 0
+    flows, _ = _flows(Circuit.from_graph(graph, np.where(is_from_q, 1.0, weights)))
+    return q.log_partition + mean_surprise(log(flows[is_from_q]), log(-weights[is_from_q]))
+
+
+def _tree_count(graph: Graph, weights: Floats) -> int:
+    """Return the exact number of induced trees that have no zero weight."""
+    return int(exact_mass(graph, (weights != 0).astype(float), encode_evidence(graph.schema, None)))
 
 
 def _flows(circuit: Circuit) -> tuple[Floats, Floats]:
     """Return the flow through each parameter and into each atom, with no evidence."""
     evaluator = circuit.evaluator.in_float64()
-    inputs, weights = evaluator.prepare(encode_evidence(circuit.schema, None)).inputs, np.zeros(len(evaluator.weights))
-    flows = evaluator.machine(look_up=False).flows(inputs, np.arange(evaluator.layout.atom_start[-1]), None, weights)
-    return weights[: len(circuit.parameters)], flows.atoms[:, 0]
+    inputs = evaluator.prepare(encode_evidence(circuit.schema, None)).inputs
+    every_atom = np.arange(evaluator.layout.atom_start[-1])
+    weight_flows = np.zeros(len(evaluator.weights))
+    flows = evaluator.machine(look_up=False).flows(inputs, every_atom, counts=weight_flows)
+    return weight_flows[: len(circuit.parameters)], flows.atoms[:, 0]
 
 
-def _tables(circuit: Circuit) -> list[tuple[list[str], slice]]:
-    """Return the variables of each table of a compiled network and its place among the parameters, or else nothing."""
+def _tables(circuit: Circuit) -> list[_Table]:
+    """Return the tables of a compiled network, and none for any other circuit."""
     try:
         blocks = read_tables(circuit.graph).blocks
     except StructureError:
         return []
-    names, sizes = circuit.schema.names, circuit.schema.state_counts.tolist()
-    return [([names[v] for v in own], slice(start, start + math.prod(sizes[v] for v in own))) for own, start in blocks]
+    names = circuit.schema.names
+    sizes = circuit.schema.state_counts.tolist()
+    tables = []
+    for positions, start in blocks:
+        size = math.prod(sizes[position] for position in positions)
+        tables.append(_Table([names[position] for position in positions], slice(start, start + size)))
+    return tables

@@ -15,25 +15,32 @@ _TAIL = 50  # standard deviations and mean excesses, beyond which a count has no
 def cross_entropies(family: Distribution, p: Floats, q: Floats) -> Floats:
     """Return −E_p[ln q] for each pair of units. Those of a `Ramp` must have the same ends."""
     if isinstance(family, Normal):
-        shift = p[0] if isinstance(family, LogNormal) else 0.0
-        return shift + 0.5 * (p[1] / q[1]) ** 2 - Normal().log_density(p[0], q)
-    if isinstance(family, Gamma):
-        means, (a, b, c, _, _) = family.expected_statistics(p), family.coefficients(q)
-        return -(a + c * means[0] + (0.0 if isinstance(family, Exponential) else b * means[1]))
-    if isinstance(family, Ramp):
-        mean, mode = family.moments(-np.inf, np.inf, p)[0], family.mode(q)
-        return -family.log_density(mode, q) - np.where(p[0] == p[1], 0.0, q[2] * (mean - mode))
+        mean, std = p
+        log_jacobian = mean if isinstance(family, LogNormal) else 0.0  # E[ln x]
+        return log_jacobian + 0.5 * (std / q[1]) ** 2 - Normal().log_density(mean, q)
+    if isinstance(family, Gamma):  # whose log-density is linear in ln x and x
+        constant, per_log, per_unit, _, _ = family.coefficients(q)
+        means = family.expected_statistics(p)
+        log_term = 0.0 if isinstance(family, Exponential) else per_log * means[1]
+        return -(constant + per_unit * means[0] + log_term)
+    if isinstance(family, Ramp):  # whose log-density is linear in x
+        low, high, slope = q
+        mean, _ = family.moments(-np.inf, np.inf, p)
+        mode = family.mode(q)
+        return -family.log_density(mode, q) - np.where(low == high, 0.0, slope * (mean - mode))
     if family.whole:
         return np.array([_by_summing(family, ours, theirs) for ours, theirs in zip(p.T, q.T, strict=True)])
     raise StructureError(f"The entropy of a {type(family).__name__} leaf has no closed form.")
 
 
 def _by_summing(family: Distribution, p: Floats, q: Floats) -> float:
-    (low, high), (their_low, their_high) = family.ends(p), family.ends(q)
+    (low, high) = family.ends(p)
+    (their_low, their_high) = family.ends(q)
     if low < their_low or high > their_high:
         return math.inf
     mean, variance = (float(np.nan_to_num(moment[0])) for moment in family.moments(-np.inf, np.inf, p[:, None]))
-    reach = _TAIL * (1 + math.sqrt(max(variance, 0.0)) + (variance / mean if mean else 0.0))
+    mean_excess = variance / mean if mean else 0.0
+    reach = _TAIL * (1 + math.sqrt(max(variance, 0.0)) + mean_excess)
     if reach > MAX_OUTCOMES:
         raise StructureError(
             f"A {type(family).__name__} leaf with a variance of {variance:.2g} is too wide to sum over."

@@ -1,22 +1,27 @@
 """Entropy and the measures that are made of it. Over real variables they are differential."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from typing import overload
 
 from sumprod.algebra.operands import require_circuits, same_schema
-from sumprod.algebra.restriction import marginalize
+from sumprod.algebra.restriction import marginal_of
 from sumprod.arrays import Floats, Seed
 from sumprod.circuit import Circuit, Names
-from sumprod.errors import InputError, LimitError, StructureError
+from sumprod.errors import InputError, StructureError
 from sumprod.information import flows
 from sumprod.information.enumeration import Grid
-from sumprod.information.estimates import ADVICE, Estimate, Score, estimate
+from sumprod.information.estimates import Estimate, Score, estimate
+from sumprod.information.refusals import advising, first_that_works
 from sumprod.leaves import Histogram
 
 
-def entropy(circuit: Circuit, variables: Names | None = None, *, samples: int | None = None, seed: Seed = None) -> Any:
+@overload
+def entropy(circuit: Circuit, variables: Names | None = None, *, samples: None = None, seed: Seed = None) -> float: ...
+@overload
+def entropy(circuit: Circuit, variables: Names | None = None, *, samples: int, seed: Seed = None) -> Estimate: ...
+def entropy(
+    circuit: Circuit, variables: Names | None = None, *, samples: int | None = None, seed: Seed = None
+) -> float | Estimate:
     """Return H = −E[ln p] of all variables or of some. With `samples`, return an `Estimate`, which any circuit allows.
 
     It is exact if the circuit over those variables is deterministic, or if they have few outcomes.
@@ -33,7 +38,11 @@ def entropy(circuit: Circuit, variables: Names | None = None, *, samples: int | 
         return _entropy(circuit, names)
 
 
-def cross_entropy(p: Circuit, q: Circuit, *, samples: int | None = None, seed: Seed = None) -> Any:
+@overload
+def cross_entropy(p: Circuit, q: Circuit, *, samples: None = None, seed: Seed = None) -> float: ...
+@overload
+def cross_entropy(p: Circuit, q: Circuit, *, samples: int, seed: Seed = None) -> Estimate: ...
+def cross_entropy(p: Circuit, q: Circuit, *, samples: int | None = None, seed: Seed = None) -> float | Estimate:
     """Return −E_p[ln q] for circuits over the same variables, which is infinite if q rules out a row that p allows.
 
     It is exact if q is a compiled network, if q is deterministic and compatible with p, or if there are few outcomes.
@@ -48,7 +57,11 @@ def cross_entropy(p: Circuit, q: Circuit, *, samples: int | None = None, seed: S
         return _cross_entropy(p, q)
 
 
-def kl_divergence(p: Circuit, q: Circuit, *, samples: int | None = None, seed: Seed = None) -> Any:
+@overload
+def kl_divergence(p: Circuit, q: Circuit, *, samples: None = None, seed: Seed = None) -> float: ...
+@overload
+def kl_divergence(p: Circuit, q: Circuit, *, samples: int, seed: Seed = None) -> Estimate: ...
+def kl_divergence(p: Circuit, q: Circuit, *, samples: int | None = None, seed: Seed = None) -> float | Estimate:
     """Return KL(p ‖ q) = E_p[ln p − ln q]. It is exact where the cross-entropy and the entropy of p both are.
 
     >>> import sumprod as sp
@@ -69,9 +82,17 @@ def kl_divergence(p: Circuit, q: Circuit, *, samples: int | None = None, seed: S
         return cross if cross == math.inf else max(cross - _entropy(p, names), 0.0)
 
 
+@overload
+def mutual_information(
+    circuit: Circuit, first: Names, second: Names, *, samples: None = None, seed: Seed = None
+) -> float: ...
+@overload
+def mutual_information(
+    circuit: Circuit, first: Names, second: Names, *, samples: int, seed: Seed = None
+) -> Estimate: ...
 def mutual_information(
     circuit: Circuit, first: Names, second: Names, *, samples: int | None = None, seed: Seed = None
-) -> Any:
+) -> float | Estimate:
     """Return I(X; Y) = H(X) + H(Y) − H(X, Y) for two separate sets of variables. It is exact where all three are.
 
     >>> import sumprod as sp
@@ -81,8 +102,10 @@ def mutual_information(
     0.6931
     """
     require_circuits(circuit)
-    ours, theirs = circuit.schema.names_of(first), circuit.schema.names_of(second)
-    if shared := [name for name in ours if name in theirs]:
+    ours = circuit.schema.names_of(first)
+    theirs = circuit.schema.names_of(second)
+    shared = [name for name in ours if name in theirs]
+    if shared:
         raise InputError(f"The two sets of variables must be separate, and both hold {shared[0]}.")
 
     def term(score: Score) -> Floats:
@@ -95,56 +118,55 @@ def mutual_information(
         return max(_entropy(circuit, ours) + _entropy(circuit, theirs) - joint, 0.0)
 
 
-@contextmanager
-def advising(measure: str) -> Iterator[None]:
-    """Add to a refusal what was refused, and what to do instead."""
-    try:
-        yield
-    except (StructureError, LimitError) as error:
-        raise type(error)(f"The {measure} cannot be computed exactly. {error} {ADVICE}") from None
-
-
-def first_that_works(*ways: Callable[[], float]) -> float:
-    """Return the answer of the first way that does not refuse, or refuse with the reasons of all."""
-    errors = []
-    for way in ways:
-        try:
-            return way()
-        except (StructureError, LimitError) as error:
-            errors.append(error)
-    raise type(errors[0])(" ".join(map(str, errors)))
-
-
 def _has_a_mass_on_a_density(p: Circuit, q: Circuit) -> bool:
     """Return whether p has a point mass where q has only a density, which gives that point no probability."""
+    unmatched = _point_masses(p) - _point_masses(q)
+    return any(p.log_prob_of({name: point}) > -math.inf for name, point in unmatched)
 
-    def points(circuit: Circuit) -> set[tuple[str, float]]:
-        names, channels = circuit.schema.names, circuit.evaluator.layout.channels
-        return {(names[c.variable], x) for c in channels if isinstance(c.family, Histogram) for x in c.family.points}
 
-    return any(p.log_prob_of({name: x}) > -math.inf for name, x in points(p) - points(q))
+def _point_masses(circuit: Circuit) -> set[tuple[str, float]]:
+    return {
+        (circuit.schema.names[channel.variable], point)
+        for channel in circuit.evaluator.layout.channels
+        if isinstance(channel.family, Histogram)
+        for point in channel.family.points
+    }
+
+
+def _require_deterministic(circuit: Circuit, subject: str) -> None:
+    verdict = circuit.properties["deterministic"]
+    if not verdict:
+        negation = "not known to be" if verdict.holds is None else "not"
+        raise StructureError(f"{subject} is {negation} deterministic. {verdict.reason}")
 
 
 def _entropy(circuit: Circuit, names: list[str]) -> float:
     def by_flows() -> float:
-        part = marginalize(circuit, set(circuit.schema.names).difference(names))
-        flows.require_deterministic(
-            part.properties["deterministic"], "The circuit" if part is circuit else "The marginal"
-        )
-        result = flows.on_one_graph(part, part)
+        marginal = marginal_of(circuit, names)
+        _require_deterministic(marginal, "The circuit" if marginal is circuit else "The marginal")
+        result = flows.on_one_graph(marginal, marginal)
         assert result is not None
-        return max(result, 0.0) if all(variable.whole for variable in part.variables) else result
+        is_discrete = all(variable.whole for variable in marginal.variables)
+        return max(result, 0.0) if is_discrete else result
 
     def by_listing() -> float:
         return Grid(names, circuit).surprise(0)
 
-    return first_that_works(*((by_flows, by_listing) if len(names) == len(circuit.schema) else (by_listing, by_flows)))
+    if len(names) == len(circuit.schema):
+        return first_that_works(by_flows, by_listing)
+    return first_that_works(by_listing, by_flows)
 
 
 def _cross_entropy(p: Circuit, q: Circuit) -> float:
     def by_flows() -> float:
-        flows.require_deterministic(q.properties["deterministic"], "The second circuit")
-        answers = (way(p, q) for way in (flows.on_one_graph, flows.by_tables, flows.by_product))
-        return next(answer for answer in answers if answer is not None)
+        _require_deterministic(q, "The second circuit")
+        for shortcut in (flows.on_one_graph, flows.by_tables):
+            answer = shortcut(p, q)
+            if answer is not None:
+                return answer
+        return flows.by_product(p, q)
 
-    return first_that_works(by_flows, lambda: Grid(p.schema.names, p, q).surprise(1))
+    def by_listing() -> float:
+        return Grid(p.schema.names, p, q).surprise(1)
+
+    return first_that_works(by_flows, by_listing)

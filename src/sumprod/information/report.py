@@ -19,11 +19,14 @@ def tractability(circuit: Circuit) -> dict[str, Verdict]:
     require_circuits(circuit)
 
     def needing(name: str, method: str, otherwise: str) -> Verdict:
-        if holds := circuit.properties[name].holds:
+        holds = circuit.properties[name].holds
+        if holds:
             return Verdict(True, f"The circuit is {name}: {method}.")
-        return Verdict(holds, f"The circuit is not {'known to be ' * (holds is None)}{name}: {otherwise}.")
+        negation = "not known to be" if holds is None else "not"
+        return Verdict(holds, f"The circuit is {negation} {name}: {otherwise}.")
 
-    search, listing = "an exact search, with a time limit", "exact for few outcomes, and otherwise sampled on request"
+    search = "an exact search, with a time limit"
+    listing = "exact for few outcomes, and otherwise sampled on request"
     entropy = needing("deterministic", "one pass", listing)
     if entropy and any(isinstance(group.family, Spline) for group in circuit.graph.leaf_groups):
         entropy = Verdict(False, "A spline leaf has no closed form: sampled on request.")

@@ -1,4 +1,4 @@
-"""One row's answer from a circuit that is a product of tables, in time that shrinks with the evidence.
+"""Bucket elimination (Dechter 1999) of one row, in time that shrinks with the evidence.
 
 A plan does the same work for every row. This pass instead drops the states that the evidence and the tables' zeros
 rule out, and eliminates what is left in the circuit's order. A variable with one state left joins no tables together.
@@ -7,24 +7,16 @@ Each factor is scaled to a largest entry of 1, and its least positive entry is n
 multiply to an underflow, the row is declined, so an answer is always exact.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from sumprod.arrays import Floats, Integers
 from sumprod.engine.buffers import buffer
 from sumprod.engine.elimination.factors import Factors
-from sumprod.engine.elimination.narrowing import (
-    BLOCK,
-    SAFE,
-    Work,
-    drop_states,
-    gather,
-    new_work,
-    read_evidence,
-    repeat,
-    scatter,
-)
+from sumprod.engine.elimination.narrowing import drop_states, gather, read_evidence, scatter
+from sumprod.engine.elimination.sweeps import sweep, total_of
+from sumprod.engine.elimination.work import SAFE, Work, new_work
 from sumprod.engine.inputs import Inputs
 from sumprod.graph.graph import NONE
 from sumprod.jit import helper, kernel
@@ -32,104 +24,123 @@ from sumprod.jit import helper, kernel
 POSTERIORS, BEST, DRAWS = range(3)
 
 _KEPT_VALUES = 1 << 24  # kept between calls, since fresh memory takes as long to map as to fill
-_LONG_RUN = 12  # entries that lie side by side, or are one and the same; fewer are faster one by one
-_NOTHING = np.empty(0)
 
 
-def eliminate(
-    f: Factors,
-    weights: Floats,
-    inputs: Inputs,
-    budget: float,
-    out: Floats,
-    goal: int = POSTERIORS,
-    row_weights: Floats = _NOTHING,
-    counts: Floats = _NOTHING,
-) -> tuple[Floats, Floats]:
-    """Return the log of the root for each row and the entries that it needs, and fill each row of `out`, if it has any.
+class Task(NamedTuple):
+    """What to find for some rows. The goal says what each row of `answers` receives, if it has any rows.
 
     - POSTERIORS are by atom. Given `counts`, by parameter, each row adds its flow through each entry, times its weight.
     - BEST is the most probable state of each variable. Maxima then take the place of sums.
     - DRAWS are such lists of states end to end. Each state replaces a random number from 0 to below 1.
-
-    A row is declined, with NaN, if it needs more than `budget` entries. One that could underflow needs infinitely many.
     """
-    rows = inputs.features.shape[1]
-    logs, entries = np.full(rows, np.nan), np.zeros(rows)
+
+    goal: int
+    budget: float  # the most entries that a row may need
+    answers: Floats
+    row_weights: Floats = np.empty(0)
+    counts: Floats = np.empty(0)
+
+
+def eliminate(factors: Factors, weights: Floats, inputs: Inputs, task: Task) -> tuple[Floats, Floats]:
+    """Do a task, and return for each row the log of the root and the number of entries that it needs.
+
+    A row that is over the budget is declined, with a log of NaN. One that could underflow needs infinitely many.
+    """
+    logs = np.full(inputs.row_count, np.nan)
+    entries = np.zeros(inputs.row_count)
     values = buffer("factors", np.dtype(float), _KEPT_VALUES)
-    _eliminate(f, weights, inputs, row_weights, new_work(f), values, float(budget), goal, logs, entries, out, counts)
+    task = task._replace(budget=float(task.budget))  # an integer would compile the kernel again
+    _eliminate(factors, weights, inputs, task, new_work(factors), values, logs, entries)
     return logs, entries
 
 
 @kernel
 def _eliminate(
-    f: Factors,
+    factors: Factors,
     weights: Floats,
     inputs: Inputs,
-    row_weights: Floats,
-    w: Work,
+    task: Task,
+    work: Work,
     values: Floats,
-    budget: float,
-    goal: int,
     logs: Floats,
     entries: Floats,
-    out: Floats,
-    counts: Floats,
 ) -> None:
     offsets = np.empty(0, np.uint32)
+    is_max = task.goal == BEST
     for row in range(len(logs)):
-        if not read_evidence(f, inputs, row, w):
+        if not read_evidence(factors, inputs, row, work):
             entries[row] = np.inf
-        elif not drop_states(f, weights, w):
+            continue
+        if not drop_states(factors, weights, work):
             logs[row] = -np.inf
-        else:
-            entries[row], offset_count = _schedule(f, w)
-            if entries[row] > budget:
-                continue
-            stored = w.start[-1]
-            values = values if len(values) >= 2 * stored else np.empty(2 * stored)
-            offsets = offsets if len(offsets) >= offset_count else np.empty(offset_count, np.uint32)
-            logs[row] = _up(f, weights, w, values, offsets, goal == BEST)
-            if np.isnan(logs[row]):
-                entries[row] = np.inf
-            elif goal != POSTERIORS and logs[row] > -np.inf:
-                for first in range(0, out.shape[1], len(f.size)):
-                    _select(f, w, values, goal == BEST, out[row, first:])
-            elif len(out) and logs[row] > -np.inf:
-                _down(f, w, values, values[stored:], offsets, len(counts) > 0, out[row])
-                for table in range(len(f.size), len(f.start) if len(counts) else 0):
-                    scatter(f, table, values[stored + w.start[table] :], row_weights[row], w, counts)
+            continue
+        entries[row], offset_count = _schedule(factors, work)
+        if entries[row] > task.budget:
+            continue
+        stored = work.start[-1]  # the values come first, and as many flows follow
+        if len(values) < 2 * stored:
+            values = np.empty(2 * stored)
+        if len(offsets) < offset_count:
+            offsets = np.empty(offset_count, np.uint32)
+
+        logs[row] = _up(factors, weights, work, values, offsets, is_max)
+        if np.isnan(logs[row]):
+            entries[row] = np.inf
+        if not logs[row] > -np.inf:
+            continue
+        if task.goal != POSTERIORS:
+            for first in range(0, task.answers.shape[1], len(factors.size)):
+                _select(factors, work, values, is_max, task.answers[row, first:])
+        elif len(task.answers):
+            flows = values[stored:]
+            is_counting = len(task.counts) > 0
+            _down(factors, work, values, flows, offsets, is_counting, task.answers[row])
+            if is_counting:
+                for table in range(len(factors.size), len(factors.start)):
+                    scatter(factors, table, flows[work.start[table] :], task.row_weights[row], work, task.counts)
 
 
 @helper
-def _schedule(f: Factors, w: Work) -> tuple[float, int]:
+def _schedule(factors: Factors, work: Work) -> tuple[float, int]:
     """Find each factor's scope, bucket and place. Return the entries of all steps, and the most offsets in one."""
-    w.bucket[:], w.start[0], entries, offsets = NONE, 0, 0.0, 0
-    for factor in range(len(w.peak)):
-        scope, width, members, size = w.scope[factor], 0, 0, 1
-        if factor < len(f.start):
-            for axis in range(f.axis_start[factor], f.axis_start[factor + 1]):
-                scope[width] = f.axis_variable[axis]
-                width += w.left[scope[width]] > 1
+    work.bucket[:] = NONE
+    work.start[0] = 0
+    entries = 0.0
+    most_offsets = 0
+    for factor in range(len(work.peak)):
+        scope = work.scope[factor]
+        eliminated = factor - len(factors.start)  # the variable whose message this is, or negative for a table
+        width = 0
+        member_count = 0
+        if eliminated < 0:
+            for axis in range(factors.axis_start[factor], factors.axis_start[factor + 1]):
+                scope[width] = factors.axis_variable[axis]
+                width += work.left[scope[width]] > 1
         else:
-            member = w.bucket[factor - len(f.start)]
+            member = work.bucket[eliminated]
             while member != NONE:
-                for axis in range(1, w.width[member]):
-                    width = _insert(scope, width, w.scope[member, axis])
-                member, members = w.beside[member], members + 1
+                for axis in range(1, work.width[member]):
+                    width = _insert(scope, width, work.scope[member, axis])
+                member = work.next_factor[member]
+                member_count += 1
+
+        size = 1
         for axis in range(width):
-            size *= w.left[scope[axis]]
+            size *= work.left[scope[axis]]
         if width:
-            w.beside[factor], w.bucket[scope[0]] = w.bucket[scope[0]], factor
-        if members:
-            entries += size * w.left[factor - len(f.start)]
-            offsets = max(offsets, members * min(size, len(w.buffer)))
-        w.width[factor], w.start[factor + 1] = width, w.start[factor] + size
-    return entries, offsets
+            work.next_factor[factor] = work.bucket[scope[0]]
+            work.bucket[scope[0]] = factor
+        if member_count:
+            entries += size * work.left[eliminated]
+            most_offsets = max(most_offsets, member_count * min(size, len(work.buffer)))
+        work.width[factor] = width
+        work.start[factor + 1] = work.start[factor] + size
+    return entries, most_offsets
 
 
 @helper
 def _insert(scope: Integers, width: int, variable: int) -> int:
+    """Put a variable into a sorted scope, unless it is there. Return the new width."""
     for axis in range(width):
         if scope[axis] == variable:
             return width
@@ -140,193 +151,96 @@ def _insert(scope: Integers, width: int, variable: int) -> int:
 
 
 @helper
-def _up(f: Factors, weights: Floats, w: Work, values: Floats, offsets: Integers, is_max: bool) -> float:
-    log = 0.0
-    for factor in range(len(w.peak)):
-        own, variable = values[w.start[factor] : w.start[factor + 1]], factor - len(f.start)
-        if factor < len(f.size):
-            gather(f, factor, w.likelihood, w, own)
-        elif variable < 0:
-            gather(f, factor, weights, w, own)
-        elif w.left[variable] == 1:
+def _up(factors: Factors, weights: Floats, work: Work, values: Floats, offsets: Integers, is_max: bool) -> float:
+    """Fill every factor, and return the log of the root, or NaN if it could underflow."""
+    log_root = 0.0
+    for factor in range(len(work.peak)):
+        entries = values[work.start[factor] : work.start[factor + 1]]
+        eliminated = factor - len(factors.start)
+        if factor < len(factors.size):
+            gather(factors, factor, work.likelihood, work, entries)
+        elif eliminated < 0:
+            gather(factors, factor, weights, work, entries)
+        elif work.left[eliminated] == 1:
             continue
-        elif not _sweep(f, w, variable, values, values[:0], offsets, is_max, np.bool_(False)):
+        elif not sweep(factors, work, eliminated, values, values[:0], offsets, is_max, np.bool_(False)):
             return np.nan
-        peak, least = 0.0, np.inf
-        for value in own:
-            peak, least = max(peak, value), min(least, value if value > 0 else np.inf)
+
+        peak = 0.0
+        least = np.inf
+        for value in entries:
+            peak = max(peak, value)
+            least = min(least, value if value > 0 else np.inf)
         if not SAFE < peak < 1 / SAFE:
             return -np.inf if peak == 0 else np.nan
-        w.peak[factor], w.least[factor], log, scale = peak, least / peak, log + np.log(peak), 1 / peak
-        for entry in range(len(own)):
-            own[entry] *= scale
-    return log
+        work.peak[factor] = peak
+        work.least[factor] = least / peak
+        log_root += np.log(peak)
+        scale = 1 / peak
+        for entry in range(len(entries)):
+            entries[entry] *= scale
+    return log_root
 
 
 @helper
 def _down(
-    f: Factors, w: Work, values: Floats, flows: Floats, offsets: Integers, to_tables: bool, posteriors: Floats
+    factors: Factors, work: Work, values: Floats, flows: Floats, offsets: Integers, to_tables: bool, posteriors: Floats
 ) -> None:
-    for factor in range(len(w.peak)):
-        flows[w.start[factor] : w.start[factor + 1]] = w.width[factor] == 0
-    for variable in range(len(f.size) - 1, -1, -1):
-        message, first = len(f.start) + variable, f.start[variable]
-        if w.left[variable] > 1:
-            own, value = flows[w.start[message] : w.start[message + 1]], values[w.start[message] :]
-            for entry in range(len(own)):
-                own[entry] = own[entry] / (value[entry] * w.peak[message]) if value[entry] > 0 else 0.0
-            _sweep(f, w, variable, values, flows, offsets, np.bool_(False), to_tables)
-        for place in range(w.left[variable]):
-            posteriors[first + w.states[first + place]] = flows[w.start[variable] + place]
+    """Send a flow of 1 back through the messages, to the indicators and, if they are wanted, to the tables."""
+    for factor in range(len(work.peak)):
+        flows[work.start[factor] : work.start[factor + 1]] = work.width[factor] == 0  # a scalar multiplies the root
+    for variable in range(len(factors.size) - 1, -1, -1):
+        message = len(factors.start) + variable
+        if work.left[variable] > 1:
+            ratios = flows[work.start[message] : work.start[message + 1]]  # each flow becomes flow / value
+            scaled = values[work.start[message] :]
+            for entry in range(len(ratios)):
+                ratios[entry] = ratios[entry] / (scaled[entry] * work.peak[message]) if scaled[entry] > 0 else 0.0
+            sweep(factors, work, variable, values, flows, offsets, np.bool_(False), to_tables)
+        first_atom = factors.start[variable]
+        for place in range(work.left[variable]):
+            posteriors[first_atom + work.states[first_atom + place]] = flows[work.start[variable] + place]
 
 
 @helper
-def _select(f: Factors, w: Work, values: Floats, is_max: bool, states: Floats) -> None:
+def _select(factors: Factors, work: Work, values: Floats, is_max: bool, states: Floats) -> None:
     """Choose each variable's state given those after it: the best, or the one that its chance in `states` falls on."""
-    places = w.base  # by variable: that of its chosen state among those that are left
-    for variable in range(len(f.size) - 1, -1, -1):
-        member, products = w.bucket[variable], w.buffer[: w.left[variable]]
+    chosen = work.base  # by variable: the place of its state among those that are left
+    for variable in range(len(factors.size) - 1, -1, -1):
+        products = work.buffer[: work.left[variable]]
         products[:] = 1.0
+        member = work.bucket[variable]
         while member != NONE:
-            entry, stride = 0, 1
-            for axis in range(1, w.width[member]):
-                own = w.scope[member, axis]
-                entry, stride = entry * w.left[own] + places[own], stride * w.left[own]
+            entry = 0
+            stride = 1
+            for axis in range(1, work.width[member]):
+                later = work.scope[member, axis]
+                entry = entry * work.left[later] + chosen[later]
+                stride *= work.left[later]
             for place in range(len(products)):
-                products[place] *= values[w.start[member] + place * stride + entry]
-            member = w.beside[member]
-        chosen, rest = 0, states[f.position[variable]] * _total(products, len(products))
-        for place in range(len(products)):
-            if products[place] > products[chosen] if is_max else rest >= 0 and products[place] > 0:
-                chosen, rest = place, rest - products[place]
-        places[variable], states[f.position[variable]] = chosen, w.states[f.start[variable] + chosen]
-
-
-@kernel(_nrt=False, fastmath={"reassoc", "contract", "nsz"})
-def _sweep(
-    f: Factors, w: Work, variable: int, values: Floats, flows: Floats, offsets: Integers, is_max: Any, to_tables: Any
-) -> bool:
-    """Multiply a bucket's factors block by block, and sum into its message or, given `flows`, send those back down."""
-    message = len(f.start) + variable
-    scope, outer, block, size = w.scope[message], w.width[message], 1, w.start[message + 1] - w.start[message]
-    while outer and (block == 1 or block * w.left[scope[outer - 1]] <= BLOCK):
-        outer, block = outer - 1, block * w.left[scope[outer - 1]]
-    if _align(w, variable, message, outer, block, offsets) < SAFE:
-        return False
-    is_down, products = len(flows) > 0, w.buffer[:block]
-    if not is_down:
-        values[w.start[message] : w.start[message + 1]] = 0.0
-    w.digit[: outer + 1] = 0
-    for _ in range(w.left[variable]):
-        for first in range(w.start[message], w.start[message] + size, block):
-            common = _locate(w, variable, outer, values)
-            if common > 0:
-                own = flows[first:] if is_down else values[first:]
-                for entry in range(block):
-                    products[entry] = common * own[entry] if is_down else common
-                _multiply(w, variable, values, offsets, products)
-                if is_down:
-                    _send(w, variable, 0 if to_tables else len(f.start), flows, offsets, products)
-                else:
-                    for entry in range(block):
-                        own[entry] = max(own[entry], products[entry]) if is_max else own[entry] + products[entry]
-            axis = outer
-            while axis and w.digit[axis] + 1 == w.left[scope[axis - 1]]:
-                w.digit[axis], axis = 0, axis - 1
-            w.digit[axis] += 1
-    return True
+                products[place] *= values[work.start[member] + place * stride + entry]
+            member = work.next_factor[member]
+        position = factors.position[variable]
+        chosen[variable] = _greatest(products) if is_max else _drawn(products, states[position])
+        states[position] = work.states[factors.start[variable] + chosen[variable]]
 
 
 @helper
-def _align(w: Work, variable: int, message: int, outer: int, block: int, offsets: Integers) -> float:
-    """Give each factor of a bucket its strides, and its offsets within a block. Return the least positive product."""
-    member, least, scope = w.bucket[variable], 1.0, w.scope[message]
-    while member != NONE:
-        own, stride, count = w.width[member] - 1, 1, 1
-        offsets[0] = 0
-        for axis in range(w.width[message] - 1, -1, -1):
-            step, states = stride * (w.scope[member, own] == scope[axis]), w.left[scope[axis]]
-            if axis >= outer and _varies(w, member, message, outer):
-                for place in range(1, states):
-                    repeat(offsets, count, place, place * step)
-                count *= states
-            w.stride[member, axis + 1] = step
-            if step:
-                own, stride = own - 1, stride * states
-        w.stride[member, 0] = stride
-        run = 0
-        while count > 1 and run < block and offsets[run] == run * offsets[1]:
-            run += 1
-        w.run[member] = run
-        least, member, offsets = least * w.least[member], w.beside[member], offsets[block * (count > 1) :]
-    return least
+def _greatest(masses: Floats) -> int:
+    best = 0
+    for place in range(len(masses)):
+        if masses[place] > masses[best]:
+            best = place
+    return best
 
 
 @helper
-def _varies(w: Work, member: int, message: int, outer: int) -> bool:
-    return w.scope[member, w.width[member] - 1] >= w.scope[message, outer]
-
-
-@helper
-def _locate(w: Work, variable: int, outer: int, values: Floats) -> float:
-    """Find where each factor's part of the current block starts. Return the product of the constant parts."""
-    member, common = w.bucket[variable], 1.0
-    while member != NONE:
-        base = w.start[member]
-        for axis in range(outer + 1):
-            base += w.digit[axis] * w.stride[member, axis]
-        common *= 1.0 if w.run[member] else values[base]
-        w.base[member], member = base, w.beside[member]
-    return common
-
-
-@helper
-def _multiply(w: Work, variable: int, values: Floats, offsets: Integers, products: Floats) -> None:
-    member = w.bucket[variable]
-    while member != NONE:
-        own, run = values[w.base[member] :], w.run[member]
-        if run >= _LONG_RUN:
-            for first in range(0, len(products), run):
-                source, target = own[offsets[first] :], products[first:]
-                if offsets[1]:
-                    for entry in range(run):
-                        target[entry] *= source[entry]
-                else:
-                    value = source[0]
-                    for entry in range(run):
-                        target[entry] *= value
-        elif run:
-            for entry in range(len(products)):
-                products[entry] *= own[offsets[entry]]
-        member, offsets = w.beside[member], offsets[len(products) * (run > 0) :]
-
-
-@helper
-def _send(w: Work, variable: int, first_wanted: int, flows: Floats, offsets: Integers, products: Floats) -> None:
-    member, total = w.bucket[variable], _total(products, len(products))
-    while member != NONE:
-        own, run = flows[w.base[member] :], w.run[member]
-        if not run:
-            own[0] += total
-        elif member < first_wanted:
-            pass
-        elif not offsets[1] and run > 4:
-            for first in range(0, len(products), run):
-                own[offsets[first]] += _total(products[first:], run)
-        elif run >= _LONG_RUN:
-            for first in range(0, len(products), run):
-                target, source = own[offsets[first] :], products[first:]
-                for entry in range(run):
-                    target[entry] += source[entry]
-        else:
-            for entry in range(len(products)):
-                own[offsets[entry]] += products[entry]
-        member, offsets = w.beside[member], offsets[len(products) * (run > 0) :]
-
-
-@helper
-def _total(numbers: Floats, count: int) -> float:
-    total = 0.0
-    for entry in range(count):
-        total += numbers[entry]
-    return total
+def _drawn(masses: Floats, uniform: float) -> int:
+    """Return the place that a number from 0 to below 1 falls on. Rounding never gives one without mass."""
+    drawn = 0
+    rest = uniform * total_of(masses, len(masses))
+    for place in range(len(masses)):
+        if rest >= 0 and masses[place] > 0:
+            drawn = place
+            rest -= masses[place]
+    return drawn

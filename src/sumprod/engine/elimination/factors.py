@@ -6,7 +6,6 @@ hold on every path to a parameter say which entry of which table it is. The stri
 
 import math
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -29,10 +28,10 @@ class Tables(NamedTuple):
 class Factors(NamedTuple):
     """The same for kernels. Variables are numbered in that order, and factor v is the indicators of variable v."""
 
-    position: Integers  # by variable
-    size: Integers
+    position: Integers  # by variable: its position in the schema
+    size: Integers  # by variable: its number of states
     use_start: Integers  # by variable, and one more
-    use_table: Integers
+    use_table: Integers  # by use: a table that is over the variable
     start: Integers  # by factor: among the atoms for indicators, and among the parameters for tables
     axis_start: Integers  # by factor, and one more
     axis_variable: Integers  # rising within each factor
@@ -40,100 +39,143 @@ class Factors(NamedTuple):
     largest: int  # the entries of the largest factor
 
 
-_tables: WeakKeyDictionary[Graph, Tables] = WeakKeyDictionary()
-
-
 def read_tables(graph: Graph) -> Tables:
     """Return the tables of a graph, or raise `StructureError` at a node that variable elimination would not make."""
-    if graph not in _tables:
-        _tables[graph] = _read(graph)
-    return _tables[graph]
+    return _TableReader(graph).read()
 
 
 def factors_of(graph: Graph) -> Factors:
     """Return the tables of a graph as arrays."""
-    (blocks, order), sizes = read_tables(graph), graph.schema.state_counts.tolist()
-    number, first_atom = np.argsort(order).tolist(), starts_of(sizes).tolist()
-    factors = [*(((position,), first_atom[position]) for position in order), *blocks]
-    axes = [
-        sorted((number[v], math.prod(sizes[u] for u in scope[axis + 1 :])) for axis, v in enumerate(scope))
-        for scope, _ in factors
-    ]
-    variable, stride = np.array([axis for own in axes for axis in own]).T.copy()
-    owner = np.repeat(np.arange(len(factors)), list(map(len, axes)))[len(order) :]
+    tables, order = read_tables(graph)
+    sizes = graph.schema.state_counts.tolist()
+    number_of = np.argsort(order).tolist()
+    first_atom = starts_of(sizes).tolist()
+    indicators = [((position,), first_atom[position]) for position in order]
+    factors = [*indicators, *tables]
+
+    axes: list[tuple[int, int]] = []  # the number of a variable, and its stride
+    largest = 0
+    for scope, _ in factors:
+        shape = [sizes[position] for position in scope]
+        axes += sorted((number_of[position], math.prod(shape[axis + 1 :])) for axis, position in enumerate(scope))
+        largest = max(largest, math.prod(shape))
+    axis_variable, axis_stride = np.array(axes).T.copy()
+    axis_counts = [len(scope) for scope, _ in factors]
+    used_variables = axis_variable[len(indicators) :]
+    using_tables = np.repeat(np.arange(len(factors)), axis_counts)[len(indicators) :]
     return Factors(
-        np.array(order),
-        np.array(sizes)[order],
-        starts_of(np.bincount(variable[len(order) :], minlength=len(order))),
-        owner[np.argsort(variable[len(order) :], kind="stable")],
-        np.array([start for _, start in factors]),
-        starts_of(list(map(len, axes))),
-        variable,
-        stride,
-        max(math.prod(sizes[v] for v in scope) for scope, _ in factors),
+        position=np.array(order),
+        size=np.array(sizes)[order],
+        use_start=starts_of(np.bincount(used_variables, minlength=len(order))),
+        use_table=using_tables[np.argsort(used_variables, kind="stable")],
+        start=np.array([start for _, start in factors]),
+        axis_start=starts_of(axis_counts),
+        axis_variable=axis_variable,
+        axis_stride=axis_stride,
+        largest=largest,
     )
 
 
-def _read(graph: Graph) -> Tables:
-    a = graph.arrays
+class _TableReader:
+    """One walk from the root down, in which a variable is known by the sum that eliminates it."""
 
-    def require(holds: bool, node: int) -> None:
-        if not holds:
-            raise StructureError(f"The {graph.describe(node)} is not a step of variable elimination.")
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._arrays = graph.arrays
+        self._branch_counts = np.diff(graph.arrays.edge_start).tolist()
+        self._strides: dict[int, _Strides] = {graph.root: {}}  # of the nodes that are reached but not yet read
+        self._variable_of: dict[int, int] = {}  # by sum
 
-    def axes_of(strides: _Strides, units: int, node: int) -> list[int]:
-        """Return the sums along the axes of a node or block, which they must cover exactly once."""
-        sums, covered = sorted(strides, key=strides.__getitem__), 1
+    def read(self) -> Tables:
+        arrays = self._arrays
+        tables = []  # the sums along the axes of each, and its start
+        for node in range(self._graph.root, -1, -1):
+            strides = self._strides.pop(node)
+            kind = arrays.kind[node]
+            sums = self._axes(strides, arrays.width[node], node)
+            self._require(kind != DENSE, node)
+            if kind == INPUT and arrays.variable[node] != NONE:
+                self._read_indicators(node, sums)
+            elif arrays.block[node] != NONE:
+                axes = self._weight_axes(node, strides) if kind == SUM else sums
+                tables.append((axes, int(arrays.block_start[arrays.block[node]])))
+            if kind == SUM:
+                self._pass_down_sum(node, strides)
+            elif kind != INPUT:
+                self._pass_down_product(node, strides)
+
+        sums = np.flatnonzero(arrays.kind == SUM).tolist()
+        for node in sums:
+            self._require(node in self._variable_of, node)
+        single_states = np.flatnonzero(self._graph.schema.state_counts == 1).tolist()  # which need no sum
+        return Tables(
+            blocks=[(self._variables(axes), start) for axes, start in tables],
+            order=[*single_states, *self._variables(sums)],
+        )
+
+    def _variables(self, sums: list[int]) -> tuple[int, ...]:
+        return tuple(self._variable_of[node] for node in sums)
+
+    def _read_indicators(self, node: int, sums: list[int]) -> None:
+        arrays = self._arrays
+        position = int(arrays.variable[node])
+        self._require(self._graph.families[arrays.family[node]] == Indicator(0), node)
+        self._require(arrays.width[node] == self._graph.schema.state_counts[position] and len(sums) < 2, node)
         for above in sums:
-            require(strides[above] == covered, node)
-            covered *= branches[above]
-        require(covered == units, node)
-        return sums[::-1]
+            self._require(above not in self._variable_of, node)
+            self._variable_of[above] = position
 
-    def through(index_map: int, strides: _Strides, node: int) -> _Strides:
+    def _weight_axes(self, node: int, strides: _Strides) -> list[int]:
+        """Return the sums along the axes of a sum's weights, of which it is itself the last."""
+        arrays = self._arrays
+        block = arrays.block[node]
+        row_count = (arrays.block_start[block + 1] - arrays.block_start[block]) // self._branch_counts[node]
+        return [*self._axes(self._through(arrays.row_map[node], strides, node), row_count, node), node]
+
+    def _pass_down_sum(self, node: int, strides: _Strides) -> None:
+        """A sum must read one child through one map, each branch a fixed step after the last."""
+        arrays = self._arrays
+        edges = slice(arrays.edge_start[node], arrays.edge_start[node + 1])
+        children = set(arrays.edge_child[edges].tolist())
+        maps = set(arrays.edge_map[edges].tolist())
+        offsets = arrays.edge_offset[edges].tolist()
+        step = offsets[1] if len(offsets) > 1 else 0
+        self._require(len(children) == len(maps) == 1 and step > 0, node)
+        self._require(offsets == list(range(0, step * len(offsets), step)), node)
+        child = children.pop()
+        self._require(child not in self._strides, child)
+        self._strides[child] = self._through(maps.pop(), strides, node) | {node: step}
+
+    def _pass_down_product(self, node: int, strides: _Strides) -> None:
+        arrays = self._arrays
+        for edge, child in zip(self._graph.edges(node), self._graph.children(node), strict=True):
+            self._require(child not in self._strides and arrays.edge_offset[edge] == 0, child)
+            self._strides[child] = self._through(arrays.edge_map[edge], strides, node)
+
+    def _axes(self, strides: _Strides, units: int, node: int) -> list[int]:
+        """Return the sums along the axes of a node or block, slowest first. They must cover it exactly once."""
+        fastest_first = sorted(strides, key=strides.__getitem__)
+        covered = 1
+        for above in fastest_first:
+            self._require(strides[above] == covered, node)
+            covered *= self._branch_counts[above]
+        self._require(covered == units, node)
+        return fastest_first[::-1]
+
+    def _through(self, index_map: int, strides: _Strides, node: int) -> _Strides:
+        """Return the strides of what a node reads through a map."""
         if index_map == IDENTITY:
             return dict(strides)
-        span = slice(a.map_start[index_map], a.map_start[index_map + 1])
         mapped: _Strides = {}
-        place = 1
-        for size, step in zip(a.axis_size[span].tolist()[::-1], a.axis_stride[span].tolist()[::-1], strict=True):
-            require(place in strides.values(), node)  # no axis of the map starts within a variable
-            mapped |= {s: own // place * step for s, own in strides.items() if step and place <= own < place * size}
-            place *= size
+        faster = 1  # the product of the sizes of the map's axes so far
+        for size, step in reversed(self._graph.axes(index_map, self._arrays.width[node])):
+            self._require(faster in strides.values(), node)  # no axis of the map starts within a variable
+            for above, stride in strides.items():
+                if step and faster <= stride < faster * size:
+                    mapped[above] = stride // faster * step
+            faster *= size
         return mapped
 
-    branches = np.diff(a.edge_start).tolist()
-    strides_of: dict[int, _Strides] = {graph.root: {}}
-    variable_of: dict[int, int] = {}  # by sum
-    blocks = []
-    for node in range(graph.root, -1, -1):
-        strides, kind, block = strides_of.pop(node), a.kind[node], a.block[node]
-        sums = axes_of(strides, a.width[node], node)
-        require(kind != DENSE, node)
-        if kind == INPUT and a.variable[node] != NONE:
-            require(graph.families[a.family[node]] == Indicator(0), node)
-            require(a.width[node] == graph.schema.state_counts[a.variable[node]] and len(sums) < 2, node)
-            for above in sums:
-                require(above not in variable_of, node)
-                variable_of[above] = int(a.variable[node])
-        elif block != NONE:
-            if kind == SUM:
-                rows = through(a.row_map[node], strides, node)
-                sums = [*axes_of(rows, np.diff(a.block_start[block : block + 2])[0] // branches[node], node), node]
-            blocks.append((sums, int(a.block_start[block])))
-        edges = slice(a.edge_start[node], a.edge_start[node + 1])
-        reads = list(zip(*(part[edges].tolist() for part in (a.edge_child, a.edge_map, a.edge_offset)), strict=True))
-        if kind == SUM:
-            child, index_map, step = reads[min(1, len(reads) - 1)]
-            require(step > 0 and reads == [(child, index_map, step * state) for state in range(len(reads))], node)
-            require(child not in strides_of, child)
-            strides_of[child] = through(index_map, strides, node) | {node: step}
-        else:
-            for child, index_map, offset in reads:
-                require(child not in strides_of and offset == 0, child)
-                strides_of[child] = through(index_map, strides, node)
-    steps = np.flatnonzero(a.kind == SUM).tolist()
-    for node in steps:
-        require(node in variable_of, node)
-    order = [*np.flatnonzero(graph.schema.state_counts == 1).tolist(), *map(variable_of.__getitem__, steps)]
-    return Tables([(tuple(map(variable_of.__getitem__, sums)), start) for sums, start in blocks], order)
+    def _require(self, holds: bool, node: int) -> None:
+        if not holds:
+            raise StructureError(f"The {self._graph.describe(node)} is not a step of variable elimination.")

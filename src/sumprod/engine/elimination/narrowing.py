@@ -1,111 +1,86 @@
 """The states that one row's evidence leaves possible, and the parts of the tables that lie within them."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from sumprod.arrays import Floats, Integers
 from sumprod.engine.elimination.factors import Factors
+from sumprod.engine.elimination.work import SAFE, Work
 from sumprod.engine.inputs import FEATURE, FORM, STATES, Inputs
 from sumprod.graph.graph import NONE
 from sumprod.jit import helper
 
-SAFE = 1e-280  # the least that a product may be
-BLOCK = 1024  # entries that are computed together
-_WIDEST = 32  # axes; a circuit with more would be past the limit on size
-
-
-class Work(NamedTuple):
-    """The state of one row. After the indicators and the tables, each variable's message is a factor too."""
-
-    likelihood: Floats  # by atom
-    states: Integers  # those left of each variable, from its first atom
-    left: Integers  # by variable: how many
-    bucket: Integers  # by variable: the first factor that it is the first variable of
-    beside: Integers  # by factor: the next in its bucket, or in the queue
-    width: Integers
-    start: Integers  # among the values; by factor, and one more
-    base: Integers  # where its part of the current block starts
-    run: Integers  # how many of its entries there lie evenly, or 0 if it is constant there
-    scope: Integers  # a row for each factor
-    stride: Integers  # a row for each factor: along the axes of its bucket
-    peak: Floats
-    least: Floats
-    places: Integers  # scratch, like the rest
-    digit: Integers
-    buffer: Floats
-
-
-def new_work(f: Factors) -> Work:
-    """Return the memory for one row at a time."""
-    variables, atoms, factors = len(f.size), f.size.sum(), len(f.start) + len(f.size)
-    return Work._make(
-        [
-            np.empty(atoms),
-            np.empty(atoms, np.int64),
-            *np.empty((2, variables), np.int64),
-            *np.empty((5, factors + 1), np.int64),
-            *np.empty((2, factors, _WIDEST), np.int32),
-            *np.empty((2, factors)),
-            np.empty(f.largest, np.uint32),
-            np.empty(_WIDEST, np.int64),
-            np.empty(max(f.largest, BLOCK)),
-        ]
-    )
-
 
 @helper
-def read_evidence(f: Factors, inputs: Inputs, row: int, w: Work) -> bool:
+def read_evidence(factors: Factors, inputs: Inputs, row: int, work: Work) -> bool:
     """Find the states of positive likelihood. Return whether no likelihood is so small that it could underflow."""
     is_safe = True
-    for variable in range(len(f.size)):
-        channel, first = f.position[variable], f.start[variable]
-        feature, w.left[variable] = inputs.channels[channel, FEATURE], 0
-        for state in range(f.size[variable]):
+    for variable in range(len(factors.size)):
+        channel = factors.position[variable]
+        first_atom = factors.start[variable]
+        feature = inputs.channels[channel, FEATURE]
+        work.left[variable] = 0
+        for state in range(factors.size[variable]):
             if inputs.channels[channel, FORM] == STATES:
                 cell = inputs.features[feature, row]
-                w.likelihood[first + state] = np.isnan(cell) or cell == state
+                work.likelihood[first_atom + state] = np.isnan(cell) or cell == state
             else:
-                log = inputs.features[feature + state, row]
-                w.likelihood[first + state] = np.exp(log)
-                is_safe &= log == -np.inf or log > np.log(SAFE)
-            w.states[first + w.left[variable]] = state
-            w.left[variable] += w.likelihood[first + state] > 0
+                log_likelihood = inputs.features[feature + state, row]
+                work.likelihood[first_atom + state] = np.exp(log_likelihood)
+                is_safe &= log_likelihood == -np.inf or log_likelihood > np.log(SAFE)
+            work.states[first_atom + work.left[variable]] = state
+            work.left[variable] += work.likelihood[first_atom + state] > 0
     return is_safe
 
 
 @helper
-def drop_states(f: Factors, weights: Floats, w: Work) -> bool:
-    """Drop each state whose entries in some table are all zero, until none is. Return whether any are left."""
-    for variable in range(len(f.size)):
-        if not w.left[variable]:
+def drop_states(factors: Factors, weights: Floats, work: Work) -> bool:
+    """Drop each state whose entries in some table are all zero, until none is: arc consistency.
+
+    Return whether every variable has a state left.
+    """
+    for variable in range(len(factors.size)):
+        if not work.left[variable]:
             return False
-    head, is_queued = NONE, w.width
-    for table in range(len(f.size), len(f.start)):
-        w.beside[table], head, is_queued[table] = head, table, True
+    head = NONE  # of the queue of tables to look at
+    is_queued = work.width  # which is not in use yet
+    for table in range(len(factors.size), len(factors.start)):
+        head = _enqueue(work, is_queued, head, table)
     while head != NONE:
-        table, head = head, w.beside[head]
-        total = inner = gather(f, table, weights, w, w.buffer)
-        for axis in range(f.axis_start[table], f.axis_start[table + 1]):
-            variable = f.axis_variable[axis]
-            states, count, kept = w.states[f.start[variable] :], w.left[variable], 0
+        table = head
+        head = work.next_factor[table]
+        total = gather(factors, table, weights, work, work.buffer)
+        inner = total  # the entries that lie side by side for one state of the current axis
+        for axis in range(factors.axis_start[table], factors.axis_start[table + 1]):
+            variable = factors.axis_variable[axis]
+            states = work.states[factors.start[variable] :]
+            count = work.left[variable]
+            kept = 0
             inner //= count
             for place in range(count):
                 states[kept] = states[place]
-                kept += _any_positive(w.buffer, place * inner, inner, count * inner, total)
+                kept += _any_positive(work.buffer, place * inner, inner, count * inner, total)
             if not kept:
                 return False
-            w.left[variable] = kept
-            for use in range(f.use_start[variable], f.use_start[variable + 1] if kept < count else 0):
-                other = f.use_table[use]
-                if not is_queued[other]:
-                    w.beside[other], head, is_queued[other] = head, other, True
+            work.left[variable] = kept
+            if kept < count:
+                for use in range(factors.use_start[variable], factors.use_start[variable + 1]):
+                    if not is_queued[factors.use_table[use]]:
+                        head = _enqueue(work, is_queued, head, factors.use_table[use])
         is_queued[table] = False
     return True
 
 
 @helper
+def _enqueue(work: Work, is_queued: Integers, head: int, table: int) -> int:
+    """Put a table at the head of the queue, and return it."""
+    work.next_factor[table] = head
+    is_queued[table] = True
+    return table
+
+
+@helper
 def _any_positive(entries: Floats, first: int, run: int, step: int, stop: int) -> bool:
+    """Return whether any entry is positive in the runs that start at `first` and at every `step` after it."""
     while first < stop:
         for entry in range(first, first + run):
             if entries[entry] > 0:
@@ -115,34 +90,38 @@ def _any_positive(entries: Floats, first: int, run: int, step: int, stop: int) -
 
 
 @helper
-def gather(f: Factors, factor: int, source: Floats, w: Work, target: Floats) -> int:
+def gather(factors: Factors, factor: int, source: Floats, work: Work, target: Floats) -> int:
     """Copy the entries of a table for the states that are left, and return how many they are."""
-    first, count = _find_entries(f, factor, w)
+    first, count = _find_entries(factors, factor, work)
     entries = source[first:]
     for entry in range(count):
-        target[entry] = entries[w.places[entry]]
+        target[entry] = entries[work.places[entry]]
     return count
 
 
 @helper
-def scatter(f: Factors, factor: int, source: Floats, weight: float, w: Work, target: Floats) -> None:
+def scatter(factors: Factors, factor: int, source: Floats, weight: float, work: Work, target: Floats) -> None:
     """Add numbers in the order that `gather` gives, times a weight, at the places of their entries."""
-    first, count = _find_entries(f, factor, w)
+    first, count = _find_entries(factors, factor, work)
     entries = target[first:]
     for entry in range(count):
-        entries[w.places[entry]] += weight * source[entry]
+        entries[work.places[entry]] += weight * source[entry]
 
 
 @helper
-def _find_entries(f: Factors, factor: int, w: Work) -> tuple[int, int]:
+def _find_entries(factors: Factors, factor: int, work: Work) -> tuple[int, int]:
     """Return the first of a table's entries that are left, and their number. `places` gets their offsets from it."""
-    first, count, w.places[0] = f.start[factor], 1, 0
-    for axis in range(f.axis_start[factor + 1] - 1, f.axis_start[factor] - 1, -1):
-        variable, stride = f.axis_variable[axis], f.axis_stride[axis]
-        states = w.states[f.start[variable] :]
-        for place in range(1, w.left[variable]):
-            repeat(w.places, count, place, (states[place] - states[0]) * stride)
-        first, count = first + states[0] * stride, count * w.left[variable]
+    first = factors.start[factor]
+    count = 1
+    work.places[0] = 0
+    for axis in range(factors.axis_start[factor + 1] - 1, factors.axis_start[factor] - 1, -1):
+        variable = factors.axis_variable[axis]
+        stride = factors.axis_stride[axis]
+        states = work.states[factors.start[variable] :]
+        for place in range(1, work.left[variable]):
+            repeat(work.places, count, place, (states[place] - states[0]) * stride)
+        first += states[0] * stride
+        count *= work.left[variable]
     return first, count
 
 

@@ -1,4 +1,4 @@
-"""The programs of one graph, and the sizes of their buffers."""
+"""A program in the two forms that the passes run, with the sizes of their buffers."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from sumprod.arrays import Floats
-from sumprod.engine.program.lowering import Wiring, lower
 from sumprod.engine.program.steps import MATRIX, ROW, SPARE, WEIGHTS_TAIL, Program, with_reused_slots
-from sumprod.graph.graph import Graph
+
+_MATRIX_ENTRIES_PER_OPERATION = 8  # they are multiplied in registers; chosen by hand
 
 
 class Routine(NamedTuple):
@@ -19,24 +19,24 @@ class Routine(NamedTuple):
     scratch_slots: int
 
 
-def scratch_slots(rows: int, columns: int) -> int:
-    """Return the size of `scratch` for matrices up to some shape."""
-    return 2 * columns + rows + 3 * SPARE
-
-
 class Plan:
     """Circuits that differ only in their parameters share a plan, if they keep its zeros."""
 
-    def __init__(self, graph: Graph, wiring: Wiring, weights: Floats, look_up: bool) -> None:
-        program = lower(graph, wiring, weights, look_up)
+    def __init__(self, program: Program, weights: Floats) -> None:
+        """`weights` are those that the program was made for."""
         self._zeros = np.flatnonzero(weights[: -len(WEIGHTS_TAIL)] == 0)
-        matrices, rows = np.flatnonzero(program.kind == MATRIX), np.flatnonzero(program.kind == ROW)
+        matrices = np.flatnonzero(program.kind == MATRIX)
+        rows = np.flatnonzero(program.kind == ROW)
         columns = (program.term_start[matrices + 1] - program.term_start[matrices]).astype(np.int64)
-        self._widest = int(columns.max(initial=0))
-        scratch = scratch_slots(int(program.detail[rows].max(initial=0)) + 1, self._widest) if len(matrices) else 0
-        self.two_way = Routine(program, len(program.kind) + self._widest, scratch)
-        entries = int(columns[np.searchsorted(matrices, rows) - 1].sum())
-        self.cost = len(program.operand) + len(program.kind) + entries // 8  # of one row, in operations
+        self._most_columns = int(columns.max(initial=0))  # a matrix's inputs wait in slots after the program's own
+        most_rows = int(program.detail[rows].max(initial=0)) + 1
+        # The scratch holds two vectors by column and one by row, as `simd.dense` lays them out.
+        scratch_slots = 2 * self._most_columns + most_rows + 3 * SPARE if len(matrices) else 0
+        self.two_way = Routine(program, len(program.kind) + self._most_columns, scratch_slots)
+
+        matrix_entries = int(columns[np.searchsorted(matrices, rows) - 1].sum())
+        # The operations of one row's upward pass.
+        self.cost = len(program.operand) + len(program.kind) + matrix_entries // _MATRIX_ENTRIES_PER_OPERATION
 
     def suits(self, weights: Floats) -> bool:
         """Return whether the plan is right for other weights."""
@@ -44,6 +44,6 @@ class Plan:
 
     @cached_property
     def upward(self) -> Routine:
-        """The routine for the upward pass alone."""
+        """The routine for the upward pass alone. `two_way` instead keeps every value, for a pass back down."""
         program = with_reused_slots(self.two_way.program)
-        return Routine(program, int(program.slot.max()) + 1 + self._widest, self.two_way.scratch_slots)
+        return Routine(program, int(program.slot.max()) + 1 + self._most_columns, self.two_way.scratch_slots)

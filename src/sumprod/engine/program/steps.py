@@ -1,4 +1,4 @@
-"""The flat program that kernels run."""
+"""The flat program that kernels run, and the passes that tidy it."""
 
 from typing import NamedTuple
 
@@ -38,50 +38,101 @@ class Program(NamedTuple):
     channel_start: Integers  # by channel, and one more
 
 
+class Sizes(NamedTuple):
+    """The lengths of a program's arrays."""
+
+    steps: int
+    terms: int
+    operands: int
+
+
+def blank(sizes: Sizes, atom_channel: Integers, channel_start: Integers, *, has_lookups: bool) -> Program:
+    """Return a program of zeros. Its sizes may be generous, as memory that is never written is never committed."""
+    arrays = {
+        name: np.zeros(shape, np.uint8 if name == "kind" else np.uint32)
+        for name, shape in _shapes(sizes, has_lookups).items()
+    }
+    return Program(**arrays, atom_channel=atom_channel, channel_start=channel_start)
+
+
+def cut_to_root(program: Program, root: int) -> None:
+    """Shrink a program that `blank` made to the steps that a root needs, in place."""
+    sizes = Sizes(*_drop_unused(program, root))
+    for name, shape in _shapes(sizes, has_lookups=len(program.table) > 0).items():
+        getattr(program, name).resize(shape, refcheck=False)
+
+
+def _shapes(sizes: Sizes, has_lookups: bool) -> dict[str, int | tuple[int, int]]:
+    return {
+        "kind": sizes.steps,
+        "slot": sizes.steps,
+        "detail": sizes.steps,
+        "term_start": sizes.steps + 1,
+        "term_weight": sizes.terms,
+        "operand_start": sizes.terms + 1,
+        "operand": sizes.operands,
+        "table": (sizes.operands if has_lookups else 0, 2),
+    }
+
+
 @kernel
-def drop_unused(program: Program, root: int) -> tuple[int, int, int]:
+def _drop_unused(program: Program, root: int) -> tuple[int, int, int]:
     """Move the steps that the root needs to the front. Return the numbers of steps, terms and operands left."""
-    p = program
-    used = np.zeros(root + 1, np.uint8)
-    used[root] = True
+    is_used = np.zeros(root + 1, np.uint8)
+    is_used[root] = True
     for step in range(root, -1, -1):
-        if used[step]:
-            if p.kind[step] == ROW:
-                used[step - 1] = True
-            for operand in range(p.operand_start[p.term_start[step]], p.operand_start[p.term_start[step + 1]]):
-                used[p.operand[operand]] = True
-    steps = terms = operands = 0
+        if is_used[step]:
+            if program.kind[step] == ROW:
+                is_used[step - 1] = True
+            for operand in range(
+                program.operand_start[program.term_start[step]], program.operand_start[program.term_start[step + 1]]
+            ):
+                is_used[program.operand[operand]] = True
+
+    steps = terms = operands = 0  # that are kept so far; `slot` holds the new number of each old step
     for step in range(root + 1):
-        if used[step]:
-            first_term, last_term = p.term_start[step], p.term_start[step + 1]
-            p.slot[step], p.term_start[steps] = steps, terms
-            p.kind[steps], p.detail[steps] = p.kind[step], p.detail[step]
-            for term in range(first_term, last_term):
-                first, last = p.operand_start[term], p.operand_start[term + 1]
-                p.term_weight[terms], p.operand_start[terms] = p.term_weight[term], operands
-                for operand in range(first, last):
-                    p.operand[operands] = p.slot[p.operand[operand]]
-                    if len(p.table):
-                        p.table[operands, 0], p.table[operands, 1] = p.table[operand, 0], p.table[operand, 1]
+        if is_used[step]:
+            first_term = program.term_start[step]
+            stop_term = program.term_start[step + 1]
+            program.slot[step] = steps
+            program.term_start[steps] = terms
+            program.kind[steps] = program.kind[step]
+            program.detail[steps] = program.detail[step]
+            for term in range(first_term, stop_term):
+                first_operand = program.operand_start[term]
+                stop_operand = program.operand_start[term + 1]
+                program.term_weight[terms] = program.term_weight[term]
+                program.operand_start[terms] = operands
+                for operand in range(first_operand, stop_operand):
+                    program.operand[operands] = program.slot[program.operand[operand]]
+                    if len(program.table):
+                        program.table[operands, 0] = program.table[operand, 0]
+                        program.table[operands, 1] = program.table[operand, 1]
                     operands += 1
                 terms += 1
             steps += 1
-    p.term_start[steps], p.operand_start[terms] = terms, operands
+    program.term_start[steps] = terms
+    program.operand_start[terms] = operands
     for step in range(steps):
-        p.slot[step] = step
+        program.slot[step] = step
     return steps, terms, operands
 
 
 @kernel
-def _reuse_slots(p: Program, slots: Integers, operands: Integers, free: Integers) -> None:
-    slots[-1], slot_count, free_count = 1, 2, 0
+def _reuse_slots(program: Program, slots: Integers, operands: Integers, free: Integers) -> None:
+    """Write the slot of each step and of each operand, as a linear-scan register allocator would."""
+    slots[-1] = 1
+    slot_count = 2
+    free_count = 0
     # Going backward, a value takes a slot at its last use and gives it up at the step that makes it. Slot 0 receives
     # the outputs of matrices that nothing uses.
-    for step in range(len(p.kind) - 1, -1, -1):
+    for step in range(len(program.kind) - 1, -1, -1):
         free[free_count] = slots[step]
         free_count += slots[step] > 0
-        for operand in range(p.operand_start[p.term_start[step]], p.operand_start[p.term_start[step + 1]]):
-            source = p.operand[operand]
+        for operand in range(
+            program.operand_start[program.term_start[step]], program.operand_start[program.term_start[step + 1]]
+        ):
+            source = program.operand[operand]
             if not slots[source]:
                 if free_count:
                     free_count -= 1
@@ -94,6 +145,7 @@ def _reuse_slots(p: Program, slots: Integers, operands: Integers, free: Integers
 
 def with_reused_slots(program: Program) -> Program:
     """Return a program for the upward pass alone, whose values share few enough slots to stay in the cache."""
-    slots, operands = np.zeros_like(program.slot), np.empty_like(program.operand)
+    slots = np.zeros_like(program.slot)
+    operands = np.empty_like(program.operand)
     _reuse_slots(program, slots, operands, np.empty(len(slots) + 1, np.uint32))
     return program._replace(slot=slots, operand=operands)

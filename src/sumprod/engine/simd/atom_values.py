@@ -2,7 +2,16 @@
 
 from typing import Any
 
-from sumprod.engine.inputs import COEFFICIENTS, CURVES, FEATURE, FORM, STATES, Inputs
+from sumprod.engine.inputs import (
+    COEFFICIENTS,
+    CURVE_COEFFICIENTS,
+    CURVE_FEATURES,
+    CURVES,
+    FEATURE,
+    FORM,
+    STATES,
+    Inputs,
+)
 from sumprod.engine.simd.lanes import Lanes, Memory, Number, like_buffer, primitive, tidy
 from sumprod.engine.simd.vectors import Vector, Wide
 from sumprod.jit import helper
@@ -11,7 +20,8 @@ from sumprod.jit import helper
 @helper
 def atom_value(inputs: Inputs, buffer: Any, channel: int, place: int, start: int) -> Number:
     """Return the value of the atom at a place in a channel, for the tile of rows from `start`."""
-    form, feature = inputs.channels[channel, FORM], inputs.channels[channel, FEATURE]
+    form = inputs.channels[channel, FORM]
+    feature = inputs.channels[channel, FEATURE]
     if form == STATES:
         value = _state_value(buffer, inputs.features, feature, start, float(place))
     elif form == CURVES:
@@ -39,11 +49,14 @@ def _state_value(lanes: Lanes, buffer: Memory, features: Memory, feature: Any, s
 def _curve_value(
     lanes: Lanes, buffer: Memory, features: Memory, feature: Any, start: Any, table: Memory, row: Any
 ) -> Number:
-    """Return the value of one atom of a CURVES channel."""
-    f, g, h = (_feature(lanes, features, feature, start, skip) for skip in range(3))
-    a, b, c, d, m = (Vector.load(table.builder, table.at(row, row.type(column)), 1) for column in range(5))
-    z = g - m
-    return lanes.convert(Wide.exp(h.constant(0).where(h.is_nan(), h + a + f * b + z * (z * d + c))))
+    """Return the value of one atom of a CURVES channel: exp(h + a + b·f + c·(g − m) + d·(g − m)²), or 1 if missing."""
+    f, g, h = (_feature(lanes, features, feature, start, skip) for skip in range(CURVE_FEATURES))
+    a, b, c, d, m = (
+        Vector.load(table.builder, table.at(row, row.type(column)), 1) for column in range(CURVE_COEFFICIENTS)
+    )
+    centred = g - m
+    log_density = h + a + f * b + centred * (centred * d + c)
+    return lanes.convert(Wide.exp(h.constant(0).where(h.is_nan(), log_density)))
 
 
 @primitive(like_buffer)

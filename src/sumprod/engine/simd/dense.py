@@ -37,22 +37,25 @@ from sumprod.jit import helper
 
 # In one float32 sum, the small terms after a large one all round the same way. Over hundreds of layers that shows in
 # the flows, though not in a log-likelihood, so only the flow pass pays for adding in short runs.
-SHORT_RUN, ONE_RUN = np.int64(16), np.int64(1 << 32)
+SHORT_RUN = np.int64(16)
+ONE_RUN = np.int64(1 << 32)
 
 
 @helper
-def _shape(p: Program, step: int) -> tuple[int, Any]:
+def _shape(program: Program, step: int) -> tuple[int, Any]:
+    """Return the numbers of rows and of columns of the matrix of a step."""
     rows = 1
-    while step + rows < len(p.kind) and p.kind[step + rows] == ROW:
+    while step + rows < len(program.kind) and program.kind[step + rows] == ROW:
         rows += 1
-    return rows, np.int64(p.term_start[step + 1]) - np.int64(p.term_start[step])
+    return rows, np.int64(program.term_start[step + 1]) - np.int64(program.term_start[step])
 
 
 @helper
-def _align_inputs(p: Program, weights: Weights, values: Buffer, scratch: Buffer, step: int, columns: int) -> Any:
+def _align_inputs(program: Program, weights: Weights, values: Buffer, scratch: Buffer, step: int, columns: int) -> Any:
+    """Compute the inputs, and put them in `scratch` divided by 2^top. Return `top`, their greatest exponent."""
     top = spread(scratch, -np.inf, None)
     for column in range(columns):
-        value = term_value(p, weights, values, p.term_start[step] + column, None)
+        value = term_value(program, weights, values, program.term_start[step] + column, None)
         store(values, len(values) - columns + column, value)
         top = top_exponent(top, value)
     for column in range(columns):
@@ -66,29 +69,31 @@ def _weighted_input(weights: Weights, values: Buffer, entry: int, column: int, c
 
 
 @helper
-def matrix_up(p: Program, weights: Weights, values: Buffer, scratch: Buffer, step: int, run: Any) -> None:
+def matrix_up(program: Program, weights: Weights, values: Buffer, scratch: Buffer, step: int, run: Any) -> None:
     """Fill the slots of a MATRIX step and its rows."""
-    (rows, columns), matrix = _shape(p, step), np.int64(p.detail[step])
-    top, outputs = _align_inputs(p, weights, values, scratch, step, columns), columns + SPARE
+    rows, columns = _shape(program, step)
+    matrix = np.int64(program.detail[step])  # where it starts among the weights
+    top = _align_inputs(program, weights, values, scratch, step, columns)
+    outputs = columns + SPARE  # where they start in `scratch`
     multiply(weights.fast[matrix:], columns, 1, scratch, 0, columns, outputs, rows, run)
     is_max = len(weights.takes_max) > 0 and weights.takes_max[step]
     for row in range(rows):
         output = load(scratch, outputs + row, None)
         value = restored(values, output, top)
         if is_max or (is_wide(values) and is_doubtful(output, top, weights.matrix_floor)):
-            value = spread(values, 0.0, None)
+            value = spread(values, 0.0, None)  # and redo it term by term
             for column in range(columns):
                 entry = matrix + row * columns + column
                 if weights.exact[entry]:
                     addend = _weighted_input(weights, values, entry, column, columns)
                     value = greater(value, addend) if is_max else plus(value, addend)
             value = tidy(value)
-        store(values, p.slot[step + row], value)
+        store(values, program.slot[step + row], value)
 
 
 @helper
 def matrix_down(
-    p: Program,
+    program: Program,
     weights: Weights,
     values: Buffer,
     scratch: Buffer,
@@ -98,12 +103,17 @@ def matrix_down(
     start: int,
 ) -> None:
     """Send the flows of a MATRIX step and its rows to its terms, and clear them."""
-    (rows, columns), matrix = _shape(p, step), np.int64(p.detail[step])
-    top, ratios = _align_inputs(p, weights, values, scratch, step, columns), columns + SPARE
-    nothing, input_ratios, counts = spread(flows, 0.0, None), ratios + rows + SPARE, tallies.counts
+    rows, columns = _shape(program, step)
+    matrix = np.int64(program.detail[step])  # where it starts among the weights
+    top = _align_inputs(program, weights, values, scratch, step, columns)
+    ratios = columns + SPARE
+    nothing = spread(flows, 0.0, None)
+    input_ratios = ratios + rows + SPARE
+    counts = tallies.counts
     for row in range(rows):
         first = matrix + row * columns
-        flow, value = load(flows, step + row, None), load(values, step + row, None)
+        flow = load(flows, step + row, None)
+        value = load(values, step + row, None)
         store(flows, step + row, nothing)
         if is_wide(values) and is_doubtful(aligned(value, top), top, weights.matrix_floor):
             store(scratch, ratios + row, nothing)
@@ -111,7 +121,7 @@ def matrix_down(
             for column in range(columns):
                 if weights.exact[first + column]:
                     part = share(_weighted_input(weights, values, first + column, column, columns), scale)
-                    send_flow(p, weights, values, flows, p.term_start[step] + column, part, tallies, start)
+                    send_flow(program, weights, values, flows, program.term_start[step] + column, part, tallies, start)
                     if len(counts):
                         counts[first + column] += total(part)
         else:
@@ -121,4 +131,4 @@ def matrix_down(
     multiply(weights.fast[matrix:], 1, columns, scratch, ratios, rows, input_ratios, columns, SHORT_RUN)
     for column in range(columns):
         part = times(load(scratch, column, None), load(scratch, input_ratios + column, None))
-        send_flow(p, weights, values, flows, p.term_start[step] + column, part, tallies, start)
+        send_flow(program, weights, values, flows, program.term_start[step] + column, part, tallies, start)

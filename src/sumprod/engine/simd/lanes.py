@@ -23,21 +23,25 @@ Number = Any  # a Vector or a Wide while a kernel is compiled
 @functools.cache
 def slot_dtype(bits: int, count: int, wide: bool) -> np.dtype:
     """Return the dtype of a buffer."""
-    return np.dtype([(name, f"f{bits // 8}", (count,)) for name in ("mantissas", "exponents")[: 1 + wide]])
+    fields = ("mantissas", "exponents") if wide else ("mantissas",)
+    return np.dtype([(name, f"f{bits // 8}", (count,)) for name in fields])
 
 
 class Lanes(types.Type):
     """The Numba type of `count` numbers."""
 
     def __init__(self, bits: int, count: int, wide: bool) -> None:
-        self.bits, self.count, self.wide = bits, count, wide
+        self.bits = bits
+        self.count = count
+        self.wide = wide
         super().__init__(f"Lanes({bits}, {count}, {wide})")
 
     @staticmethod
     def in_buffer(buffer: Any, lane: Any = types.none) -> "Lanes":
         """Return the type of a slot of a buffer, or of one lane of it."""
         floats = buffer.dtype.typeof("mantissas")
-        return Lanes(floats.dtype.bitwidth, floats.shape[0] if lane == types.none else 1, len(buffer.dtype.fields) == 2)
+        count = floats.shape[0] if lane == types.none else 1
+        return Lanes(floats.dtype.bitwidth, count, wide="exponents" in buffer.dtype.fields)
 
     @property
     def plain(self) -> "Lanes":
@@ -62,7 +66,8 @@ class Memory:
     """A contiguous array or buffer, as a primitive sees it."""
 
     def __init__(self, context: Any, builder: ir.IRBuilder, kind: Any, value: Any) -> None:
-        self.builder, self.kind = builder, kind
+        self.builder = builder
+        self.kind = kind
         self.array = context.make_array(kind)(context, builder, value)
 
     def at(self, *index: Any) -> Any:
@@ -104,7 +109,9 @@ def primitive(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]
             emitted = emit(signature.return_type, *map(unwrap, signature.args, values))
             if isinstance(emitted, Wide):
                 return cgutils.make_anonymous_struct(builder, [emitted.mantissa.value, emitted.exponent.value])
-            return emitted.value if isinstance(emitted, Vector) else emitted or context.get_dummy_value()
+            if isinstance(emitted, Vector):
+                return emitted.value
+            return context.get_dummy_value() if emitted is None else emitted
 
         @functools.wraps(emit)
         def typed(_typing: Any, *kinds: Any) -> Any:
@@ -227,4 +234,5 @@ def read(lanes: Lanes, buffer: Memory, vector: Memory, start: Any) -> Number:
 def add_to(_: Any, matrix: Memory, row: Any, start: Any, number: Vector, factor: Vector) -> None:
     """Add plain numbers, times a factor, to consecutive entries of a row of a float64 matrix."""
     address = matrix.at(row, start)
-    (number.resized(64) * factor + Vector.load(matrix.builder, address, number.count)).store(address)
+    updated = number.resized(64) * factor + Vector.load(matrix.builder, address, number.count)
+    updated.store(address)

@@ -69,17 +69,19 @@ def multiply(
 
     Each `run` of terms is added up on its own.
     """
-    builder, lanes = scratch.builder, Lanes.in_buffer(scratch.kind)
+    builder = scratch.builder
+    lanes = Lanes.in_buffer(scratch.kind)
     zero = Vector.load(builder, scratch.fields(source)[0], lanes.count).constant(0)
     last_row = builder.sub(rows, INT64(1))
 
-    def blocks(start: Any, stop: Any, block: int) -> None:
+    def emit_rows(start: Any, stop: Any, block: int) -> None:
+        """Compute the outputs from `start` to `stop`, with the totals of `block` of them in registers at a time."""
         totals = [cgutils.alloca_once(builder, zero.value.type) for _ in range(block)]
         with cgutils.for_range_slice(builder, start, stop, INT64(block)) as (first_row, _):
-            own = [builder.add(first_row, INT64(offset)) for offset in range(block)]
+            block_rows = [builder.add(first_row, INT64(offset)) for offset in range(block)]
             # A row past the end repeats the last one, and lands in a spare slot.
-            safe = [builder.select(builder.icmp_signed("<", row, rows), row, last_row) for row in own]
-            starts = [matrix.at(builder.mul(row, row_step)) for row in safe]
+            read_rows = [builder.select(builder.icmp_signed("<", row, rows), row, last_row) for row in block_rows]
+            starts = [matrix.at(builder.mul(row, row_step)) for row in read_rows]
             upcoming = matrix.at(builder.mul(builder.add(first_row, INT64(block)), columns))
             with cgutils.for_range_slice(builder, INT64(0), columns, run) as (first_column, _):
                 for total in totals:
@@ -92,7 +94,7 @@ def multiply(
                     for first, total in zip(starts, totals, strict=True):
                         weight = Vector.load(builder, builder.gep(first, [builder.mul(column, column_step)]), 1)
                         builder.store((number * weight + Vector(builder, builder.load(total))).value, total)
-                outputs = [scratch.fields(builder.add(target, row))[0] for row in own]
+                outputs = [scratch.fields(builder.add(target, row))[0] for row in block_rows]
                 with builder.if_then(builder.icmp_signed(">", first_column, INT64(0))):
                     for output, total in zip(outputs, totals, strict=True):
                         earlier = Vector.load(builder, output, lanes.count)
@@ -102,8 +104,8 @@ def multiply(
 
     block = max(min(ACCUMULATOR_BYTES * 8 // (lanes.count * lanes.bits), SPARE), 1)
     whole_blocks = builder.sub(rows, builder.urem(rows, INT64(block)))
-    blocks(INT64(0), whole_blocks, block)
-    blocks(whole_blocks, rows, min(block, 2))
+    emit_rows(INT64(0), whole_blocks, block)
+    emit_rows(whole_blocks, rows, min(block, 2))
 
 
 def prefetch(builder: ir.IRBuilder, address: Any) -> None:
@@ -111,7 +113,10 @@ def prefetch(builder: ir.IRBuilder, address: Any) -> None:
     pointer = builder.bitcast(address, cgutils.voidptr_t)
     kind = ir.FunctionType(ir.VoidType(), [pointer.type, INT32, INT32, INT32])
     function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    builder.call(function, [pointer, INT32(0), INT32(3), INT32(1)])
+    for_reading = INT32(0)
+    in_all_levels = INT32(3)
+    as_data = INT32(1)
+    builder.call(function, [pointer, for_reading, in_all_levels, as_data])
 
 
 @primitive(lambda *_: types.none)
@@ -122,7 +127,8 @@ def count_products(
 
     Both arrays hold floats of the same size as `scratch`, and have SPARE entries after the last column.
     """
-    builder, lanes = scratch.builder, Lanes.in_buffer(scratch.kind)
+    builder = scratch.builder
+    lanes = Lanes.in_buffer(scratch.kind)
     ratio = Vector.load(builder, scratch.fields(slot)[0], lanes.count)
     with cgutils.for_range_slice(builder, INT64(0), columns, INT64(SPARE)) as (first, _):
         addresses = [scratch.fields(builder.add(source, builder.add(first, INT64(k))))[0] for k in range(SPARE)]
@@ -130,7 +136,8 @@ def count_products(
         dots = dots * Vector.load(builder, weights.at(first), SPARE)
         places = Vector(builder, ir.Constant(dots.value.type, [float(k) for k in range(SPARE)]))
         inside = places < Vector.of(builder, builder.sitofp(builder.sub(columns, first), dots.value.type.element))
-        (Vector.load(builder, counts.at(first), SPARE) + dots.where(inside, 0)).store(counts.at(first))
+        updated = Vector.load(builder, counts.at(first), SPARE) + dots.where(inside, 0)
+        updated.store(counts.at(first))
 
 
 def _totals(vectors: list[Vector]) -> Vector:
@@ -139,10 +146,12 @@ def _totals(vectors: list[Vector]) -> Vector:
     def folded(first: Vector, second: Vector | None, run: int) -> Vector:
         """Add the two halves of each run of lanes."""
         lanes = range(first.count * (1 if second is None else 2))
-        low, high = ([lane for lane in lanes if (lane % run < run // 2) == side] for side in (True, False))
+        low = [lane for lane in lanes if lane % run < run // 2]
+        high = [lane for lane in lanes if lane % run >= run // 2]
         return first.pick(low, second) + first.pick(high, second)
 
-    count, register = len(vectors), 512 // vectors[0].bits
+    count = len(vectors)
+    register = 512 // vectors[0].bits  # the lanes of the widest one
     if vectors[0].count > register:
         parts = [list(range(start, start + register)) for start in range(0, vectors[0].count, register)]
         vectors = [sum(map(vector.pick, parts[1:]), vector.pick(parts[0])) for vector in vectors]

@@ -10,7 +10,8 @@ from sumprod.engine.simd.lanes import add_to, lane_count, load, plus, spread, st
 from sumprod.engine.simd.lookups import FIRST_STATE, code_at, dot, where_missing
 from sumprod.jit import helper
 
-UNWANTED, APART, POOLED = range(3)  # the atoms of a channel go to no row, to any rows, or all to one
+# The uses of a channel: its atoms go to no row of the totals, to any rows, or all to one.
+UNWANTED, APART, POOLED = range(3)
 
 
 class Pools(NamedTuple):
@@ -30,16 +31,19 @@ class Tallies(NamedTuple):
     totals: Floats  # with a column for each row of evidence
 
 
-def destinations(p: Program, atoms: Integers, pools: Pools | None) -> tuple[Integers, Floats, Integers]:
+def destinations(program: Program, atoms: Integers, pools: Pools | None) -> tuple[Integers, Floats, Integers]:
     """Return the rows, factors and uses of the tallies of some atoms."""
-    rows, factors = np.full(len(p.atom_channel), -1, np.int32), np.ones(len(p.atom_channel) + OVERREAD)
-    use = np.full(len(p.channel_start) - 1, UNWANTED, np.uint8)
-    use[p.atom_channel[atoms]] = APART
+    rows = np.full(len(program.atom_channel), -1, np.int32)
+    factors = np.ones(len(program.atom_channel) + OVERREAD)
+    use = np.full(len(program.channel_start) - 1, UNWANTED, np.uint8)
+    use[program.atom_channel[atoms]] = APART
     if pools is None:
         rows[atoms] = np.arange(len(atoms))
     elif len(atoms):
-        rows[atoms], factors[atoms] = np.repeat(np.arange(len(pools.sizes)), pools.sizes), pools.factors
-        least, greatest = (extreme.reduceat(rows, p.channel_start[:-1]) for extreme in (np.minimum, np.maximum))
+        rows[atoms] = np.repeat(np.arange(len(pools.sizes)), pools.sizes)
+        factors[atoms] = pools.factors
+        least = np.minimum.reduceat(rows, program.channel_start[:-1])
+        greatest = np.maximum.reduceat(rows, program.channel_start[:-1])
         use[(least == greatest) & (least >= 0)] = POOLED
     return rows, factors, use
 
@@ -53,14 +57,15 @@ def tally_atom(tallies: Tallies, atom: Any, start: int, flow: Any, share: float)
 
 @helper
 def tally_table(
-    p: Program, values: Any, flows: Any, slot: Any, flow: Any, table: Floats, tallies: Tallies, start: int
+    program: Program, values: Any, flows: Any, slot: Any, flow: Any, table: Floats, tallies: Tallies, start: int
 ) -> None:
     """Share a table's flow among its atoms where the cell is missing. The rest waits in the slot of its codes."""
     store(flows, slot, plus(load(flows, slot, None), flow))
     any_missing, unobserved = where_missing(values, slot, flow)
     if any_missing:
-        first = p.channel_start[p.detail[slot]]
-        if tallies.use[p.detail[slot]] == POOLED:
+        channel = program.detail[slot]
+        first = program.channel_start[channel]
+        if tallies.use[channel] == POOLED:
             add_to(tallies.totals, tallies.rows[first], start, unobserved, dot(table, tallies.factors[first:]))
         else:
             for entry in range(len(table)):
@@ -68,11 +73,12 @@ def tally_table(
 
 
 @helper
-def tally_codes(p: Program, values: Any, flows: Any, step: int, tallies: Tallies, start: int) -> None:
+def tally_codes(program: Program, values: Any, flows: Any, step: int, tallies: Tallies, start: int) -> None:
     """Give the flow of all tables of a channel to the observed atom of each row, and clear it."""
     for lane in range(lane_count(values)):
         place = code_at(values, step, lane) - FIRST_STATE
-        atom = p.channel_start[p.detail[step]] + np.int64(place)
+        atom = program.channel_start[program.detail[step]] + np.int64(place)
         if place >= 0 and tallies.rows[atom] >= 0:
-            tallies.totals[tallies.rows[atom], start + lane] += total(load(flows, step, lane)) * tallies.factors[atom]
+            flow = total(load(flows, step, lane))
+            tallies.totals[tallies.rows[atom], start + lane] += flow * tallies.factors[atom]
     store(flows, step, spread(flows, 0.0, None))

@@ -13,6 +13,8 @@ from sumprod.jit import helper
 
 Buffer = np.ndarray
 
+_TIDY_MASK = np.uint64(15)  # wide numbers are tidied after every 16 factors
+
 
 class Weights(NamedTuple):
     """The numbers that a program runs with."""
@@ -25,40 +27,56 @@ class Weights(NamedTuple):
 
 
 @helper
-def _operand_value(p: Program, weights: Weights, values: Buffer, operand: Any, lane: int | None) -> Any:
-    if len(p.table) and p.table[operand, 1]:
-        return table_value(values, p.operand[operand], lane, weights.fast, p.table[operand, 0], p.table[operand, 1])
-    return load(values, p.operand[operand], lane)
+def _is_lookup(program: Program, operand: Any) -> bool:
+    return len(program.table) > 0 and program.table[operand, 1] > 0
 
 
 @helper
-def term_value(p: Program, weights: Weights, values: Buffer, term: int, lane: int | None) -> Any:
+def _operand_value(program: Program, weights: Weights, values: Buffer, operand: Any, lane: int | None) -> Any:
+    if _is_lookup(program, operand):
+        first = program.table[operand, 0]
+        size = program.table[operand, 1]
+        return table_value(values, program.operand[operand], lane, weights.fast, first, size)
+    return load(values, program.operand[operand], lane)
+
+
+@helper
+def term_value(program: Program, weights: Weights, values: Buffer, term: int, lane: int | None) -> Any:
     """Return the value of a term in one lane, or in all if `lane` is None."""
-    first, last = np.uint64(p.operand_start[term]), np.uint64(p.operand_start[term + 1])
-    product = _operand_value(p, weights, values, first, lane) if first < last else spread(values, 1.0, lane)
-    for operand in range(first + np.uint64(1), last):
-        product = times(product, _operand_value(p, weights, values, operand, lane))
-        if operand & np.uint64(15) == 0:
+    first = np.uint64(program.operand_start[term])
+    stop = np.uint64(program.operand_start[term + 1])
+    product = _operand_value(program, weights, values, first, lane) if first < stop else spread(values, 1.0, lane)
+    for operand in range(first + np.uint64(1), stop):
+        product = times(product, _operand_value(program, weights, values, operand, lane))
+        if operand & _TIDY_MASK == 0:
             product = tidy(product)
-    weight = weights.exact[p.term_weight[term]]  # it comes last, as `least_log_product` assumes
+    weight = weights.exact[program.term_weight[term]]  # it comes last, as `least_log_product` assumes
     return product if weight == 1 else times(product, spread(values, weight, lane))
 
 
 @helper
 def send_flow(
-    p: Program, weights: Weights, values: Buffer, flows: Buffer, term: int, flow: Any, tallies: Tallies, start: int
+    program: Program,
+    weights: Weights,
+    values: Buffer,
+    flows: Buffer,
+    term: int,
+    flow: Any,
+    tallies: Tallies,
+    start: int,
 ) -> None:
     """Add the flow through a term to each of its operands, and to the tallies that are wanted."""
     counts = tallies.counts
-    if len(counts) and p.term_weight[term] < len(counts) - 1:
-        counts[p.term_weight[term]] += total(flow)
-    for operand in range(np.uint64(p.operand_start[term]), np.uint64(p.operand_start[term + 1])):
-        slot = p.operand[operand]
-        if not (len(p.table) and p.table[operand, 1]):
+    if len(counts) and program.term_weight[term] < len(counts) - 1:  # the last weight is the 1 of unweighted terms
+        counts[program.term_weight[term]] += total(flow)
+    for operand in range(np.uint64(program.operand_start[term]), np.uint64(program.operand_start[term + 1])):
+        slot = program.operand[operand]
+        if not _is_lookup(program, operand):
             store(flows, slot, plus(load(flows, slot, None), flow))
             continue
-        first, stop = p.table[operand, 0], p.table[operand, 0] + p.table[operand, 1]
+        first = program.table[operand, 0]
+        stop = program.table[operand, 0] + program.table[operand, 1]
         if len(counts):
             count_entries(values, slot, flows, flow, weights.exact[first:stop], counts[first:stop])
-        if tallies.use[p.detail[slot]] != UNWANTED:
-            tally_table(p, values, flows, slot, flow, weights.exact[first:stop], tallies, start)
+        if tallies.use[program.detail[slot]] != UNWANTED:
+            tally_table(program, values, flows, slot, flow, weights.exact[first:stop], tallies, start)

@@ -10,8 +10,12 @@ from numba.core import cgutils
 _FLOAT_TYPES = {32: ir.FloatType(), 64: ir.DoubleType()}
 _FRACTION_BITS = {32: 23, 64: 52}
 _EXPONENT_BIAS = {32: 127, 64: 1023}
-_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # the first has trailing zeros, so n·high is exact
-INT32, INT64 = ir.IntType(32), ir.IntType(64)
+# ln 2 in two parts, for the range reduction of Cody and Waite. The first has trailing zeros, so n·high is exact.
+_LN2_HIGH = 0.6931471803691238
+_LN2_LOW = 1.9082149292705877e-10
+_EXP_DEGREE = 12  # of the Taylor series, which is then accurate to float64 within ±ln 2 / 2
+INT32 = ir.IntType(32)
+INT64 = ir.IntType(64)
 
 
 def vector_type(bits: int, count: int) -> ir.VectorType:
@@ -122,21 +126,23 @@ class Vector:
 
     def power_of_two(self) -> "Vector":
         """Return 2 to the power of these whole numbers: 0 below the range of floats, or for NaN, and inf above it."""
-        fraction, bias = _FRACTION_BITS[self.bits], _EXPONENT_BIAS[self.bits]
+        fraction = _FRACTION_BITS[self.bits]
+        bias = _EXPONENT_BIAS[self.bits]
         # Adding 2^fraction leaves the biased exponent in the lowest bits.
         shifted = (self.at_least(-bias).at_most(bias + 1) + (2.0**fraction + bias)).as_integers()
         return self._from_integers(self.builder.shl(shifted, self._integers(fraction)))
 
     def split(self) -> tuple["Vector", "Vector"]:
         """Return m from 1 to 2 and whole e, such that these positive normal floats are m·2^e."""
-        builder, fraction, bias = self.builder, _FRACTION_BITS[self.bits], _EXPONENT_BIAS[self.bits]
+        builder = self.builder
+        fraction = _FRACTION_BITS[self.bits]
+        bias = _EXPONENT_BIAS[self.bits]
         bits = self.as_integers()
-        mantissa = builder.or_(
-            builder.and_(bits, self._integers((1 << fraction) - 1)), self._integers(bias << fraction)
-        )
-        shifted = builder.or_(
-            builder.lshr(bits, self._integers(fraction)), self._integers((bias + fraction) << fraction)
-        )
+        fraction_bits = builder.and_(bits, self._integers((1 << fraction) - 1))
+        mantissa = builder.or_(fraction_bits, self._integers(bias << fraction))
+        exponent_bits = builder.lshr(bits, self._integers(fraction))
+        # As the lowest bits of the float 2^fraction, they add the biased exponent to it.
+        shifted = builder.or_(exponent_bits, self._integers((bias + fraction) << fraction))
         return self._from_integers(mantissa), self._from_integers(shifted) - (2.0**fraction + bias)
 
     def as_integers(self) -> Any:
@@ -174,15 +180,16 @@ class Wide:
         if plain.bits == 32:
             return Wide(plain, plain.constant(0)).tidy()
         is_normal = plain > 2.0**-900
-        return Wide(plain.where(is_normal, plain * 2.0**200), plain.constant(0).where(is_normal, -200)).tidy()
+        mantissa = plain.where(is_normal, plain * 2.0**200)  # lifts a subnormal number to where `split` can read it
+        return Wide(mantissa, plain.constant(0).where(is_normal, -200)).tidy()
 
     @staticmethod
     def exp(logs: Vector) -> "Wide":
         """Return e to the power of float64 numbers, to the last digit or two."""
         exponent = (logs * math.log2(math.e) + 0.5).call("floor")
         rest = (logs - exponent * _LN2_HIGH - exponent * _LN2_LOW).at_least(-0.5).at_most(0.5)
-        series = rest.constant(1 / math.factorial(12))
-        for power in reversed(range(12)):
+        series = rest.constant(1 / math.factorial(_EXP_DEGREE))
+        for power in reversed(range(_EXP_DEGREE)):
             series = series * rest + 1 / math.factorial(power)
         return Wide(series.where(logs > -math.inf, 0), exponent)
 

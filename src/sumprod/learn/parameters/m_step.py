@@ -22,7 +22,8 @@ import numpy as np
 from sumprod.arrays import Floats, Integers
 from sumprod.circuit import Circuit
 from sumprod.engine.counts import Counter, Counts, learnable_channels
-from sumprod.engine.evaluator import Evaluator, narrow
+from sumprod.engine.evaluator import Evaluator
+from sumprod.engine.float32 import narrow
 from sumprod.errors import StructureError
 from sumprod.graph.graph import Graph
 from sumprod.jit import kernel
