@@ -6,7 +6,9 @@ import pickle
 import shutil
 import subprocess
 import sys
+import threading
 import tracemalloc
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,6 +18,9 @@ from numpy.testing import assert_array_equal
 from test_engine import vector_circuit
 
 import sumprod as sp
+from sumprod import limits
+from sumprod.errors import collecting_warnings, warn
+from sumprod.parallel import in_order
 
 
 def answers(circuit):
@@ -95,3 +100,52 @@ def test_kernels_for_narrow_vectors():
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", tests, "-k", "derivatives and 100"]
     result = subprocess.run(command, env={**os.environ, "NUMBA_CPU_NAME": "generic"}, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
+
+
+def test_avx_can_be_turned_off():
+    program = """
+import numpy as np, sumprod as sp
+circuit = sp.Circuit(sp.Categorical(sp.Discrete("x", 3), [0.2, 0.3, 0.5]))
+print(*np.exp(circuit.log_prob(np.arange(99)[:, None] % 3))[-3:].round(9))
+"""
+    environment = {**os.environ, "NUMBA_ENABLE_AVX": "0"}
+    assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True) == "0.2 0.3 0.5\n"
+
+
+def test_collecting_warnings_takes_none_from_other_threads():
+    with pytest.warns(sp.SumprodWarning, match="from elsewhere") as shown, collecting_warnings() as collected:
+        other = threading.Thread(target=warn, args=["from elsewhere"])
+        other.start()
+        other.join()
+        list(in_order(warn, ["first", "second"]))
+    assert sorted(map(str, collected)) == ["first", "second"]
+    assert len(shown) == 1
+
+
+def test_a_warning_points_to_the_line_of_the_user():
+    circuit = sp.Circuit(sp.Indicator(sp.Binary("x"), 1) * sp.Bernoulli(sp.Binary("y"), 0.5))
+    with pytest.warns(sp.ImpossibleEvidenceWarning) as shown:
+        circuit.posteriors(np.array([[0, np.nan]]))
+    assert shown[0].filename == __file__
+
+
+def test_threads_that_score_a_file_leave_the_warning_filters_alone(tmp_path):
+    path = tmp_path / "rows.csv"
+    path.write_text("x\n" + "0\n1\n" * 500)
+    circuit = sp.Circuit(sp.Bernoulli(sp.Binary("x"), 0.5))
+    circuit.log_prob(path)
+    before = list(warnings.filters), warnings.showwarning
+    with ThreadPoolExecutor(8) as pool:
+        totals = list(pool.map(lambda _: circuit.log_prob(path).sum(), range(40)))
+    assert totals == pytest.approx([1000 * np.log(0.5)] * 40)
+    assert (warnings.filters, warnings.showwarning) == before
+
+
+def test_the_memory_of_a_container_limits_a_model(tmp_path, monkeypatch):
+    (tmp_path / "unlimited").write_text("max\n")
+    (tmp_path / "small").write_text("32000\n")
+    monkeypatch.setattr(limits, "_CONTAINER_LIMITS", [tmp_path / name for name in ("unlimited", "absent", "small")])
+    monkeypatch.setattr(limits, "_most_parameters", limits._most_parameters.__wrapped__)
+    limits.require_room(1000)
+    with pytest.raises(sp.LimitError, match="the limit on this machine is 1,000 parameters"):
+        limits.require_room(1001)

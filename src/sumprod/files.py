@@ -58,8 +58,10 @@ def read_bytes(path: PathLike, max_bytes: int, advice: str = "") -> bytes:
             size = as_path(path).stat().st_size  # which is 0 for a pipe
             if size > max_bytes:
                 contents = None
+            elif size:
+                contents = file.read()
             else:
-                contents = file.read() if size else _up_to(file, max_bytes)
+                contents = _up_to(file, max_bytes)
         if contents and contents.startswith(_GZIP):
             contents = _unzipped(contents, max_bytes)
     if contents is None:

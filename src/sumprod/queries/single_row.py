@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from math import isnan
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,8 @@ def _bound(evaluator: Evaluator) -> _Answer:
     shape = 1, len(evaluator.schema)
     cells = np.empty((len(evaluator.schema), 1))
     machine = evaluator.machine(look_up=True)
-    arguments = machine.arguments(machine.plan.upward, evaluator.features.of_states(cells), 1, wide=machine.bits == 32)
+    inputs = evaluator.features.of_states(cells)
+    arguments: tuple[Any, ...] = tuple(machine.arguments(machine.plan.upward, inputs, 1, wide=machine.bits == 32))
     up = passes.up.compile(tuple(map(passes.up.typeof_pyval, arguments)))  # calling this skips Numba's dispatch
     logs = arguments[-1]
     root = memoryview(logs)

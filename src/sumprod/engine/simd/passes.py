@@ -255,7 +255,7 @@ def _entry_at_level(table: Floats, level: float) -> int:
 
 @helper
 def _next_uniform(state: Any) -> tuple[Any, float]:
-    """Advance a SplitMix64 generator (Steele, Lea and Flood 2014), and return its new state and a number from 0 up to 1."""
+    """Advance SplitMix64 (Steele, Lea and Flood 2014), and return its new state and a number from 0 up to 1."""
     state += np.uint64(0x9E3779B97F4A7C15)
     bits = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
