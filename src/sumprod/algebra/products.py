@@ -181,10 +181,9 @@ class _Multiplication:
 
     def _sum(self, left: int, right: int, expands_first: bool) -> Steps[int]:
         """Distribute the other node over the terms of one side's sum."""
-        if expands_first:
-            side, node, other_side, other = self.first, left, self.second, right
-        else:
-            side, node, other_side, other = self.second, right, self.first, left
+        side = self.first if expands_first else self.second
+        other_side = self.second if expands_first else self.first
+        node, other = (left, right) if expands_first else (right, left)
         other_width = other_side.nodes[other].width
         if side.nodes[node].kind == DENSE and other_width == 1:  # it stays dense
             (child,) = side.graph.children(node)

@@ -35,7 +35,7 @@ def _unwind(number: int, _: FrameType | None) -> None:
 
 
 def _end_after_signal(listener: socket.socket) -> None:
-    number = None
+    number = 0
     while number not in (signal.SIGINT, *_TERMINATING):
         (number,) = listener.recv(1)
     threading.Thread(target=sys.stdout.flush, daemon=True).start()  # a full pipe would make this wait

@@ -207,11 +207,14 @@ def _add_operands(arrays: Arrays, node: int, unit: int, term: int, weight: Any, 
 
     first_edge = arrays.edge_start[node]
     if kind == PRODUCT:  # its one term is itself
-        source, source_unit = node, unit
+        source = node
+        source_unit = unit
     elif kind == DENSE:
-        source, source_unit = arrays.edge_child[first_edge], term
+        source = arrays.edge_child[first_edge]
+        source_unit = term
     else:
-        source, source_unit = arrays.edge_child[first_edge + term], child_unit(arrays, first_edge + term, unit)
+        source = arrays.edge_child[first_edge + term]
+        source_unit = child_unit(arrays, first_edge + term, unit)
     takes_factors = kind == PRODUCT or (arrays.kind[source] == PRODUCT and work.traits[source] & _FUSED > 0)
     if not takes_factors:
         return _add_factor(arrays, source, source_unit, weight, work, program)

@@ -48,7 +48,7 @@ class Sizes(NamedTuple):
 
 def blank(sizes: Sizes, atom_channel: Integers, channel_start: Integers, *, has_lookups: bool) -> Program:
     """Return a program of zeros. Its sizes may be generous, as memory that is never written is never committed."""
-    arrays = {
+    arrays: dict[str, np.ndarray] = {
         name: np.zeros(shape, np.uint8 if name == "kind" else np.uint32)
         for name, shape in _shapes(sizes, has_lookups).items()
     }

@@ -106,9 +106,9 @@ def matrix_down(
     rows, columns = _shape(program, step)
     matrix = np.int64(program.detail[step])  # where it starts among the weights
     top = _align_inputs(program, weights, values, scratch, step, columns)
-    ratios = columns + SPARE
-    nothing = spread(flows, 0.0, None)
+    ratios = columns + SPARE  # where each output's flow / value starts in `scratch`
     input_ratios = ratios + rows + SPARE
+    nothing = spread(flows, 0.0, None)
     counts = tallies.counts
     for row in range(rows):
         first = matrix + row * columns

@@ -148,7 +148,7 @@ class ModeFinder:
         for start in range(0, rows.count, _ROWS_PER_SEARCH):
             stop = min(start + _ROWS_PER_SEARCH, rows.count)
             (places,) = np.nonzero(~is_proved[start:stop])
-            unfinished = start + places
+            unfinished: Integers = start + places
             if len(places) and clock() < self._deadline:
                 given = Evidence(rows.cells(start, stop).take(places, axis=1), {})
                 unfinished = self._improve(best, start + places, given)
