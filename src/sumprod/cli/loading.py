@@ -41,8 +41,11 @@ def is_formula_file(path: Path) -> bool:
 def read_formula(path: Path, **options: Any) -> "sp.Circuit":
     """Return the model of an SDD, which takes `vtree` and `variables`, or of a formula, which takes `variables`."""
     is_sdd = ending_of(path) == ".sdd"
-    if wrong := options.keys() - ({"vtree", "variables"} if is_sdd else {"variables"}):
+    known = {"vtree", "variables"} if is_sdd else {"variables"}
+    if wrong := options.keys() - known:
         raise InputError(f"--{min(wrong)} does not apply to {path}.")
     if isinstance(options.get("variables"), int):
         raise InputError(f"{path} has a count of its variables, so --variables can only name them.")
-    return (sp.logic.read_sdd(path, **options) if is_sdd else sp.logic.read_cnf(path, **options).compile()).circuit
+    if is_sdd:
+        return sp.logic.read_sdd(path, **options).circuit
+    return sp.logic.read_cnf(path, **options).compile().circuit

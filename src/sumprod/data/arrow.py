@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection
 from decimal import Decimal
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from sumprod.arrays import Flags
 from sumprod.data.variables import Column
 from sumprod.errors import InputError
 
-Cells = pa.ChunkedArray | np.ndarray  # an array of objects if they have several types, as a sheet's column may
+Cells: TypeAlias = pa.ChunkedArray | np.ndarray  # objects if they have several types, as a sheet's column may
 
 _MIXED = ("mixed", "mixed-integer")
 _ROW_NUMBERS = "__null_dask_index__"
@@ -35,7 +36,14 @@ def as_cells(values: Column | pd.Series) -> Cells:
             return cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells])
         except (pa.ArrowException, OverflowError):
             pass
-    return np.where(pd.isna(values), None, np.asarray(values, object))
+    return emptied(values, pd.isna(values))
+
+
+def emptied(values: Column, is_gap: Flags) -> np.ndarray:
+    """Return a copy of a column as objects, with None in some rows."""
+    objects = np.array(values, object)
+    objects[np.asarray(is_gap)] = None
+    return objects
 
 
 def as_texts(cells: Cells) -> pa.Array:
@@ -59,6 +67,10 @@ def as_texts(cells: Cells) -> pa.Array:
 
 def as_frame(table: pa.Table) -> pd.DataFrame:
     """Return a table that has no index in pandas. Integers and booleans with gaps keep their type."""
+    for position, field in enumerate(table.schema):  # Polars' categories, which PyArrow 21 cannot convert
+        if pa.types.is_dictionary(field.type) and pa.types.is_unsigned_integer(field.type.index_type):
+            signed = pa.dictionary(pa.int64(), field.type.value_type, field.type.ordered)
+            table = table.set_column(position, field.name, table[position].cast(signed))
     frame = table.to_pandas(date_as_object=False)
     for position, cells in enumerate(table.columns):
         is_whole = pa.types.is_integer(cells.type) or pa.types.is_boolean(cells.type)
@@ -137,11 +149,16 @@ def patched(cells: pa.ChunkedArray, is_replaced: Flags, values: Cells) -> pa.Chu
     if pa.types.is_dictionary(cells.type):
         return _patched_categories(cells.unify_dictionaries().combine_chunks(), is_replaced, values)
     if cells.type == pa.string_view():  # Arrow cannot pick rows of this type
-        return patched(cells.cast(pa.large_string()), is_replaced, values).cast(cells.type)
+        return as_views(patched(cells.cast(pa.large_string()), is_replaced, values))
     cells, values = _in_one_type(cells, values)
     positions = np.arange(len(cells))
     positions[is_replaced] = len(cells) + np.arange(len(values))
     return pa.chunked_array(cells.chunks + values.chunks).take(positions)
+
+
+def as_views(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Return text as string views. Those that PyArrow 21 makes by a cast crash it when another library reads them."""
+    return pa.chunked_array([texts.to_pylist()], pa.string_view())
 
 
 def _without_categories(cells: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from sumprod.arrays import Flags, Floats
-from sumprod.data.arrow import as_cells, patched
+from sumprod.data.arrow import as_cells, as_views, patched
 from sumprod.data.parsing.imitation import spelled_like
 from sumprod.data.parsing.numbers import EXACT_INTEGERS
 from sumprod.data.parsing.spelling import Spelling
@@ -76,7 +76,7 @@ def _filled_frame(
     for place, values in new_columns.items():
         is_arrow = isinstance(values, pd.arrays.ArrowExtensionArray)
         if is_arrow and frame.dtypes.iloc[place] == pd.ArrowDtype(pa.string_view()):
-            new_columns[place] = pd.arrays.ArrowExtensionArray(pa.array(values).cast(pa.string_view()))
+            new_columns[place] = pd.arrays.ArrowExtensionArray(as_views(as_cells(values)))
     new_columns.update(enumerate(added.values(), frame.shape[1]))
     row_numbers = pd.RangeIndex(rows.count)
     result = pd.DataFrame(new_columns, row_numbers, copy=False)
@@ -150,7 +150,7 @@ def _values_like(column: Column, guesses: _Guesses) -> Column:
     """Return the values of some guesses, of the type that the column's other values have."""
     variable, _, cells = guesses
     holds_numbers = column.dtype.kind in "iuf" and not pd.isna(column).all()
-    values = _like_numbers(variable, cells) if holds_numbers else variable.decode(cells)
+    values: Column = _like_numbers(variable, cells) if holds_numbers else variable.decode(cells)
     if column.dtype == np.float32 and isinstance(variable, Real):
         return values.astype(np.float32)
     if column.dtype.kind == "M" and isinstance(variable, Date):

@@ -71,7 +71,7 @@ def _typed(values: pd.Series, cells: Cells) -> Cells:
         numbers = values.dropna()
         are_whole = len(numbers) and (numbers % 1 == 0).all() and numbers.abs().max() < EXACT_INTEGERS
         if are_whole and not matches(as_texts(cells), r"[.,]00?\b").any():
-            return as_cells(values).cast(pa.int64())
+            return pa.chunked_array([pa.array(values, pa.int64())])
     return as_cells(values)
 
 

@@ -127,4 +127,4 @@ def _separator(original: str | None, ending: str) -> str:
     if ending == ".tsv":
         return "\t"
     fitting = (",", ";") if ending == ".csv" else (",", ";", "|", "\t")
-    return original if original in fitting else ","
+    return original if original and original in fitting else ","

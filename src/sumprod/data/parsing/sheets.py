@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sumprod.data.arrow import Cells, as_cells, is_text, with_gaps_for
+from sumprod.data.arrow import Cells, as_cells, emptied, is_text, with_gaps_for
 from sumprod.data.parsing import columns
 from sumprod.data.parsing.distinct import Distinct
 from sumprod.data.parsing.formulas import guarded
@@ -66,8 +66,8 @@ def _typed(cells: pa.ChunkedArray, spelling: Spelling) -> Column:
 def _mixed(name: str, cells: np.ndarray, spelling: Spelling, variable: Variable | None) -> Column:
     """Return a column whose cells have several types: as one type if its text allows, and else as it is."""
     holds_text = np.array([isinstance(cell, str) for cell in cells])
-    texts = pa.chunked_array([np.where(holds_text, cells, None)], pa.string())
-    others = as_cells(np.where(holds_text, None, cells))
+    texts = pa.chunked_array([emptied(cells, ~holds_text)], pa.string())
+    others = as_cells(emptied(cells, holds_text))
     distinct = Distinct(texts, spelling.gaps)
     if not isinstance(others, np.ndarray) and not isinstance(variable, Discrete):
         values = _typed(others, spelling)
@@ -78,7 +78,7 @@ def _mixed(name: str, cells: np.ndarray, spelling: Spelling, variable: Variable 
             return pd.Series(parsed).where(holds_text, values).array
     states = variable.states if isinstance(variable, Discrete) else ()
     gaps = {*spelling.gaps, *GAP_MARKS}.difference(states)
-    return np.where(among(pc.utf8_trim_whitespace(texts), gaps), None, cells)
+    return emptied(cells, among(pc.utf8_trim_whitespace(texts), gaps))
 
 
 def _parsed_like(values: Column, name: str, distinct: Distinct, spelling: Spelling) -> Column | None:

@@ -28,14 +28,14 @@ def header_line(grid: Grid, separator: str) -> bytes:
 def row_lines(grid: Grid, separator: str) -> Iterator[bytes]:
     """Yield the rows, many at a time. Cells that came from text are written as they came."""
     step = max(_CELLS_AT_ONCE // len(grid.columns), _LEAST_ROWS_AT_ONCE)
-    needs_point = list(map(_are_whole_floats, grid.columns))  # or they would come back as integers
+    whole_floats = [position for position, cells in enumerate(grid.columns) if _are_whole_floats(cells)]
     worded = [position for position, cells in enumerate(grid.columns) if not _needs_no_quotes(cells)]
 
     def lines(start: int) -> bytes:
         columns = [
             _texts(name, cells[start : start + step]) for name, cells in zip(grid.names, grid.columns, strict=True)
         ]
-        for position in np.flatnonzero(needs_point):
+        for position in whole_floats:  # without a point, they would come back as integers
             columns[position] = pc.replace_substring_regex(columns[position], r"^-?\d+$", r"\0.0")
         if worded:  # all at once, as each search compiles its pattern anew
             words = pa.concat_arrays([columns[position] for position in worded])
