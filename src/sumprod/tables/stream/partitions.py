@@ -89,5 +89,8 @@ def _run_numbered(
 
 @contextmanager
 def _sending_a_model() -> Iterator[None]:
-    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):  # tasks do load the data
+    """Silence a cluster's warning about large graphs. Its advice is to load data in tasks, as is done."""
+    # Dask removes on exit what it added on entry, which would take the settings of a package imported meanwhile.
+    has_cluster_settings = "distributed" in dask.config.config
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"} if has_cluster_settings else {}):
         yield
