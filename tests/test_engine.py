@@ -51,7 +51,7 @@ def vector_circuit(seed, sizes, precision="float64", spread=0.0):
     while len(nodes) > 1:
         nodes = [*nodes[2:], join(nodes[0], nodes[1], rng.choice([2, 3, 7, 11]))]
     dense(nodes[0], 1)
-    return sp.Circuit.from_graph(*assembler.finish(), {"precision": precision})
+    return sp.Circuit.from_graph(*assembler.finish(), precision=precision)
 
 
 def hard_rows(circuit, seed, count):
@@ -152,6 +152,6 @@ def test_many_draws_from_a_wide_sum_are_those_that_one_at_a_time_gives():
 def test_small_weights_after_a_large_one_do_not_round_out_of_the_flows():
     transitions = 2.5e-8 + np.eye(128) * (1 - 128 * 2.5e-8)  # each is below half the last digit of the diagonal
     exact = sp.structures.HMM(np.full(128, 1 / 128), transitions, np.ones((1, 128))).to_circuit(12)
-    fast = exact.with_parameters(exact.parameters, {"precision": "float32"})
+    fast = exact.with_parameters(exact.parameters, precision="float32")
     counts = [expected_counts(c.evaluator, np.zeros((12, 5)), np.ones(5))[1].weights for c in (fast, exact)]
     assert_allclose(*counts, rtol=1e-5)

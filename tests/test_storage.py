@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import pickle
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,6 +43,16 @@ def test_a_saved_circuit_comes_back_whole(build, tmp_path):
     )
     assert_array_equal(loaded.log_prob(rows), circuit.log_prob(rows))
     assert [path.name for path in tmp_path.iterdir()] == ["model.spc"]
+
+
+def test_the_precision_is_kept_and_is_no_note(tmp_path):
+    circuit = vector_circuit(0, [2, 0, 5], "float32")
+    circuit.save(path := tmp_path / "model.spc")
+    copies = [sp.load(path), pickle.loads(pickle.dumps(circuit)), circuit.with_parameters(circuit.parameters, {"a": 1})]
+    with storage.reading(path, "model") as (tensors, description):
+        description["notes"]["precision"] = description.pop("precision")  # as in version 1
+    storage.write_tensors(path, "model", tensors, description)
+    assert {copy.precision for copy in [*copies, sp.load(path), sp.algebra.simplify(circuit)]} == {"float32"}
 
 
 def test_a_file_of_format_version_1_still_opens():

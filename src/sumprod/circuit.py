@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +18,7 @@ from sumprod.data.variables import Unknown, Variable
 from sumprod.engine.evaluator import Evaluator
 from sumprod.engine.layout import Layout
 from sumprod.engine.program.steps import WEIGHTS_TAIL
-from sumprod.errors import InputError, require_type
+from sumprod.errors import InputError, require_choice, require_type
 from sumprod.files import PathLike
 from sumprod.graph.cutset_networks import model_text
 from sumprod.graph.from_nodes import graph_of
@@ -30,6 +30,8 @@ from sumprod.graph.validation import check_graph, check_parameters
 from sumprod.model import Model
 from sumprod.queries.circuit_inference import CircuitInference
 from sumprod.queries.single_row import SingleRow
+
+Precision = Literal["float32", "float64"]
 
 
 class Circuit(Model):
@@ -52,20 +54,29 @@ class Circuit(Model):
 
     def __init__(self, root: Node, variables: Iterable[Variable] | None = None) -> None:
         graph, parameters = graph_of(root, variables)
-        self._bind(_checked_layout(graph), parameters, {})
+        self._bind(_checked_layout(graph), parameters, {}, "float64")
 
     @staticmethod
-    def from_graph(graph: Graph, parameters: Floats, notes: Mapping[str, Any] | None = None) -> "Circuit":
+    def from_graph(
+        graph: Graph, parameters: Floats, notes: Mapping[str, Any] | None = None, *, precision: Precision = "float64"
+    ) -> "Circuit":
         """Return the circuit of a graph and its parameters, such as an `Assembler` gives."""
         circuit = Circuit.__new__(Circuit)
-        circuit._bind(_checked_layout(graph), parameters, notes or {})
+        circuit._bind(_checked_layout(graph), parameters, notes or {}, precision)
         return circuit
 
-    def with_parameters(self, parameters: ArrayLike, notes: Mapping[str, Any] | None = None) -> "Circuit":
-        """Return a circuit with the same graph and other parameters, and by default the same notes."""
+    def with_parameters(
+        self, parameters: ArrayLike, notes: Mapping[str, Any] | None = None, *, precision: Precision | None = None
+    ) -> "Circuit":
+        """Return a circuit with the same graph and other parameters, and by default the same notes and precision."""
         circuit = Circuit.__new__(Circuit)
-        circuit._bind(self.evaluator.layout, parameters, self.notes if notes is None else notes)
+        notes = self.notes if notes is None else notes
+        circuit._bind(self.evaluator.layout, parameters, notes, precision or self.precision)
         return circuit
+
+    def with_graph(self, graph: Graph, parameters: Floats) -> "Circuit":
+        """Return a circuit with another graph and its parameters, and the same notes and precision."""
+        return Circuit.from_graph(graph, parameters, self.notes, precision=self.precision)
 
     def with_evaluator(self, evaluator: Evaluator) -> "Circuit":
         """Return a circuit with the same notes around an evaluator whose parameters are known to be valid."""
@@ -84,12 +95,12 @@ class Circuit(Model):
     def _repr_svg_(self) -> str:
         return sketch(self.graph, self.parameters).svg()
 
-    def __getstate__(self) -> tuple[Graph, Floats, dict[str, Any]]:
-        return self.graph, self.parameters, dict(self.notes)
+    def __getstate__(self) -> tuple[Graph, Floats, dict[str, Any], Precision]:
+        return self.graph, self.parameters, dict(self.notes), self.precision
 
-    def __setstate__(self, state: tuple[Graph, Floats, Mapping[str, Any]]) -> None:
-        graph, parameters, notes = state
-        self._bind(_checked_layout(graph), parameters, notes)
+    def __setstate__(self, state: tuple[Graph, Floats, Mapping[str, Any], Precision]) -> None:
+        graph, parameters, notes, *precision = state  # a pickle of version 0.1 has that in its notes
+        self._bind(_checked_layout(graph), parameters, notes, precision[0] if precision else _noted_precision(notes))
 
     @property
     def graph(self) -> Graph:
@@ -100,6 +111,11 @@ class Circuit(Model):
     def parameters(self) -> Floats:
         """All weights and leaf parameters, as one read-only vector."""
         return self.evaluator.parameters
+
+    @property
+    def precision(self) -> Precision:
+        """The arithmetic of dense layers. In "float32" they are faster, and still guarded against underflow."""
+        return "float32" if self.evaluator.float32 else "float64"
 
     @property
     def schema(self) -> Schema:
@@ -115,13 +131,25 @@ class Circuit(Model):
         return MappingProxyType(structural_properties(self.graph, self.parameters))
 
     def save(self, path: PathLike) -> None:
-        storage.write_tensors(path, "model", *storage.pack_circuit(self.graph, self.parameters, self.notes))
+        storage.write_tensors(path, "model", *self.pack())
 
     @staticmethod
     def load(path: PathLike) -> "Circuit":
         """Return the circuit in an `.spc` file."""
         with storage.reading(path, "model") as (arrays, description):
-            return Circuit.from_graph(*storage.unpack_circuit(arrays, description))
+            return Circuit.unpack(arrays, description)
+
+    def pack(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        """Return the arrays and the JSON description that a file holds of the circuit."""
+        arrays, description = storage.pack_circuit(self.graph, self.parameters, self.notes)
+        return arrays, {**description, "precision": self.precision}
+
+    @staticmethod
+    def unpack(arrays: Mapping[str, np.ndarray], description: dict[str, Any]) -> "Circuit":
+        """Return the circuit that `pack` described."""
+        graph, parameters, notes = storage.unpack_circuit(arrays, description)
+        precision = description.get("precision", _noted_precision(notes))
+        return Circuit.from_graph(graph, parameters, notes, precision=precision)
 
     def draw(self, path: PathLike, max_boxes: int = 24) -> None:
         """Write a picture of the circuit from the root down, as SVG, PNG or PDF."""
@@ -141,19 +169,25 @@ class Circuit(Model):
     def _single_row(self) -> SingleRow:
         return SingleRow(self.evaluator)
 
-    def _bind(self, layout: Layout, parameters: ArrayLike, notes: Mapping[str, Any]) -> None:
+    def _bind(self, layout: Layout, parameters: ArrayLike, notes: Mapping[str, Any], precision: Precision) -> None:
         """Check the parameters and the notes, and keep copies that the caller cannot change."""
         require_type("The notes", notes, Mapping, "a dictionary")
+        require_choice("precision", precision, get_args(Precision))
         try:
             values = np.asarray(parameters, np.float64)
         except (TypeError, ValueError):
             raise InputError("The parameters must be an array of numbers.") from None
         check_parameters(layout.graph, values)
         weights = np.concatenate([values, WEIGHTS_TAIL])
-        self.evaluator = Evaluator(layout, weights, notes.get("precision") == "float32")
+        self.evaluator = Evaluator(layout, weights, precision == "float32")
         self.notes = MappingProxyType(json.loads(json.dumps(dict(notes))))
 
 
 def _checked_layout(graph: Graph) -> Layout:
     check_graph(graph)
     return Layout(graph)
+
+
+def _noted_precision(notes: Mapping[str, Any]) -> Precision:
+    """Return the precision of a circuit that sumprod 0.1 saved, which kept it among the notes."""
+    return "float32" if notes.get("precision") == "float32" else "float64"

@@ -57,7 +57,7 @@ def untie(circuit: Circuit) -> Circuit:
     require_room(int(sizes.sum()))
     graph = with_blocks(circuit.graph, nodes, sizes // columns, columns)
     parameters = np.append(circuit.parameters, circuit.parameters[ranges(old.block_start[blocks], sizes)])
-    return Circuit.from_graph(*trimmed(graph, parameters, graph.root), circuit.notes)
+    return circuit.with_graph(*trimmed(graph, parameters, graph.root))
 
 
 class _Copy(NamedTuple):
@@ -104,7 +104,7 @@ class _Growth:
         if len(self.origins[-1]) > 1:  # the root was doubled too
             root = self.copies[-1]
             self.assembler.sum([View(root, (), 0), View(root, (), 1)], [0.5, 0.5])
-        return Circuit.from_graph(*self.assembler.finish(), self.circuit.notes)
+        return self.circuit.with_graph(*self.assembler.finish())
 
     def _origins(self, node: int, times: int = 2) -> Integers:
         return _repeated_units(self.widths[node], times)

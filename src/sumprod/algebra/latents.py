@@ -48,7 +48,7 @@ def expose_latents(circuit: Circuit, scopes: Mapping[str, Name | Iterable[Name]]
         ]
         copies.append(assembler.product([copy, *indicators]) if indicators else copy)
     try:
-        return Circuit.from_graph(*assembler.finish(), circuit.notes)
+        return circuit.with_graph(*assembler.finish())
     except StructureError as error:
         raise StructureError(
             f"Only a scope that every branch of the circuit splits off has a latent. {error}"

@@ -67,7 +67,7 @@ def normalize(circuit: Circuit) -> Circuit:
         raise zero_everywhere()
     if not len(circuit.schema):
         writer = Writer(circuit.schema)
-        return Circuit.from_graph(*writer.below(writer.constants([1.0])), circuit.notes)
+        return circuit.with_graph(*writer.below(writer.constants([1.0])))
 
     has_variables = np.array(list(map(bool, graph.scopes)))
     sums = np.flatnonzero((graph.arrays.kind >= SUM) & has_variables)
@@ -76,7 +76,7 @@ def normalize(circuit: Circuit) -> Circuit:
     graph = with_blocks(graph, sums, rows=graph.arrays.width[sums], columns=graph.term_counts[sums])
     graph = edited(graph, row_map=np.full(len(graph), IDENTITY))
     graph, parameters = rewired(graph, parameters, edges.take(has_variables[edges.child]), graph.root)
-    return Circuit.from_graph(graph, parameters, circuit.notes)
+    return circuit.with_graph(graph, parameters)
 
 
 def _normalised_weights(graph: Graph, parameters: Floats, sums: Integers, unit_logs: Floats) -> Floats:

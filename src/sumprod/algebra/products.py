@@ -53,7 +53,7 @@ def product_or_none(first: Circuit, second: Circuit) -> Circuit | None:
             parameters = first.parameters * second.parameters
         is_zero = (first.parameters == 0) | (second.parameters == 0)
         if (is_zero | ((parameters > _LEAST_PRODUCT) & (parameters < np.inf))).all():
-            return first.with_parameters(parameters, {})
+            return first.with_parameters(parameters, {}, precision="float64")
     product = multiply_graphs(first.graph, first.parameters, second.graph, second.parameters)
     return None if product is None else Circuit.from_graph(*product)
 

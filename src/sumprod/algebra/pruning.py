@@ -112,7 +112,7 @@ def _sparse(circuit: Circuit, parameters: Floats) -> Circuit:
         block_columns=block_columns,
     )
     units = Graph(graph.schema, families, arrays)
-    return Circuit.from_graph(*trimmed(units, values, units.root), circuit.notes)
+    return circuit.with_graph(*trimmed(units, values, units.root))
 
 
 def _row_blocks(

@@ -8,10 +8,10 @@ import numpy as np
 from sumprod.algebra.leaf_products import Leaves, within_region
 from sumprod.algebra.operands import require_circuits
 from sumprod.arrays import Flags, Floats, Integers, log, log_sum, ranges, starts_of
-from sumprod.circuit import Circuit, Names
+from sumprod.circuit import Circuit
 from sumprod.data.conditions import EVERYWHERE
 from sumprod.data.evidence import Conditions, Evidence, encode_evidence
-from sumprod.data.schema import Schema
+from sumprod.data.schema import Names, Schema
 from sumprod.data.variables import Unknown
 from sumprod.engine.impossible import require_possible
 from sumprod.engine.routing import log_mass

@@ -32,7 +32,7 @@ def simplify(circuit: Circuit) -> Circuit:
     <Circuit: 1 variables, 1 nodes, 2 parameters>
     """
     require_circuits(circuit)
-    return Circuit.from_graph(*_Simplifier(circuit.graph, circuit.parameters).run(), circuit.notes)
+    return circuit.with_graph(*_Simplifier(circuit.graph, circuit.parameters).run())
 
 
 def _first_equal_leaves(graph: Graph, parameters: Floats) -> list[int]:

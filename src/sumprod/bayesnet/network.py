@@ -12,9 +12,10 @@ from sumprod.bayesnet.core import dag, drawing
 from sumprod.bayesnet.core.networks import PlainBayesianNetwork
 from sumprod.bayesnet.core.sampling import ancestral_sample
 from sumprod.bayesnet.formats import dispatch, libraries
-from sumprod.circuit import Circuit, Names
+from sumprod.circuit import Circuit
 from sumprod.data.evidence import Conditions
 from sumprod.data.rows import Table
+from sumprod.data.schema import Names
 from sumprod.errors import InputError
 from sumprod.files import PathLike
 from sumprod.limits import MAX_SIZE

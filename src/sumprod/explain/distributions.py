@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from sumprod.arrays import Floats
-from sumprod.circuit import Circuit, Names
+from sumprod.circuit import Circuit
 from sumprod.data.rows import Rows, Table
+from sumprod.data.schema import Names
 from sumprod.data.variables import Date, Discrete, Unknown, Variable
 from sumprod.drawing import charts
 from sumprod.drawing.charts import DATA_COLOUR, MODEL_COLOUR

@@ -6,7 +6,8 @@ from typing import overload
 from sumprod.algebra.operands import require_circuits, same_schema
 from sumprod.algebra.restriction import marginal_of
 from sumprod.arrays import Floats, Seed
-from sumprod.circuit import Circuit, Names
+from sumprod.circuit import Circuit
+from sumprod.data.schema import Names
 from sumprod.errors import InputError, StructureError
 from sumprod.information import flows
 from sumprod.information.enumeration import Grid

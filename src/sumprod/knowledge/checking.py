@@ -7,7 +7,8 @@ import numpy as np
 import scipy
 
 from sumprod.arrays import Floats, Integers, starts_of
-from sumprod.circuit import Circuit, Names
+from sumprod.circuit import Circuit
+from sumprod.data.schema import Names
 from sumprod.errors import InputError, require_type
 from sumprod.knowledge.influences import Decreases, Increases, Knowledge, checked, orders_of, stated
 from sumprod.knowledge.monotonicity import TOLERANCE, Finding, distribution_function

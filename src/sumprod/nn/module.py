@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from sumprod.arrays import Seed
-from sumprod.circuit import Circuit, Names
+from sumprod.circuit import Circuit
 from sumprod.data.rows import Table
+from sumprod.data.schema import Names
 from sumprod.errors import InputError
 from sumprod.learn import em
 from sumprod.nn.backends import queries

@@ -10,7 +10,6 @@ import torch
 from torch import nn
 
 from sumprod import storage
-from sumprod.circuit import Circuit
 from sumprod.errors import InputError
 from sumprod.files import PathLike
 from sumprod.nn.module import CircuitModule
@@ -31,18 +30,12 @@ _NOT_SETTINGS = {"device", "dtype", "args", "kwargs", "_weight", "_freeze"}
 
 def write_module(path: PathLike, kind: str, module: nn.Module, base: CircuitModule, settings: dict[str, Any]) -> None:
     """Save the weights of a module, the circuit that it is built on, and the settings that it needs besides."""
-    circuit = base.to_circuit()
-    arrays, description = storage.pack_circuit(circuit.graph, circuit.parameters, circuit.notes)
+    arrays, description = base.to_circuit().pack()
     for name, tensor in module.state_dict().items():
         if not isinstance(tensor, torch.Tensor):
             raise InputError(f"The model's state holds {name}, which is no tensor, so a file cannot hold it.")
         arrays[_PREFIX + name] = (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
     storage.write_tensors(path, kind, arrays, {**description, **settings, "training": module.training})
-
-
-def read_circuit(arrays: Mapping[str, np.ndarray], description: dict[str, Any]) -> Circuit:
-    """Return the circuit that `write_module` saved."""
-    return Circuit.from_graph(*storage.unpack_circuit(arrays, description))
 
 
 def read_state(arrays: Mapping[str, np.ndarray], prefix: str = "") -> dict[str, torch.Tensor]:

@@ -13,9 +13,8 @@ import torch
 from torch import Tensor
 
 from sumprod.arrays import Seed, generator
-from sumprod.circuit import Names
 from sumprod.data.rows import Rows, Table
-from sumprod.data.schema import Schema
+from sumprod.data.schema import Names, Schema
 from sumprod.data.variables import Date, Discrete, Integer, Variable
 from sumprod.errors import InputError, require_count
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sumprod.arrays import Floats, Seed, generator
-from sumprod.circuit import Circuit
+from sumprod.circuit import Circuit, Precision
 from sumprod.data.rows import Rows, Table
 from sumprod.data.schema import Name, Schema
 from sumprod.data.variables import Variable
@@ -22,7 +22,6 @@ from sumprod.structures.starting import FamilyChoice, StartingLeaves
 from sumprod.structures.trees import chow_liu_tree
 
 RegionsName = Literal["random-tree", "chow-liu", "chain", "quad-tree", "quad-graph", "poon-domingos"]
-Precision = Literal["float32", "float64"]
 
 _MOST_CELLS = 1 << 24  # that the tree and the starting leaves are estimated from
 _IMAGE_REGIONS = {
@@ -92,7 +91,7 @@ def einsum(
     if target_position is not None:
         by_class = assembler.product([assembler.indicators(target_position), root])
         assembler.dense(by_class, np.full(outputs, 1 / outputs))
-    return Circuit.from_graph(*assembler.finish(), {"precision": precision})
+    return Circuit.from_graph(*assembler.finish(), precision=precision)
 
 
 def rat_spn(

@@ -13,10 +13,10 @@ from sumprod.bayesnet.compilation.sites import find_tables, has_tables, with_tab
 from sumprod.bayesnet.core.dag import digraph
 from sumprod.bayesnet.decompilation.methods import decompile, network_of
 from sumprod.bayesnet.network import BayesianNetwork
-from sumprod.circuit import Circuit, Names
+from sumprod.circuit import Circuit
 from sumprod.data.conditions import is_value
 from sumprod.data.evidence import Conditions
-from sumprod.data.schema import Name
+from sumprod.data.schema import Name, Names
 from sumprod.data.variables import Variable
 from sumprod.errors import InputError, StructureError
 from sumprod.graph.nodes import Categorical

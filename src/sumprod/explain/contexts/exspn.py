@@ -84,7 +84,7 @@ def _readable_member(circuit: Circuit) -> Circuit:
     if len(circuit.notes.get("members", ())) < 2:
         return circuit
     first = circuit.graph.children(circuit.graph.root)[0]
-    return Circuit.from_graph(*trimmed(circuit.graph, circuit.parameters, first), circuit.notes)
+    return circuit.with_graph(*trimmed(circuit.graph, circuit.parameters, first))
 
 
 def _component_roots(circuit: Circuit, units: list[Unit]) -> list[int]:

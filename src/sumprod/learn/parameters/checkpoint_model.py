@@ -16,7 +16,7 @@ def pack_structure(model: object) -> tuple[dict[str, np.ndarray], dict[str, Any]
     if isinstance(model, HMM):
         return {}, {"hmm_states": model.states}
     assert isinstance(model, Circuit)
-    arrays, description = storage.pack_circuit(model.graph, model.parameters, model.notes)
+    arrays, description = model.pack()
     del arrays["parameters"]
     return arrays, {"circuit": description}
 
@@ -32,4 +32,4 @@ def best_model(path: PathLike) -> Circuit | HMM:
         arrays["parameters"] = arrays.get("best_parameters", arrays["parameters"])
         if "hmm_states" in description:
             return HMM(*tables_of(arrays["parameters"], description["hmm_states"]))
-        return Circuit.from_graph(*storage.unpack_circuit(arrays, description["circuit"]))
+        return Circuit.unpack(arrays, description["circuit"])

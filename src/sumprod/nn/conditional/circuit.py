@@ -103,7 +103,7 @@ class ConditionalCircuit(torch.nn.Module):
             if network is None and saved_network is not None:
                 network = saving.rebuild_network(saved_network, saving.read_state(arrays, "network."))
             state = saving.read_state(arrays)
-            circuit = saving.read_circuit(arrays, description)
+            circuit = Circuit.unpack(arrays, description)
             _, features = state["head"].shape
             model = ConditionalCircuit(circuit, features, network, dtype=state["head"].dtype)
             model.input_names = description["input_names"]

@@ -101,7 +101,7 @@ class InterventionalCircuit(ModuleWithConstants):
             state = saving.read_state(arrays)
             square_layer = state["conditional.network.2.weight"]
             hidden = math.isqrt(square_layer.numel())
-            model = InterventionalCircuit(saving.read_circuit(arrays, description), hidden, dtype=square_layer.dtype)
+            model = InterventionalCircuit(Circuit.unpack(arrays, description), hidden, dtype=square_layer.dtype)
             model._means = list(map(float, description["means"]))  # of the circuit before it was trained
             model._spreads = list(map(float, description["spreads"]))
             saving.load_state(model, state)

@@ -65,4 +65,4 @@ def with_leaves(
             family, parameters = new_leaf(node, old_family, graph.block_of(node, circuit.parameters))
             leaves[key] = family, assembler.block(parameters)
         assembler.input(int(arrays.variable[node]), *leaves[key])
-    return Circuit.from_graph(*assembler.finish(), circuit.notes)
+    return circuit.with_graph(*assembler.finish())

@@ -140,7 +140,7 @@ class TransformCircuit(torch.nn.Module, Model):
                     f"{path} holds the weights of {listed or 'no Bijection'}, but not the code. Build those as before, "
                     "and pass a list of them to sumprod.nn.TransformCircuit.load(path, bijections)."
                 )
-            circuit = saving.read_circuit(arrays, description)
+            circuit = Circuit.unpack(arrays, description)
             supplied = iter(bijections)
             maps = [
                 files.rebuild_map(record, saving.read_state(arrays, f"maps.{number}."), circuit.schema, supplied)

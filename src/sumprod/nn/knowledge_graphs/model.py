@@ -11,9 +11,9 @@ from torch import Tensor
 from sumprod import storage
 from sumprod.algebra.squares import SquaredCircuit
 from sumprod.arrays import Floats, Seed, generator
-from sumprod.circuit import Circuit, Names
+from sumprod.circuit import Circuit
 from sumprod.data.rows import Rows
-from sumprod.data.schema import Schema
+from sumprod.data.schema import Names, Schema
 from sumprod.data.variables import Discrete, State
 from sumprod.engine.impossible import report_impossible
 from sumprod.errors import CellError, ImpossibleEvidenceError, InputError, require_count
