@@ -58,7 +58,7 @@ def as_texts(cells: Cells) -> pa.Array:
         values = cells.to_pandas()
         if values.dtype == object:
             return as_texts(np.array(cells.to_pylist(), object))
-        cells = as_cells(values.astype("string"))
+        return as_texts(as_cells(values.astype("string")))
     try:
         return cells.cast(pa.string()).combine_chunks()
     except pa.ArrowException:

@@ -51,7 +51,7 @@ def _column(original: Part, position: int, after: pd.Series, form: Form) -> Cell
     if not is_changed.any():
         return cells
     values = after[is_changed]
-    if is_mixed:
+    if isinstance(cells, np.ndarray):
         cells = cells.copy()
         cells[is_changed] = values.astype(object).where(values.notna(), None)
         return cells

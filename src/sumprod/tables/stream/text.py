@@ -82,7 +82,8 @@ class Block(Part):
     def __init__(self, file: TextFile, grid: Grid) -> None:
         super().__init__(file.head.name, grid, file.head.options)
         self._file = file
-        pairs = zip(grid.columns, file.context, strict=True)
+        columns: list[pa.ChunkedArray] = grid.columns  # a text file's are all in Arrow
+        pairs = zip(columns, file.context, strict=True)
         self.cells_with_context = [pa.chunked_array(cells.chunks + context.chunks) for cells, context in pairs]
 
     @cached_property
@@ -109,7 +110,7 @@ def raw_frame(part: Part) -> pd.DataFrame:
     return pd.DataFrame(dict(zip(part.names, columns, strict=True)), copy=False)
 
 
-def cells_of(raw: pd.DataFrame) -> list[Cells]:
+def cells_of(raw: pd.DataFrame) -> list[pa.ChunkedArray]:
     """Return the columns of a frame of text."""
     return [pa.chunked_array([as_texts(as_cells(column))]) for _, column in raw.items()]
 
