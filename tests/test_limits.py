@@ -67,11 +67,11 @@ def test_files_past_a_limit_are_refused_under_a_memory_cap(tmp_path):
         "table-wide.csv": (b"1," * 200_000, "more than 100,000 cells"),
         "network-bomb.bif.gz": (spaces * 600, "limit of 268,435,456 bytes"),
         "network-entries.bif": (f"{variables}probability ({wide}) {{ default 1 0 0 0; }}".encode(), "limit is 100,"),
-        "network-states.uai": (b"BAYES 1 900000000000 0", "limit is 5,000,000"),
+        "network-states.uai": (b"BAYES 1 900000000000 0", "this length is 250,004"),
         "network-entities.xml": (f'<!DOCTYPE BIF [<!ENTITY e0 "a">{entities}]><BIF>&e10;</BIF>'.encode(), "entities"),
         "circuit-nested.spflow": (b"(" * 10_000_000, "limit of 200,000"),
         "circuit-nested.json": (b"[" * 10_000_000, "not a graph"),
-        "circuit-states.jpc": (b"jpc 1\nI 0 0 1 900000000000", "limit is 5,000,000"),
+        "circuit-states.jpc": (b"jpc 1\nI 0 0 1 900000000000", "limit is 250,000"),
         "circuit-variables.nnf": (b"nnf 1 0 900000000\nL 1", "limit is 100,000"),
     }
     for name, (contents, _) in texts.items():

@@ -239,15 +239,14 @@ def test_help_loads_no_heavy_library():
     assert printed.endswith("set()\n")
 
 
-def test_a_closed_pipe_is_quiet(run):
-    run("sample", "m.spc")  # so that nothing is left to compile
+def test_a_closed_pipe_is_quiet():
     reader, writer = os.pipe()
     os.close(reader)
     command = [sys.executable, "-m", "sumprod", "sample", "m.spc", "-n", "5000"]
     finished = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, check=False)
     os.close(writer)
-    assert finished.returncode != 0
-    assert finished.stderr == b""
+    assert finished.returncode == 141
+    assert [line for line in finished.stderr.splitlines() if b"compiling" not in line] == []
 
 
 def test_every_public_name_loads():

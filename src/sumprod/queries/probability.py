@@ -53,10 +53,9 @@ def log_probability(inference: Inference, event: Evidence, given: Evidence | Non
     if given is not None:
         log_given = log_mass_of_given(inference, given)
         log_ratio = float(_log_mass_of_both(inference, event, given)[0]) - log_given
-    elif event.positions:
-        log_ratio = float(inference.log_mass(event)[0]) - inference.log_partition
     else:
-        return 0.0
+        log_total = inference.log_partition  # raises if the model is zero everywhere
+        log_ratio = float(inference.log_mass(event)[0]) - log_total if event.positions else 0.0
     has_large_weights = any((region.weights > 1).any() for region in event.regions.values())
     if has_large_weights or is_density(inference.schema, event):
         return log_ratio
