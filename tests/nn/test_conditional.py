@@ -170,6 +170,28 @@ def test_columns_of_inputs_are_matched_by_name():
         model(frame.rename(columns={"q": "s"}))
 
 
+def test_the_names_of_the_inputs_come_with_a_state_dict(tmp_path):
+    trained, frame = randomised(deep()), pd.DataFrame(X.numpy(), columns=list("pqr"))
+    trained.input_names = list(frame)
+    torch.save(torch.nn.Sequential(trained).state_dict(), tmp_path / "weights.pt")
+    shuffled = frame[list("rpq")]
+
+    def untrained():
+        model = randomised(deep())
+        torch.nn.init.zeros_(model.head)
+        model(shuffled)
+        return model
+
+    model = untrained()
+    torch.nn.Sequential(model).load_state_dict(torch.load(tmp_path / "weights.pt"))
+    assert torch.equal(model(shuffled).raw, trained(X).raw)
+
+    model = untrained()
+    model.load_state_dict(dict(trained.state_dict()))
+    with pytest.raises(sp.InputError, match="does not know the names of its inputs"):
+        model(shuffled)
+
+
 def test_an_intervention_on_a_number_depends_on_its_value():
     rng, (dose, effect) = np.random.default_rng(0), map(sp.Real, ["dose", "effect"])
     doses = rng.normal(500, 100, 2000)

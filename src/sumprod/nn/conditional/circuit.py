@@ -53,6 +53,8 @@ class ConditionalCircuit(torch.nn.Module):
         require_room(features * len(self.module.raw))
         self.head = torch.nn.Parameter(torch.zeros(len(self.module.raw), features, dtype=dtype))
         self.input_names: list[Any] | None = None  # the columns of x, if it comes as a data frame
+        self.register_state_dict_post_hook(_save_input_names)
+        self.register_load_state_dict_pre_hook(_load_input_names)
         self.to(dtype)
 
     def encode(self, rows: Table) -> Tensor:
@@ -83,11 +85,9 @@ class ConditionalCircuit(torch.nn.Module):
         The file holds no code. It describes a network of PyTorch's standard layers in a `Sequential`; of any other it
         holds only the weights, and `ConditionalCircuit.load` then needs the network.
         """
-        settings: dict[str, Any] = {"input_names": self.input_names, "network": None}
+        settings: dict[str, Any] = {"input_names": _plain_labels(self.input_names), "network": None}
         if self.network is not None:
             settings["network"] = saving.describe_network(self.network) or type(self.network).__name__
-        if self.input_names is not None:
-            settings["input_names"] = [name if isinstance(name, int) else str(name) for name in self.input_names]
         saving.write_module(path, _KIND, self, self.module, settings)
 
     @staticmethod
@@ -106,9 +106,10 @@ class ConditionalCircuit(torch.nn.Module):
             circuit = Circuit.unpack(arrays, description)
             _, features = state["head"].shape
             model = ConditionalCircuit(circuit, features, network, dtype=state["head"].dtype)
-            model.input_names = description["input_names"]
+            input_names = description["input_names"]
             model.train(bool(description["training"]))
         saving.load_state(model, state)
+        model.input_names = input_names
         return model
 
     def _columns_by_name(self, frame: pd.DataFrame) -> pd.DataFrame:
@@ -118,13 +119,37 @@ class ConditionalCircuit(torch.nn.Module):
         if self.input_names is None:
             raise InputError(
                 "The model does not know the names of its inputs: it was trained on an array, or its weights came "
-                "from a state_dict. Pass an array, or set model.input_names to the columns in their order in training."
+                "without them. Pass an array, or set model.input_names to the columns in their order in training."
             )
         labels = {str(label): label for label in frame.columns}  # a file keeps most labels as text
         for name in self.input_names:
             if str(name) not in labels:
                 raise InputError(f"The inputs lack the column {name!r}, which earlier inputs had.")
         return frame[[labels[str(name)] for name in self.input_names]]
+
+
+def _plain_labels(labels: list[Any] | None) -> list[int | str] | None:
+    """Return labels of columns as whole numbers and text, which any file can hold."""
+    if labels is None:
+        return None
+    return [label if isinstance(label, int) else str(label) for label in labels]
+
+
+def _save_input_names(model: ConditionalCircuit, _state: object, _prefix: str, metadata: dict[str, Any]) -> None:
+    """Put the names in the metadata of a `state_dict`, so that its entries stay tensors that can be averaged."""
+    metadata["input_names"] = _plain_labels(model.input_names)
+
+
+def _load_input_names(
+    model: ConditionalCircuit, state: dict[str, Tensor], prefix: str, metadata: dict[str, Any], *_: object
+) -> None:
+    """Take the names that come with the weights. A `state_dict` that was copied entry by entry has none."""
+    if prefix + "head" not in state:
+        return
+    if "input_names" in metadata:
+        model.input_names = metadata["input_names"]
+    elif not model.head.any():  # the frames that it saw untrained say nothing about these weights
+        model.input_names = None
 
 
 def as_inputs(x: Table, like: Tensor, *, keeps_integers: bool) -> Tensor:
