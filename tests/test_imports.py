@@ -21,6 +21,17 @@ def test_opening_a_circuit_loads_no_other_kind_of_model():
     assert subprocess.check_output([sys.executable, "-c", program, model], text=True).strip() == "[]"
 
 
+def test_a_query_loads_nothing_that_reads_tables_or_draws(tmp_path):
+    sumprod.Circuit(sumprod.Bernoulli(sumprod.Binary("a"), 0.5)).save(tmp_path / "m.spc")
+    unused = ["sumprod.tables", "sumprod.data.parsing", "sumprod.drawing"]
+    program = (
+        "import sys; from sumprod.cli import main; main(['query', sys.argv[1], 'a']);"
+        f"print([name for name in {unused} if name in sys.modules])"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program, tmp_path / "m.spc"], text=True)
+    assert printed.splitlines()[-1] == "[]"
+
+
 def test_the_lazy_names_are_those_that_the_linter_and_type_checkers_see():
     tree = ast.parse(Path(sumprod.__file__).read_text(encoding="utf-8"))
     (declared,) = (statement.body for statement in tree.body if isinstance(statement, ast.If))

@@ -25,7 +25,6 @@ from sumprod.graph.from_nodes import graph_of
 from sumprod.graph.graph import Graph
 from sumprod.graph.nodes import Node
 from sumprod.graph.properties import Verdict, structural_properties
-from sumprod.graph.sketch import sketch
 from sumprod.graph.validation import check_graph, check_parameters
 from sumprod.model import Model
 from sumprod.queries.circuit_inference import CircuitInference
@@ -93,6 +92,8 @@ class Circuit(Model):
         return model_text(self.graph, self.parameters, self.notes.get("method")) or repr(self)
 
     def _repr_svg_(self) -> str:
+        from sumprod.graph.sketch import sketch
+
         return sketch(self.graph, self.parameters).svg()
 
     def __getstate__(self) -> tuple[Graph, Floats, dict[str, Any], Precision]:
@@ -153,6 +154,8 @@ class Circuit(Model):
 
     def draw(self, path: PathLike, max_boxes: int = 24) -> None:
         """Write a picture of the circuit from the root down, as SVG, PNG or PDF."""
+        from sumprod.graph.sketch import sketch
+
         sketch(self.graph, self.parameters, max_boxes).save(path)
 
     def log_prob(

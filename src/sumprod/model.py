@@ -12,6 +12,7 @@ from sumprod.arrays import Floats, Seed
 from sumprod.data.evidence import Conditions, Evidence, encode_evidence
 from sumprod.data.rows import Rows, Table
 from sumprod.data.schema import Name, Names, Schema
+from sumprod.data.streamed import in_parts
 from sumprod.data.variables import Date, Unknown, Variable
 from sumprod.errors import InputError
 from sumprod.files import PathLike
@@ -19,7 +20,6 @@ from sumprod.queries import joint, posteriors, probability
 from sumprod.queries.in_parts import QuestionsInParts
 from sumprod.queries.inference import Inference, NumericMarginal, SearchLimits
 from sumprod.queries.map.modes import Mode
-from sumprod.tables.stream import in_parts
 
 Value: TypeAlias = float | pd.Timestamp  # of a numeric variable or a date
 SameTable = TypeVar("SameTable")

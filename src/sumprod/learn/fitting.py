@@ -9,6 +9,7 @@ from sumprod.circuit import Circuit
 from sumprod.data.column_kinds import Kinds
 from sumprod.data.rows import Table
 from sumprod.data.schema import Name
+from sumprod.data.streamed import in_parts
 from sumprod.errors import InputError, require_type, suggestion
 from sumprod.knowledge.influences import Knowledge, checked
 from sumprod.knowledge.refitting import refit
@@ -21,7 +22,6 @@ from sumprod.learn.networks.decompilable import decompilable
 from sumprod.learn.spn.forests import forest, single_run
 from sumprod.learn.training import Weights, weight_column
 from sumprod.queries.devices import device_support
-from sumprod.tables.stream import in_parts
 
 EFFORTS = ("fast", "normal", "best")
 _DEEP_METHODS = ("hclt", "einsum", "rat-spn", "hmm")

@@ -11,6 +11,7 @@ from sumprod import limits
 from sumprod.arrays import Floats, Integers, Seed, generator
 from sumprod.circuit import Circuit
 from sumprod.data.column_kinds import Kinds
+from sumprod.data.streamed import in_parts
 from sumprod.data.variables import Discrete
 from sumprod.engine.counts import Counts
 from sumprod.errors import CellError, InputError, LimitError, require_type, warn
@@ -20,7 +21,7 @@ from sumprod.learn.parameters.loop import Schedule, run_full_batch
 from sumprod.learn.parameters.m_step import updated_parameters
 from sumprod.learn.parameters.streaming import RowChoice, RowTotals, TablePasses, added_counts, scaled_counts
 from sumprod.learn.training import Sample, column_weights, log_likelihoods, weighted_sum
-from sumprod.tables.stream import Parts, as_parts, in_parts
+from sumprod.tables.stream import Parts, as_parts
 from sumprod.tables.stream.files import Files
 from sumprod.tables.stream.survey import Survey
 

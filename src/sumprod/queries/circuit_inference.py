@@ -1,16 +1,15 @@
 """Inference in a circuit, where the engine's three passes answer each question in time linear in its size."""
 
 from collections.abc import Callable, Collection
-from typing import Any
 
 import numpy as np
 
 from sumprod.arrays import Floats, Seed, ranges
 from sumprod.data.evidence import Evidence
-from sumprod.data.rows import Rows
+from sumprod.data.rows import Rows, Table
 from sumprod.engine import routing
 from sumprod.engine.evaluator import Evaluator
-from sumprod.queries import imputation, moments, sampling
+from sumprod.queries import moments, sampling
 from sumprod.queries.devices import DeviceCircuit, device_support
 from sumprod.queries.inference import Inference, SearchLimits, StatePosteriors
 from sumprod.queries.map.modes import Mode, ModeFinder
@@ -60,10 +59,14 @@ class CircuitInference(Inference):
     def sample(self, count: int, given: Evidence, seed: Seed) -> Floats:
         return sampling.sample(self.evaluator, count, given, seed)
 
-    def impute(self, rows: Rows) -> Any:
+    def impute(self, rows: Rows) -> Table:
+        from sumprod.queries import imputation  # late, since it loads the parsers of text
+
         return imputation.impute(self.evaluator, rows)
 
-    def impute_draws(self, rows: Rows, draws: int, seed: Seed) -> list[Any]:
+    def impute_draws(self, rows: Rows, draws: int, seed: Seed) -> list[Table]:
+        from sumprod.queries import imputation
+
         return imputation.impute_draws(self.evaluator, rows, draws, seed)
 
     def most_probable(

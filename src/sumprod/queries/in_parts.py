@@ -16,7 +16,6 @@ from sumprod.data.variables import Unknown
 from sumprod.errors import require_count
 from sumprod.queries.map.modes import Mode
 from sumprod.queries.sampling import Seeds
-from sumprod.tables.stream import as_parts
 
 Frame = Any  # a pandas data frame for a file, and a lazy one for Dask
 Column = Any  # likewise an array, or a lazy series
@@ -63,6 +62,8 @@ class QuestionsInParts:
     """The questions of a model about rows in parts. Files give answers in memory, and Dask gives lazy ones."""
 
     def __init__(self, model: AnswersRows, rows: Any) -> None:
+        from sumprod.tables.stream import as_parts  # late, since most questions read no table
+
         self._model = model
         self._parts = as_parts(rows).read_by(model.schema.variables)
 

@@ -18,6 +18,7 @@ from sumprod.arrays import Floats, Integers, starts_of
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Table
 from sumprod.data.schema import Schema
+from sumprod.data.streamed import in_parts
 from sumprod.errors import InputError
 from sumprod.learn.parameters.loop import Checkpoint, Schedule, run_epochs
 from sumprod.learn.parameters.m_step import BinPrior, Trainer, require_free_weights
@@ -31,7 +32,7 @@ from sumprod.learn.parameters.steps import (
 )
 from sumprod.learn.parameters.streaming import RowChoice, TablePasses, WeightTotals, scaled_counts
 from sumprod.learn.training import Sample, held_out_share, mean_log_likelihood
-from sumprod.tables.stream import Parts, as_parts, in_parts, lots
+from sumprod.tables.stream import Parts, as_parts, lots
 
 _SAMPLED_ROWS = 50_000  # from which the spread of each variable is judged
 _PILE_CELLS = 1 << 22  # that are sorted in memory at a time

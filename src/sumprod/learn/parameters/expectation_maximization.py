@@ -9,6 +9,7 @@ import numpy as np
 from sumprod.arrays import Floats, Seed, generator
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Table
+from sumprod.data.streamed import in_parts
 from sumprod.data.variables import Unknown
 from sumprod.engine.counts import Counts, expected_counts
 from sumprod.errors import ImpossibleEvidenceError, InputError
@@ -28,7 +29,6 @@ from sumprod.learn.training import (
     weight_column,
 )
 from sumprod.queries.devices import device_support
-from sumprod.tables.stream import in_parts
 
 _UNTIL_CONVERGED = Schedule(epochs=30, tolerance=1e-4)  # chosen by hand
 

@@ -4,6 +4,6 @@ A job maps a function over the parts and adds up the results, so only one part a
 """
 
 from sumprod.tables.stream.base import Parts, lots
-from sumprod.tables.stream.choosing import as_parts, in_parts
+from sumprod.tables.stream.choosing import as_parts
 
-__all__ = ["Parts", "as_parts", "in_parts", "lots"]
+__all__ = ["Parts", "as_parts", "lots"]

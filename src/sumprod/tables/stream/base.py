@@ -9,12 +9,13 @@ import pandas as pd
 
 from sumprod.arrays import Floats
 from sumprod.data.parsing.spelling import Spelling
+from sumprod.data.streamed import Streamed
 from sumprod.data.variables import Variable
 
 Result = TypeVar("Result")
 
 
-class Parts(ABC):
+class Parts(Streamed, ABC):
     """A table that is read one data frame at a time. Rows are numbered through all the parts, from 0."""
 
     is_local = True  # whether jobs run in this process, one part after another

@@ -1,21 +1,9 @@
-"""Telling rows that come in parts from rows in memory. Their readers load on first use."""
+"""Choosing the reader for rows that come in parts. Each loads on first use."""
 
 import os
-from functools import cache
 from typing import Any
 
 from sumprod.tables.stream.base import Parts
-
-
-def in_parts(rows: Any) -> bool:
-    """Return whether rows are a path or a Dask collection, which are never read whole."""
-    kind: type = type(rows)
-    return _comes_in_parts(kind)
-
-
-@cache  # every question about a single row asks this
-def _comes_in_parts(kind: type) -> bool:
-    return issubclass(kind, str | os.PathLike | Parts) or kind.__module__.startswith("dask.")
 
 
 def as_parts(rows: Any) -> Parts:
