@@ -19,7 +19,7 @@ def blurred(circuit):
     starts, lengths = circuit.evaluator.layout.weight_rows
     index, parameters = sp.arrays.ranges(starts, lengths), circuit.parameters.copy()
     parameters[index if len(index) else slice(None)] **= 0.9
-    return circuit.with_parameters(parameters, {})
+    return circuit.with_parameters(parameters, {}, precision="float64")
 
 
 def operations(circuit):

@@ -70,7 +70,8 @@ def vector(seed):
 def einsum(seed, layer="cp"):
     circuit, rng = sp.structures.einsum(VARIABLES, "random-tree", layer, 3, 0), np.random.default_rng(seed)
     lengths = circuit.evaluator.layout.probability_rows[1]
-    return circuit.with_parameters(np.concatenate([rng.dirichlet(np.ones(length)) for length in lengths]), {})
+    parameters = np.concatenate([rng.dirichlet(np.ones(length)) for length in lengths])
+    return circuit.with_parameters(parameters, precision="float64")
 
 
 def network(seed, order="smallest", parents=None, zeros=0.1):
