@@ -3,7 +3,7 @@
 from sumprod.bayesnet.causal.interventions import causal_effect, do_calculus, intervene
 from sumprod.bayesnet.causal.sensitivity import sensitivity
 from sumprod.bayesnet.compilation.causal_claim import assume_causal, is_causal
-from sumprod.bayesnet.constructors import fit, from_networkx, from_pgmpy, from_pyagrum, read, read_any, read_markov
+from sumprod.bayesnet.constructors import from_networkx, from_pgmpy, from_pyagrum, read, read_any, read_markov
 from sumprod.bayesnet.core.drawing import draw
 from sumprod.bayesnet.cutset_conditioning import CutsetConditioning, condition_on_cutset
 from sumprod.bayesnet.decompilation.contexts import ContextNetwork, context_networks
@@ -13,7 +13,7 @@ from sumprod.bayesnet.decompilation.witnesses import Witness, witnesses
 from sumprod.bayesnet.formats.dispatch import is_network_file, read_evidence, write
 from sumprod.bayesnet.influences import check_influences, refit
 from sumprod.bayesnet.markov import MarkovNetwork
-from sumprod.bayesnet.network import BayesianNetwork
+from sumprod.bayesnet.network import BayesianNetwork, fit
 
 __all__ = [
     "BayesianNetwork",

@@ -1,6 +1,6 @@
 """Fitting the tables of a network whose arcs are given."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,12 @@ from sumprod.bayesnet.core.networks import PlainBayesianNetwork
 from sumprod.bayesnet.core.tables import entry_numbers, require_room
 from sumprod.data.column_kinds import infer_schema
 from sumprod.data.rows import Table, as_pandas
-from sumprod.data.variables import Discrete, Unknown
+from sumprod.data.variables import Discrete
 from sumprod.engine.routing import table_counts
-from sumprod.errors import InputError, require_count, require_number, suggestion
+from sumprod.errors import InputError, suggestion
 from sumprod.learn.parameters.loop import Schedule, run_full_batch
 from sumprod.learn.parameters.m_step import reestimated
-from sumprod.learn.training import Sample, Weights
+from sumprod.learn.training import Sample
 from sumprod.queries.sampling import Seeds
 
 Tables = dict[str, Floats]
@@ -28,34 +28,22 @@ Tables = dict[str, Floats]
 _UNIFORM_SHARE = 0.001  # of the tables that EM starts from, so that every row is possible whatever zeros they have
 
 
-def fit(
-    rows: Table,
-    structure: Parents | PlainBayesianNetwork,
-    variables: Iterable[Discrete] | None = None,
-    *,
-    pseudocount: float = 0.1,
-    weights: Weights = None,
-    survey_weights: Weights = None,
-    epochs: int = 200,
-    tolerance: float = 1e-6,
-    seed: Seed = 0,
-    unknown: Unknown = "error",
-    on_epoch: Callable[[int, float], None] | None = None,
+def starting_network(
+    rows: Table, structure: Parents | PlainBayesianNetwork, variables: Iterable[Discrete] | None, seed: Seed
 ) -> PlainBayesianNetwork:
-    """Return a network with fitted CPTs. `sumprod.bayesnet.fit` describes the arguments."""
-    require_count("epochs", epochs)
-    require_number("tolerance", tolerance)
-    schedule = Schedule(epochs=epochs, pseudocount=pseudocount, tolerance=tolerance, on_epoch=on_epoch)
-    if isinstance(structure, PlainBayesianNetwork):
-        if variables is not None:
-            raise InputError("A network has its own variables; pass its parents to fit it over others.")
-        network = structure
-    else:
-        network = _random_network(_columns(rows, structure) if variables is None else variables, structure, seed)
-    sample = Sample.of(rows, network.schema, unknown=unknown).weighted(weights, survey_weights)
+    """Return the network from which EM starts: the one that is given, or one with random CPTs."""
+    if not isinstance(structure, PlainBayesianNetwork):
+        return _random_network(_columns(rows, structure) if variables is None else variables, structure, seed)
+    if variables is not None:
+        raise InputError("A network has its own variables; pass its parents to fit it over others.")
+    return structure
+
+
+def fitted(network: PlainBayesianNetwork, sample: Sample, schedule: Schedule) -> PlainBayesianNetwork:
+    """Return the network with CPTs fitted to a sample: by counting, or by EM if cells are missing."""
     if np.isnan(sample.cells).any():
         return _with_tables(network, _tables_by_em(network, sample, schedule))
-    return _with_tables(network, _estimates(_counts(network, sample), pseudocount))
+    return _with_tables(network, _estimates(_counts(network, sample), schedule.pseudocount))
 
 
 def _tables_by_em(network: PlainBayesianNetwork, sample: Sample, schedule: Schedule) -> Tables:

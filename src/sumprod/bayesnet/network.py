@@ -1,5 +1,6 @@
 """Bayesian networks over discrete variables."""
 
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -16,8 +17,11 @@ from sumprod.circuit import Circuit
 from sumprod.data.evidence import Conditions
 from sumprod.data.rows import Table
 from sumprod.data.schema import Names
-from sumprod.errors import InputError
+from sumprod.data.variables import Discrete, Unknown
+from sumprod.errors import InputError, require_count, require_number
 from sumprod.files import PathLike
+from sumprod.learn.parameters.loop import Schedule
+from sumprod.learn.training import Sample, Weights
 from sumprod.limits import MAX_SIZE
 
 if TYPE_CHECKING:
@@ -79,7 +83,7 @@ class BayesianNetwork(PlainBayesianNetwork):
 
     def fit(self, rows: Table, **options: Any) -> "BayesianNetwork":
         """Return a network with the same arcs and CPTs fitted to rows. `sumprod.bayesnet.fit` lists the options."""
-        return BayesianNetwork._from_checked(fitting.fit(rows, self, **options))
+        return fit(rows, self, **options)
 
     def save(self, path: PathLike, format: str | None = None) -> None:
         """Write the network to a file whose ending names the format, such as `.bif`, `.xdsl` or `.net.gz`."""
@@ -100,3 +104,42 @@ class BayesianNetwork(PlainBayesianNetwork):
     def to_pyagrum(self) -> "pyagrum.BayesNet":
         """Return the network as pyAgrum's, whose states are text."""
         return libraries.to_pyagrum(self)
+
+
+def fit(
+    rows: Table,
+    structure: dag.Parents | BayesianNetwork,
+    variables: Iterable[Discrete] | None = None,
+    *,
+    pseudocount: float = 0.1,
+    weights: Weights = None,
+    survey_weights: Weights = None,
+    epochs: int = 200,
+    tolerance: float = 1e-6,
+    seed: Seed = 0,
+    unknown: Unknown = "error",
+    on_epoch: Callable[[int, float], None] | None = None,
+) -> BayesianNetwork:
+    """Return the network with P(x | u) ∝ count(x, u) + pseudocount. `structure` is a network, or each one's parents.
+
+    Without `variables`, they are the columns that `structure` names, with the values found there as states. Full rows
+    are counted. If cells are missing, EM takes expected counts from the compiled circuit. The options are:
+
+    - `pseudocount`, which is added to every count.
+    - `weights`, the number of times that each row counts, or else `survey_weights`, as in `sumprod.fit`.
+    - `unknown`, for a value that is not among its variable's states.
+    - `seed`, for the random CPTs from which EM starts if `structure` is not a network. A network's
+      CPTs only say where EM starts, so their zeros are not kept.
+    - `epochs` and `tolerance`: EM stops once the mean log-likelihood of a row changes by less.
+    - `on_epoch`, a function that receives the number of each epoch and that mean at its start.
+
+    >>> rows = {"rain": [1, 1, 0, 0], "grass": ["wet", "wet", "wet", "dry"]}
+    >>> fit(rows, {"grass": ["rain"]}, pseudocount=0).table("grass").tolist()
+    [[0.5, 0.5], [0.0, 1.0]]
+    """
+    require_count("epochs", epochs)
+    require_number("tolerance", tolerance)
+    schedule = Schedule(epochs=epochs, pseudocount=pseudocount, tolerance=tolerance, on_epoch=on_epoch)
+    start = fitting.starting_network(rows, structure, variables, seed)
+    sample = Sample.of(rows, start.schema, unknown=unknown).weighted(weights, survey_weights)
+    return BayesianNetwork._from_checked(fitting.fitted(start, sample, schedule))

@@ -144,6 +144,7 @@ class Between(Formula):
         return gates.between(self.low, self.high, parts)
 
     def _text(self, depth: int) -> str:
+        """Return the call that would make this formula, with its parts shown down to some depth."""
         count = len(self.parts)
         first_parts = self.parts[:_SHOWN_PARTS] if depth else ()
         shown = [part._text(depth - 1) if isinstance(part, Between) else repr(part) for part in first_parts]
@@ -200,6 +201,10 @@ class Constraint(Formula):
     def holds(self, rows: Table) -> Flags:
         """Return whether each row satisfies it or, if the row has missing cells, can be completed so that it does."""
         return self.circuit.log_prob(rows) > -np.inf
+
+    def reading_order(self) -> list[int]:
+        """Return the positions of the variables in the order in which its circuit decides them."""
+        return self.ddnnf.variable_order()
 
     def _gate(self, gates: Gates, parts: list[int]) -> int:
         return gates.compiled(self.ddnnf)
