@@ -19,7 +19,7 @@ from sumprod.files import PathLike
 from sumprod.queries import joint, posteriors, probability
 from sumprod.queries.in_parts import QuestionsInParts
 from sumprod.queries.inference import Inference, NumericMarginal, SearchLimits
-from sumprod.queries.map.modes import Mode
+from sumprod.queries.modes import Mode
 
 Value: TypeAlias = float | pd.Timestamp  # of a numeric variable or a date
 SameTable = TypeVar("SameTable")

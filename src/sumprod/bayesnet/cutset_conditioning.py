@@ -29,9 +29,9 @@ from sumprod.limits import MAX_SIZE
 from sumprod.model import Model
 from sumprod.parallel import in_order
 from sumprod.queries.inference import SearchLimits, StatePosteriors
-from sumprod.queries.map.modes import Mode
 from sumprod.queries.mass_inference import MassInference
 from sumprod.queries.mass_search import Assignment, Ranking, ranked
+from sumprod.queries.modes import Mode
 
 Network = BayesianNetwork | MarkovNetwork
 

@@ -1,6 +1,7 @@
 """Inference in a circuit, where the engine's three passes answer each question in time linear in its size."""
 
 from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,7 +13,10 @@ from sumprod.engine.evaluator import Evaluator
 from sumprod.queries import moments, sampling
 from sumprod.queries.devices import DeviceCircuit, device_support
 from sumprod.queries.inference import Inference, SearchLimits, StatePosteriors
-from sumprod.queries.map.modes import Mode, ModeFinder
+from sumprod.queries.modes import Mode
+
+if TYPE_CHECKING:
+    from sumprod.queries.map.finder import ModeFinder
 
 
 class CircuitInference(Inference):
@@ -72,7 +76,12 @@ class CircuitInference(Inference):
     def most_probable(
         self, positions: list[int], given: Evidence, k: int | None, limits: SearchLimits
     ) -> Mode | list[Mode]:
-        return ModeFinder(self.evaluator, positions, limits.time_limit, limits.approximate).best(given, k)
+        return self._mode_finder(positions, limits).best(given, k)
 
     def most_probable_by_row(self, positions: list[int], rows: Rows, limits: SearchLimits) -> Mode:
-        return ModeFinder(self.evaluator, positions, limits.time_limit, limits.approximate).by_row(rows)
+        return self._mode_finder(positions, limits).by_row(rows)
+
+    def _mode_finder(self, positions: list[int], limits: SearchLimits) -> "ModeFinder":
+        from sumprod.queries.map.finder import ModeFinder  # late, since no other question needs the search
+
+        return ModeFinder(self.evaluator, positions, limits.time_limit, limits.approximate)

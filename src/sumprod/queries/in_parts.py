@@ -14,7 +14,7 @@ from sumprod.arrays import Seed, generator
 from sumprod.data.schema import Name, Schema
 from sumprod.data.variables import Unknown
 from sumprod.errors import require_count
-from sumprod.queries.map.modes import Mode
+from sumprod.queries.modes import Mode
 from sumprod.queries.sampling import Seeds
 
 Frame = Any  # a pandas data frame for a file, and a lazy one for Dask

@@ -2,15 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from sumprod.arrays import Floats, Seed
 from sumprod.data.evidence import Evidence
-from sumprod.data.rows import Rows
+from sumprod.data.rows import Rows, Table
 from sumprod.data.schema import Schema
 from sumprod.data.variables import Variable
 from sumprod.queries.devices import DeviceCircuit
-from sumprod.queries.map.modes import Mode
+from sumprod.queries.modes import Mode
 
 
 class StatePosteriors(NamedTuple):
@@ -95,11 +95,11 @@ class Inference(ABC):
         """Return the cells of independent samples, as variables by samples."""
 
     @abstractmethod
-    def impute(self, rows: Rows) -> Any:
+    def impute(self, rows: Rows) -> Table:
         """Return a table of the caller's kind, with a best guess in each missing cell."""
 
     @abstractmethod
-    def impute_draws(self, rows: Rows, draws: int, seed: Seed) -> list[Any]:
+    def impute_draws(self, rows: Rows, draws: int, seed: Seed) -> list[Table]:
         """Return several such tables, in each of which a row's missing cells are one draw from their posterior."""
 
     @abstractmethod

@@ -17,7 +17,7 @@ import numpy as np
 from sumprod.arrays import Floats, Seed, ranges, starts_of
 from sumprod.data.evidence import Evidence, encode_evidence
 from sumprod.data.filling import filled
-from sumprod.data.rows import Rows
+from sumprod.data.rows import Rows, Table
 from sumprod.data.schema import Schema
 from sumprod.data.variables import Discrete, Variable
 from sumprod.engine.impossible import report_impossible, require_possible, zero_everywhere
@@ -26,9 +26,8 @@ from sumprod.limits import MAX_CELLS
 from sumprod.queries import mass_search
 from sumprod.queries.inference import Inference, NumericMarginal, SearchLimits, StatePosteriors
 from sumprod.queries.joint import joint_array
-from sumprod.queries.map.modes import Mode
-from sumprod.queries.map.search import TIE
 from sumprod.queries.mass_search import Ranking
+from sumprod.queries.modes import TIE, Mode
 from sumprod.queries.posteriors import posterior_table
 from sumprod.queries.probability import log_mass_of_given
 from sumprod.queries.sampling import Seeds
@@ -165,7 +164,7 @@ class MassInference(Inference):
             prefixes = longer[:, in_use]
         return prefixes[:, prefix_of_sample]
 
-    def impute(self, rows: Rows) -> Any:
+    def impute(self, rows: Rows) -> Table:
         cells, fillable = self._rows_to_fill(rows)
         guesses = np.full_like(cells, np.nan)
         for row in fillable:
@@ -173,7 +172,7 @@ class MassInference(Inference):
             guesses[gaps, row] = self._best_guesses(_row_of(cells, row), gaps)
         return filled(rows, guesses)
 
-    def impute_draws(self, rows: Rows, draws: int, seed: Seed) -> list[Any]:
+    def impute_draws(self, rows: Rows, draws: int, seed: Seed) -> list[Table]:
         require_count("The number of draws", draws)
         rng = Seeds(seed).for_chunk(0)
         cells, fillable = self._rows_to_fill(rows)
@@ -193,7 +192,10 @@ class MassInference(Inference):
         ranking = self.best_assignments(_unobserved(given, positions), given, count, deadline)
         modes = []
         for log_mass, cells in ranking.assignments:
-            assignment = {self.schema.names[p]: _plain_value(self.schema.variables[p], cells[p]) for p in positions}
+            assignment = {
+                self.schema.names[position]: _plain_value(self.schema.variables[position], cells[position])
+                for position in positions
+            }
             is_exact = log_mass >= ranking.log_bound - TIE
             log_bound = log_mass if is_exact else ranking.log_bound
             modes.append(Mode(assignment, log_mass - log_given, is_exact, log_bound - log_given))
@@ -216,7 +218,8 @@ class MassInference(Inference):
             log_probs[row] = best.log_mass - log_given[row]
             log_bounds[row] = max(log_bound, best.log_mass) - log_given[row]
         report_impossible(log_given, rows, "nothing is most probable there")
-        assignment = Schema(self.schema.variables[p] for p in positions).to_frame(cells[positions], rows.index)
+        queried = Schema(self.schema.variables[position] for position in positions)
+        assignment = queried.to_frame(cells[positions], rows.index)
         is_exact = ~(log_bounds > log_probs + TIE)
         mode = Mode(assignment, log_probs, is_exact, np.where(is_exact, log_probs, log_bounds))
         if not is_exact.all():

@@ -20,7 +20,7 @@ from sumprod.data.schema import Name, Names
 from sumprod.data.variables import Unknown
 from sumprod.errors import InputError
 from sumprod.model import are_conditions, refuse_conditions_as_names
-from sumprod.queries.map.modes import Mode
+from sumprod.queries.modes import Mode
 from sumprod.sequences.batches import Sequences
 from sumprod.sequences.steps import TOKEN, length_covering
 

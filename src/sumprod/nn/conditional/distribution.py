@@ -26,7 +26,7 @@ from sumprod.model import are_conditions, refuse_conditions_as_names
 from sumprod.nn.derivatives import log_ratio
 from sumprod.nn.module import CircuitModule
 from sumprod.nn.tensors import seeded
-from sumprod.queries.map.modes import Mode
+from sumprod.queries.modes import Mode
 from sumprod.queries.posteriors import discrete_targets
 
 _NUMBERS_AT_ONCE = 1 << 22  # raw parameters that sampling repeats; chosen by hand

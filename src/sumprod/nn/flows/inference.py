@@ -22,8 +22,8 @@ from sumprod.nn.flows.spline_leaves import with_leaves
 from sumprod.nn.flows.unfolding import Unfolding
 from sumprod.nn.module import CircuitModule
 from sumprod.queries.inference import Inference, NumericMarginal, SearchLimits, StatePosteriors
-from sumprod.queries.map.modes import Mode
 from sumprod.queries.mass_inference import MassInference
+from sumprod.queries.modes import Mode
 
 _LARGEST_LOG_WIDTH = 50.0  # of a stand-in leaf: far from overflow, even when squared
 
@@ -112,6 +112,7 @@ class TransformInference(MassInference):
             return self._passes.fill(torch.from_numpy(cells).to(self._device), rng).numpy(force=True)
 
     def _push_down(self, node: int, variable: int) -> None:
+        """Fold the maps above a leaf into the leaf itself, or note why its variable's questions cannot be answered."""
         chain = self._unfolding.maps_above(node)
         if not chain:
             return

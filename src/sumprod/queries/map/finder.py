@@ -6,7 +6,6 @@ One pass gives each row a bound and a candidate. Where the two meet, as determin
 other row goes to an exact search.
 """
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -29,21 +28,12 @@ from sumprod.errors import InputError, NotProvedError, require_count
 from sumprod.jit import clock
 from sumprod.queries.map.deciding import deciding_steps
 from sumprod.queries.map.options import Problem, peaks_within
-from sumprod.queries.map.search import TIE, Found, Search
+from sumprod.queries.map.search import Found, Search
+from sumprod.queries.modes import TIE, Mode
 
 Result = TypeVar("Result")
 
 _ROWS_PER_SEARCH = 512  # chosen by hand
-
-
-@dataclass(frozen=True)
-class Mode:
-    """A most probable assignment. For a table of evidence, `assignment` is a DataFrame and the others are arrays."""
-
-    assignment: Any
-    log_prob: Any  # ln P(assignment | given), a log-density in real variables
-    exact: Any  # whether it is proved that no assignment that was not returned is better
-    upper_bound: Any  # on `log_prob` of the true answer
 
 
 class _Candidates(NamedTuple):

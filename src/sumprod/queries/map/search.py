@@ -15,8 +15,7 @@ from sumprod.jit import clock, kernel
 from sumprod.queries.map.bounding import Bounder
 from sumprod.queries.map.options import Problem
 from sumprod.queries.map.tabulation import tabulated
-
-TIE = 1e-11  # in nats: values this close are equal but for rounding
+from sumprod.queries.modes import TIE
 
 # These were chosen by hand.
 _OPERATIONS_PER_ROUND = 1 << 27
