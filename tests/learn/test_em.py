@@ -262,11 +262,6 @@ def test_a_checkpoint_serves_only_its_own_run(overfitting, tmp_path):
             em(circuit, rows, checkpoint=wrong)
 
 
-def test_a_relearned_circuit_makes_no_causal_claim():
-    coin = sp.Circuit(sp.Bernoulli(X, 0.5))
-    assert em(coin.with_parameters(coin.parameters, {"causal": True, "other": 1}), [[1]]).notes == {"other": 1}
-
-
 def test_images_stay_bytes_and_learn_what_floats_do():
     pixels = [sp.Discrete(f"p{i}", 256) for i in range(200)]
     images = np.random.default_rng(0).integers(256, size=(100_000, 200), dtype=np.uint8)

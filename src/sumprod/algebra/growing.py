@@ -119,6 +119,7 @@ class _Growth:
         return self.sum_blocks[key]
 
     def _add_leaves(self, position: int, family: Family, nodes: Integers) -> None:
+        """Copy the leaves of one variable and family with each unit doubled. Indicators stay single."""
         arrays = self.graph.arrays
         if isinstance(family, Indicator):
             for node in nodes.tolist():
@@ -192,6 +193,7 @@ class _Growth:
         return _Copy(self.assembler.dense(self.copies[child], block), self._origins(node, times))
 
     def _sum(self, node: int) -> _Copy:
+        """Return the copy of a sum with each unit doubled, except at a root that itself mixes the copies below."""
         times = 1 if self.sums_mix_copies and node == self.graph.root else 2
         terms = []
         columns = []  # of the old weights, by term

@@ -56,6 +56,7 @@ def expose_latents(circuit: Circuit, scopes: Mapping[str, Name | Iterable[Name]]
 
 
 def _lowest_nodes(graph: Graph, scopes: Mapping[str, Name | Iterable[Name]]) -> dict[str, list[int]]:
+    """Return for each latent the nodes over exactly its variables that have no child over them all."""
     by_scope: dict[int, list[int]] = {}
     for node, scope in enumerate(graph.scopes):
         if all(graph.scopes[child] != scope for child in graph.children(node)):

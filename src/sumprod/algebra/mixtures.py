@@ -10,7 +10,7 @@ from sumprod.circuit import Circuit
 from sumprod.engine.impossible import zero_everywhere
 from sumprod.errors import InputError
 from sumprod.graph.editing import Edges, Writer, edited, rewired, with_blocks
-from sumprod.graph.graph import IDENTITY, SUM, Graph
+from sumprod.graph.graph import DENSE, IDENTITY, SUM, Graph
 from sumprod.graph.nodes import probabilities_of
 from sumprod.graph.units import log_masses, terms_of
 from sumprod.limits import require_size
@@ -70,7 +70,7 @@ def normalize(circuit: Circuit) -> Circuit:
         return circuit.with_graph(*writer.below(writer.constants([1.0])))
 
     has_variables = np.array(list(map(bool, graph.scopes)))
-    sums = np.flatnonzero((graph.arrays.kind >= SUM) & has_variables)
+    sums = np.flatnonzero(np.isin(graph.arrays.kind, (SUM, DENSE)) & has_variables)
     parameters = np.append(circuit.parameters, _normalised_weights(graph, circuit.parameters, sums, unit_logs))
     edges = Edges.of(graph)
     graph = with_blocks(graph, sums, rows=graph.arrays.width[sums], columns=graph.term_counts[sums])

@@ -62,7 +62,7 @@ def _selects_one_tree(graph: Graph) -> bool:
     """Return whether a row's value is the product of the parameters on a tree that the graph alone decides."""
     if not all(isinstance(group.family, Indicator | Constant) for group in graph.leaf_groups):
         return False
-    sums = np.flatnonzero(graph.arrays.kind >= SUM).tolist()
+    sums = np.flatnonzero(np.isin(graph.arrays.kind, (SUM, DENSE))).tolist()
     return all(branches_on_a_variable(graph, node) for node in sums)
 
 
@@ -122,6 +122,11 @@ class _Multiplication:
         return products[roots]
 
     def _pair(self, left: int, right: int) -> Steps[int]:
+        """Return the product of two nodes (Vergari et al. 2021).
+
+        Nodes over disjoint variables are just multiplied, and leaves give a leaf. A sum distributes over the other
+        side, (Σ w·a)·b = Σ w·(a·b), and two products match their factors by scope.
+        """
         if right == NONE and self.first.is_old(left):
             return self.first.copied(left)
         if left == NONE and self.second.is_old(right):
@@ -139,9 +144,9 @@ class _Multiplication:
             if table is not None:
                 return table
         # A sum waits while the other side is a product with only one child that it needs to meet.
-        if ours.kind >= SUM and not self.second.has_one_factor_over(right, ours.scope):
+        if ours.kind in (SUM, DENSE) and not self.second.has_one_factor_over(right, ours.scope):
             return (yield from self._sum(left, right, expands_first=True))
-        if theirs.kind >= SUM and not self.first.has_one_factor_over(left, theirs.scope):
+        if theirs.kind in (SUM, DENSE) and not self.first.has_one_factor_over(left, theirs.scope):
             return (yield from self._sum(left, right, expands_first=False))
         return (yield from self._product(left, right))
 

@@ -59,6 +59,7 @@ class _Rationals:
         return (_exactly(weights) * terms).sum(axis=0)
 
     def _leaf(self, node: int) -> np.ndarray:
+        """Return the units of a leaf under the evidence, as exact fractions."""
         graph = self._graph
         position = graph.arrays.variable[node]
         if position == NONE:

@@ -96,6 +96,7 @@ class _Simplifier:
         return b"" if self.graph.arrays.block[node] == NONE else self.copier.matrix(node).tobytes()
 
     def _once(self, key: Hashable, make: Callable[[], int]) -> int:
+        """Return the node that computes what a key describes, and make it only if there is none yet."""
         if key not in self.made:
             self.made[key] = make()
         return self.made[key]
@@ -115,6 +116,10 @@ class _Simplifier:
         return self._once((self.copies[child], self._weights_key(node)), lambda: self.copier.copy(node, self.copies))
 
     def _product(self, node: int) -> int:
+        """Return the copy of a product, or NONE if a factor is zero.
+
+        Factors of 1 are dropped, and a product of one unit takes over the factors of a product that only it reads.
+        """
         is_single = self.graph.arrays.width[node] == 1
         factors: list[View] = []
         for view in self.copier.views(node):
@@ -131,6 +136,7 @@ class _Simplifier:
         return self._once((PRODUCT, *sorted(factors)), lambda: self.writer.joined(factors))
 
     def _single_sum(self, node: int) -> int:
+        """Return the copy of a sum of one unit, or NONE if it is zero. Equal terms are merged, and zero ones go."""
         terms: dict[View, float] = {}
         old_weights = self.graph.sum_weights(node, self.parameters)[0].tolist()
         for view, old_weight in zip(self.copier.views(node), old_weights, strict=True):
@@ -157,6 +163,7 @@ class _Simplifier:
         return {View(self.copies[view.node], (), view.offset): weight}
 
     def _vector_sum(self, node: int) -> int:
+        """Return the copy of a sum of several units without the terms that are zero in all, or NONE if none stays."""
         views = self.copier.views(node, self.copies)
         is_weighted = self.graph.arrays.block[node] != NONE
         is_kept = np.array([view.node != NONE for view in views])

@@ -77,6 +77,7 @@ def query(
 
 
 def _print_event(model: "sp.Model", event: dict[str, Any], text: str, known: _Known, as_json: bool) -> None:
+    """Print the probability of an event, or its density if it gives a real variable one value."""
     import numpy as np
 
     from sumprod.data.evidence import encode_evidence
@@ -132,6 +133,7 @@ def _spelled(variable: "sp.Discrete") -> list[str]:
 
 
 def _summary(marginal: "NumericMarginal") -> dict[str, Any]:
+    """Return the mean, the standard deviation and some quantiles, as values that JSON can hold."""
     import numpy as np
 
     from sumprod.data.variables import DATE_UNITS

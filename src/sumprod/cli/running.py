@@ -50,6 +50,7 @@ def _prepare_process() -> None:
 
 
 def _run(arguments: list[str]) -> int:
+    """Run a command and return its status, with any expected failure reported in one line."""
     try:
         status = app(arguments, "sumprod", standalone_mode=False)
         sys.stdout.flush()

@@ -34,6 +34,7 @@ def log_prob(graph: Graph, parameters: Floats, cells: Floats) -> Floats:
 
 
 def _leaf_logs(graph: Graph, node: int, parameters: Floats, cells: Floats) -> Floats:
+    """Return the log of each unit of a leaf in each row, which is 0 where the cell is missing."""
     family = graph.families[graph.arrays.family[node]]
     if isinstance(family, Constant):
         return np.repeat(log(graph.block_of(node, parameters)), cells.shape[1], axis=1)

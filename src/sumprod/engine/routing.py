@@ -132,6 +132,7 @@ def in_batches(
 
 
 def _routed_flows(evaluator: Evaluator, inputs: Inputs, atoms: Integers, by_plan: Callable[[Inputs], Flows]) -> Flows:
+    """Return the flows of each distinct row by elimination where that is faster, and else `by_plan`."""
     inputs, places = _distinct(inputs)
     flows = np.empty((len(atoms), inputs.row_count))
 

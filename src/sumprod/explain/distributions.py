@@ -163,6 +163,7 @@ def _plot_states(axes: "Axes", model: Circuit, variable: Discrete, observed: Flo
 
 
 def _plot_bins(axes: "Axes", model: Circuit, variable: Variable, observed: Floats) -> None:
+    """Plot the model's probability of each bin of a numeric variable, over the data's share in it."""
     shares = _bin_shares(model, variable, observed)
     if isinstance(variable, Date):
         from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num

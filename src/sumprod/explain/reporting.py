@@ -110,6 +110,7 @@ def _values_in_words(variable: Variable, observed: Floats) -> str:
 
 
 def _dependencies(circuit: Circuit, row_count: int) -> str:
+    """Return the section that shows the model's Bayesian network, or else one learned from its samples."""
     try:
         network = decompile(circuit)
         words = "The model is exactly this Bayesian network."
@@ -139,6 +140,7 @@ def _printed_model(circuit: Circuit) -> str:
 
 
 def _contexts(circuit: Circuit, rows: Rows) -> str:
+    """Return the section on context-specific independences: their tree, and the best supported statements."""
     try:
         tree = context_tree(circuit, rows.table, unknown=rows.unknown)
     except LimitError as error:

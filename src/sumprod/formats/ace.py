@@ -39,6 +39,7 @@ class LiteralMap:
                 self._draft.fail(f"Expected a line of Ace's literal map, but found {line[:60]!r}.")
 
     def _take(self, tag: str = "", *fields: str) -> None:
+        """Read a line of a literal map: V declares a variable, I is an indicator, and P, C and A are weights."""
         if tag in ("K", "S"):  # the kind of the circuit, and the space of its numbers
             if fields[0] not in ("ALWAYS_SUM", "NORMAL"):
                 self._draft.fail(f"The circuit was compiled as {fields[0]}; only ALWAYS_SUM and NORMAL can be read.")

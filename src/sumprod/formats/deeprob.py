@@ -42,6 +42,7 @@ def parse(data: bytes, source: str) -> tuple[Draft, int]:
 
 
 def _node_link_graph(data: bytes, source: str) -> tuple[_Nodes, list[_Link]]:
+    """Return the nodes, by id, and the links of a graph in NetworkX's node-link JSON."""
     try:
         document = json.loads(data)
         nodes = {node["id"]: node for node in document["nodes"]}
@@ -60,6 +61,7 @@ def _node_link_graph(data: bytes, source: str) -> tuple[_Nodes, list[_Link]]:
 
 
 def _circuit(draft: Draft, nodes: _Nodes, links: list[_Link]) -> int:
+    """Add the nodes below the root to the draft, children first, and return the root."""
     children = _children(draft, nodes, links)
     categories = _declare_categories(draft, nodes)
     made: dict[Any, int] = {}
@@ -110,6 +112,7 @@ def _declare_categories(draft: Draft, nodes: _Nodes) -> _Categories:
 
 
 def _leaf(draft: Draft, node: dict[str, Any], categories: _Categories) -> int:
+    """Add one of DeeProb-kit's leaves to the draft, and return it."""
     kind = node["class"]
     parameters = node["params"]
     if categories and kind in ("Bernoulli", "BinaryCLT"):

@@ -47,6 +47,7 @@ def parse(data: bytes, source: str) -> tuple[Draft, int]:
 
 
 def _leaf(draft: Draft, tag: str, variable: int, fields: tuple[str, ...]) -> int:
+    """Add a leaf: a Literal, an Indicator, or a Categorical, Binomial or Gaussian distribution, by its initial."""
     match tag, fields:
         case "L", ():
             return draft.literal(variable)

@@ -114,6 +114,7 @@ def _histogram(draft: Draft, variable: int, fields: list[str]) -> int:
 
 
 def _parametric_leaf(draft: Draft, kind: str, variable: int, fields: list[str]) -> int:
+    """Add a leaf whose fields are `name=value`. A `ValueError` or `KeyError` means that they are wrong."""
     if kind not in FAMILIES and kind not in ("Bernoulli", "Categorical"):
         draft.fail(f"{kind} is not a kind of leaf that can be read.")
     family, names = FAMILIES.get(kind, (None, ("p",)))

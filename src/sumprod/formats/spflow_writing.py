@@ -33,6 +33,7 @@ def text_of(circuit: Circuit, numbered: bool) -> str:
 
 
 def _names(variables: Sequence[Variable], numbered: bool) -> list[str]:
+    """Return the names to write for the variables, or raise if the text would lose a name, a state or a date."""
     positional = [f"V{position}" for position in range(len(variables))]
     if numbered:
         return positional
@@ -50,6 +51,7 @@ def _names(variables: Sequence[Variable], numbered: bool) -> list[str]:
 
 
 def _template(unit: Unit, variables: Sequence[Variable], names: Sequence[str]) -> _Template:
+    """Return the text of a unit in pieces, with each child's number in the place of its text."""
     if unit.kind == INPUT:
         return [_leaf_text(unit, variables[unit.variable], names[unit.variable])]
     template: _Template = []
@@ -83,6 +85,7 @@ def _expanded(templates: list[_Template]) -> Iterator[str]:
 
 
 def _leaf_text(leaf: Unit, variable: Variable, name: str) -> str:
+    """Return a leaf as SPFlow writes it, such as `Bernoulli(V0|p=0.5)`, or raise if it has no such family."""
     family = leaf.family
     parameters = list(leaf.parameters)
     if isinstance(variable, Discrete):

@@ -227,6 +227,7 @@ class Assembler:
         block: int = NONE,
         row_map: int = IDENTITY,
     ) -> int:
+        """Append a node and its edges, and return its number."""
         edges = []
         for child in children:
             if isinstance(child, View):

@@ -68,6 +68,7 @@ def model_text(graph: Graph, parameters: Floats, method: object) -> str | None:
 
 
 def _lines(graph: Graph, parameters: Floats) -> Iterator[str]:
+    """Yield the text of a cutset network: its conditions as an indented tree, with the tables under each."""
     is_mixture = len(_Reader(graph, parameters).members()) > 1
     shown: list[str] = []
     for context in read_contexts(graph, parameters):
@@ -82,6 +83,7 @@ def _lines(graph: Graph, parameters: Floats) -> Iterator[str]:
 
 
 def _table_lines(context: Context) -> Iterator[str]:
+    """Yield the text of the CPTs of one context, with a line for each state of the parent."""
     states = {variable.name: variable.states for variable in context.variables}
     for name, table in context.tables.items():
         parent = context.parents.get(name)

@@ -10,7 +10,7 @@ import numpy as np
 
 from sumprod.arrays import Floats
 from sumprod.graph.branching import branches_on_a_variable
-from sumprod.graph.graph import NONE, SUM, Graph, ScopeKey, scope_key
+from sumprod.graph.graph import DENSE, NONE, SUM, Graph, ScopeKey, scope_key
 from sumprod.graph.supports import Supports
 from sumprod.leaves import LogQuadratic, Ramp, Table
 
@@ -80,7 +80,7 @@ def structured_decomposability(graph: Graph) -> Verdict:
 def determinism(graph: Graph, parameters: Floats) -> Verdict:
     """Return whether no complete row makes two children of a sum positive. Parts that have no weight do not count."""
     arrays = graph.arrays
-    sums = np.flatnonzero((arrays.kind >= SUM) & (graph.term_counts > 1)).tolist()
+    sums = np.flatnonzero(np.isin(arrays.kind, (SUM, DENSE)) & (graph.term_counts > 1)).tolist()
     if not sums:
         return Verdict(True, "There is no sum.")
     is_huge = len(arrays.edge_child) > _MOST_EDGES
@@ -95,6 +95,7 @@ def determinism(graph: Graph, parameters: Floats) -> Verdict:
 
 
 def _by_supports(graph: Graph, supports: Supports) -> Verdict:
+    """Decide determinism by asking, of each sum that the root reaches, whether two children's supports meet."""
     reached = {supports.root}
     doubtful = None  # the first node for which it was not found out
     for number, unit in reversed(list(enumerate(supports.units))):

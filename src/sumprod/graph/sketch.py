@@ -62,6 +62,7 @@ class _Boxes:
                 self._open(node, branches)
 
     def _branches(self, node: int) -> list[_Branch]:
+        """Return what to draw below a node: heavier terms first, many leaves as one box, and the rest counted."""
         arrays = self._graph.arrays
         children = self._graph.children(node)
         branches = [_Branch(child) for child in dict.fromkeys(children)]
@@ -96,6 +97,7 @@ class _Boxes:
                 self._add_node(child, above, _only_unit_read(self._graph, node, child))
 
     def _add_node(self, node: int, above: str | None, unit: int | None = None) -> None:
+        """Add a box under the box `above`. An inner node gets only one, which stays folded until it is opened."""
         arrays = self._graph.arrays
         if arrays.kind[node] == INPUT:
             if arrays.width[node] == 1:

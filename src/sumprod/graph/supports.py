@@ -83,6 +83,10 @@ class Supports:
         return False if is_known else None
 
     def _all_factors_meet(self, first: int, second: int) -> Steps[bool]:
+        """Return whether two products can be positive at once, as they can if the factors over each scope can.
+
+        The answer is None where that is not found out, as when they split their variables differently.
+        """
         ours = self._factors(first)
         theirs = self._factors(second)
         for factors, other in ((ours, second), (theirs, first)):
@@ -149,6 +153,7 @@ class Supports:
         return self._add(Unit(node, is_sum=True, children=children, box=box, fills_box=fills_box))
 
     def _add_leaves(self, parameters: Floats) -> None:
+        """Add the leaves' supports. Each variable has a field of bits, one for each test point, and a guard bit."""
         by_variable = defaultdict(list)
         for group in self.graph.leaf_groups:
             by_variable[group.variable].append(group)

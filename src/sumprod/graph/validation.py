@@ -52,6 +52,7 @@ def _check_numbers(graph: Graph, parameters: Floats) -> None:
 
 
 def _check_leaf_parameters(graph: Graph, parameters: Floats, group: LeafGroup) -> None:
+    """Raise if a leaf's parameters are invalid in its family, or reach beyond the values of its variable."""
     position, family, nodes = group
     values = graph.block_of(nodes[0], parameters).T if len(nodes) == 1 else parameters[graph.parameter_index(nodes)]
     is_valid = family.is_valid(values)
@@ -100,6 +101,7 @@ def _are_starts(starts: Integers, total: int) -> bool:
 
 
 def _check_shapes(arrays: Arrays) -> None:
+    """Raise unless the arrays have the right types and lengths, and their starts are in order."""
     _require([array.dtype == np.int64 and array.ndim == 1 for array in arrays], "an array has the wrong type")
     node_count = len(arrays.kind)
     edge_count = len(arrays.edge_child)
@@ -119,6 +121,7 @@ def _check_shapes(arrays: Arrays) -> None:
 
 
 def _check_nodes(graph: Graph) -> None:
+    """Raise unless the nodes are in topological order under one root, and all that they refer to exists."""
     arrays = graph.arrays
     _require(_within(arrays.kind, INPUT, DENSE + 1) & (arrays.width > 0), "a node has an unknown kind or no units")
     _require(_within(arrays.edge_child, 0, graph.edge_parent), "a child does not come before its parent")
@@ -154,6 +157,7 @@ def _row_counts(arrays: Arrays) -> Integers:
 
 
 def _check_maps(graph: Graph) -> None:
+    """Raise unless every index map stays within the child or the block of weights that it reads."""
     arrays = graph.arrays
     _require((arrays.axis_size > 0) & (arrays.axis_stride >= 0), "a map has a negative size or stride")
     map_count = len(arrays.map_start) - 1
@@ -180,6 +184,7 @@ def _check_maps(graph: Graph) -> None:
 
 
 def _check_blocks(graph: Graph) -> None:
+    """Raise unless each block of parameters has the shape that its nodes need, and they are of one family."""
     arrays = graph.arrays
     has_block = arrays.block != NONE
     wanted_columns = np.where((arrays.kind == SUM) & has_block, np.diff(arrays.edge_start), 0)

@@ -61,6 +61,7 @@ class Grid:
         return total
 
     def _log_probs(self, circuit: Circuit) -> Floats:
+        """Return the log-probability of every outcome. The other variables are summed out first if that pays."""
         if self._count * circuit.graph.size > _STEPS_TO_REWRITE_A_NODE * len(circuit.graph):
             circuit = marginal_of(circuit, self.names)
         if self._count * circuit.graph.size > MAX_STEPS:
@@ -89,6 +90,7 @@ def mean_surprise(log_masses: Floats, logs: Floats) -> float:
 
 
 def _axis(name: str, circuits: tuple[Circuit, ...]) -> _Axis:
+    """Return a variable's outcomes: its states, or the pieces into which the circuits' histograms cut it."""
     schema = circuits[0].schema
     states = schema.state_counts[schema.find(name)]
     if states:

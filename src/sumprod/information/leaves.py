@@ -34,8 +34,9 @@ def cross_entropies(family: Distribution, p: Floats, q: Floats) -> Floats:
 
 
 def _by_summing(family: Distribution, p: Floats, q: Floats) -> float:
-    (low, high) = family.ends(p)
-    (their_low, their_high) = family.ends(q)
+    """Return the cross-entropy -Σ p(k) ln q(k) of two leaves over counts, summed far into the tails of p."""
+    low, high = family.ends(p)
+    their_low, their_high = family.ends(q)
     if low < their_low or high > their_high:
         return math.inf
     mean, variance = (float(np.nan_to_num(moment[0])) for moment in family.moments(-np.inf, np.inf, p[:, None]))

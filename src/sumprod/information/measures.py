@@ -142,6 +142,8 @@ def _require_deterministic(circuit: Circuit, subject: str) -> None:
 
 
 def _entropy(circuit: Circuit, names: list[str]) -> float:
+    """Return the entropy of some variables, by flows in a deterministic circuit or by listing their outcomes."""
+
     def by_flows() -> float:
         marginal = marginal_of(circuit, names)
         _require_deterministic(marginal, "The circuit" if marginal is circuit else "The marginal")
@@ -159,6 +161,8 @@ def _entropy(circuit: Circuit, names: list[str]) -> float:
 
 
 def _cross_entropy(p: Circuit, q: Circuit) -> float:
+    """Return -E_p[ln q], by flows if q is deterministic, or else by listing the outcomes."""
+
     def by_flows() -> float:
         _require_deterministic(q, "The second circuit")
         for shortcut in (flows.on_one_graph, flows.by_tables):

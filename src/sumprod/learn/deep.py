@@ -110,6 +110,7 @@ def _units(job: Job) -> int:
 
 
 def _schedule(job: Job, train: Binned, options: dict[str, Any], weights_per_unit: int) -> Schedule:
+    """Return the schedule of mini-batch EM: our defaults, with the user's training options in their place."""
     settings: dict[str, Any] = {
         "epochs": _BUDGETS[job.effort].epochs,
         "batch_size": max(len(train.codes) // _BATCHES_PER_EPOCH, _LEAST_BATCH_SIZE),

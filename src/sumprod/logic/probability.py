@@ -60,6 +60,7 @@ def log_prob(model: Circuit, formula: Formula, given: Formula | Conditions = Non
 
 
 def _log_prob(model: Circuit, formula: Formula, given: Conditions) -> float:
+    """Return ln P(formula given the conditions): by enumeration if it reads few states, and else in one walk."""
     gates = Gates(model.schema)
     root = gate_of(formula, gates)
     if len(gates.gates) * len(model.schema) > _MOST_SCOPE_BITS:
@@ -164,6 +165,7 @@ class _Remainders:
         ]
 
     def _leaf(self, node: int) -> _Masses:
+        """Return the masses of a leaf's units, split by what each state leaves of the formula."""
         arrays = self.graph.arrays
         if arrays.variable[node] == NONE:
             return _Masses(0, [self.root], log(self.graph.block_of(node, self.parameters).T))

@@ -248,6 +248,7 @@ class CircuitModule(ModuleWithConstants):
         return log_mass(run, Inputs.of(self.folding, cells, parameters), parameters.weights)
 
     def _forward_with_sum_dropout(self, cells: Tensor, is_given: Tensor | None, parameters: Parameters) -> Tensor:
+        """Return the log-probability of each row, with children of sums dropped at random (Peharz et al. 2019)."""
         seed = int(seeded(None).integers(2**62))
         rates = parameters.weights.new_full(cells.shape[1:], self.sum_dropout)
 

@@ -17,7 +17,7 @@ from sumprod.nn.conditional.interventional import InterventionalCircuit
 def train(
     model: torch.nn.Module,
     rows: Table,
-    inputs: Any = None,
+    inputs: Table = None,
     *,
     epochs: int = 30,
     batch_size: int = 256,
@@ -99,7 +99,7 @@ class _Examples(NamedTuple):
     inputs: Tensor | None
 
     @staticmethod
-    def of(model: Any, rows: Table, inputs: Any) -> "_Examples":
+    def of(model: Any, rows: Table, inputs: Table) -> "_Examples":
         if not (hasattr(model, "encode") and issubclass(type(model), torch.nn.Module)):
             raise InputError(f"train takes a module of sumprod.nn, such as CircuitModule(circuit), not {model!r}.")
         is_conditional = hasattr(model, "encode_inputs")

@@ -104,6 +104,7 @@ def do_calculus(
 
 
 def _require_unaffected(circuit: Circuit, covariates: Names, treatments: Names) -> None:
+    """Raise if a covariate is a treatment or descends from one."""
     import networkx
 
     graph = digraph(decompile(circuit).parents)

@@ -77,6 +77,7 @@ def _structure(
     predecessors: list[set[int]],
     with_zeros: list[tuple[Scope, float]],
 ) -> Structure:
+    """Return the interaction graph and the factors with zeros as flat arrays, for the compiled search."""
     with_zeros = sorted(with_zeros, key=lambda factor: factor[0][-1])
     scopes = [scope for scope, _ in with_zeros]
     must_precede = [other in predecessors[variable] for variable in range(len(sizes)) for other in neighbours[variable]]
@@ -93,6 +94,7 @@ def _structure(
 
 
 def _tree(contexts: Contexts) -> Tree:
+    """Return the elimination tree, in which a variable's parent is the first of its context to be eliminated."""
     top = len(contexts)
     step_of = {variable: step for step, variable in enumerate(contexts)}
     widest = max(map(len, contexts.values()))

@@ -69,6 +69,7 @@ def _not_compiled(reason: str) -> StructureError:
 
 
 def _sites_in(graph: Graph) -> dict[str, Site]:
+    """Return each variable's parents and the places of its CPT among the parameters, or raise if it has none."""
     blocks = read_tables(graph).blocks
     if len(blocks) > len(graph.arrays.block_columns):
         raise _not_compiled("some of its tables are tied")

@@ -126,6 +126,7 @@ class Choices:
         return units
 
     def _add_leaves(self, node: int) -> list[int]:
+        """Add the units of a leaf and return their numbers. All indicators of one state become one unit."""
         graph = self._circuit.graph
         scope = graph.scopes[node]
         is_discrete = graph.schema.state_counts[graph.arrays.variable[node]] > 0

@@ -144,6 +144,7 @@ class LatentNetwork:
         return tuple(self.latents[latent] for latent in sorted(latents))
 
     def _diagram(self, name: str) -> _Diagram:
+        """Return the diagram that picks a variable's unit, with a test for each choice above that matters to it."""
         units = self._units[name]
         top, forks = self._choices.forks_above(units)
         node_of: dict[int | None, int] = {unit: node for node, unit in enumerate([*units, None])}

@@ -159,6 +159,7 @@ class _Sorter:
                 del heads[variable]
 
     def _nodes_by_variable(self) -> list[list[int]]:
+        """Return the nodes that give each variable's distribution, or raise if their scopes differ."""
         all_heads = [self._top, *(heads for branches in self._branches.values() for heads in branches)]
         nodes: dict[int, list[int]] = defaultdict(list)
         for node in sorted({head.child for heads in all_heads for head in heads.values()}):

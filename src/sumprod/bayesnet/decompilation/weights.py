@@ -34,6 +34,11 @@ def cpts_from_weights(circuit: Circuit, tolerance: float) -> Iterator[Cpt]:
 
 
 def _cpt(target: int, levels: Sequence[Level], names: Sequence[str], tolerance: float) -> Cpt:
+    """Return a variable's CPT, over only the parents that matter.
+
+    Units with the same distribution of the target form a class. Going up a level at a time, a variable is a parent if
+    its states lead some unit to different classes. The walk ends once all units are in one class.
+    """
     level = levels[target]
     row_classes = close_rows(level.rows, tolerance)
     rows = level.rows[row_classes.first_row]

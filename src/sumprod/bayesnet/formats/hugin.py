@@ -89,6 +89,7 @@ def _declare(draft: NetworkDraft, header: _Match, attributes: _Attributes) -> No
 
 
 def _define(draft: NetworkDraft, header: _Match, attributes: _Attributes) -> None:
+    """Give the draft the CPT of one `potential` block."""
     children = header["children"].replace(",", " ").split()
     parents = header["parents"].replace(",", " ").split()
     if len(children) != 1:

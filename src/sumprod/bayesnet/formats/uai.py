@@ -110,6 +110,7 @@ def _tables(words: Words, text_with_comments: str) -> list[_Table]:
 
 
 def _declare_variables(words: Words) -> None:
+    """Read the number of variables, and then the number of states of each."""
     draft = words.draft
     # A variable in a table has at least one entry for each state, so only states beyond the words can be implied.
     limit = min(len(words.words) + MAX_IMPLIED_STATES, MAX_STATES)

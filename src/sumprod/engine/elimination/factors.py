@@ -87,6 +87,7 @@ class _TableReader:
         self._variable_of: dict[int, int] = {}  # by sum
 
     def read(self) -> Tables:
+        """Return the graph's tables and its order of elimination, or raise if it is not a compiled network."""
         arrays = self._arrays
         tables = []  # the sums along the axes of each, and its start
         for node in range(self._graph.root, -1, -1):

@@ -146,6 +146,7 @@ def _growth_stages(job: Job, train: Binned, options: _Options) -> list[int]:
 
 
 def _one_network(job: Job, options: _Options, is_random: bool) -> Circuit:
+    """Grow one cutset network, and use any held-out rows to prune it and to choose the pseudocount."""
     pseudocounts = options.pseudocounts
     ranges = Ranges.of(job.data, options.ranges)
     train, held_out = _split(job, ranges, needs_held_out=options.prune or options.pseudocount is None)

@@ -38,6 +38,7 @@ class _DistinctRows(NamedTuple):
 
     @staticmethod
     def of(data: Binned) -> "_DistinctRows":
+        """Return each distinct row once with its total weight, and where each column is off its commonest state."""
         codes = np.ascontiguousarray(data.codes)
         as_bytes = codes.view(f"V{codes[0].nbytes}").ravel()
         _, first_rows, distinct_row_of = np.unique(as_bytes, return_index=True, return_inverse=True)

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
 from sumprod.arrays import Floats, Integers, Seed, generator
+from sumprod.data.rows import Table
 from sumprod.errors import InputError
 from sumprod.files import PathLike
 from sumprod.learn.parameters.loop import Checkpoint, Schedule, run_epochs
@@ -20,12 +20,12 @@ from sumprod.sequences.hmm import HMM, require_possible
 
 def baum_welch(
     model: HMM,
-    sequences: Any,
+    sequences: Table,
     epochs: int = 10,
     batch_size: int | None = None,
     pseudocount: float = 0.001,
     *,
-    validation: Any = None,
+    validation: Table = None,
     patience: int = 3,
     step_size: float | Sequence[float] = 0.1,
     seed: Seed = 0,
@@ -95,7 +95,7 @@ class _BaumWelch:
         return self._current
 
 
-def training_sequences(sequences: Any, vocabulary: int) -> Sequences:
+def training_sequences(sequences: Table, vocabulary: int) -> Sequences:
     """Return checked sequences, of which some must have tokens."""
     checked = Sequences.of(sequences, vocabulary)
     if not len(checked.tokens):

@@ -74,7 +74,12 @@ def distill(
 
 
 def distill_hmm(
-    sequences: Any, embeddings: Any, states: int, vocabulary: int, pseudocount: float = 0.001, seed: Seed = 0
+    sequences: Table,
+    embeddings: Iterable[ArrayLike],
+    states: int,
+    vocabulary: int,
+    pseudocount: float = 0.001,
+    seed: Seed = 0,
 ) -> HMM:
     """Return the hidden Markov model whose states are clusters of a teacher's embeddings, to start `baum_welch` from.
 

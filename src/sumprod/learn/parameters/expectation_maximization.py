@@ -96,10 +96,7 @@ def em(
                 "A file or a Dask frame is learned from on CPUs, so `device` and `distributed` do not apply."
             )
         choice = RowChoice(weight_column(weights, survey_weights), unknown, key=int(generator(seed).integers(2**63)))
-        fitted = em_in_parts(
-            circuit, rows, choice, schedule, validation=validation, min_std=min_std, is_survey=is_survey
-        )
-        return _without_causal_claim(fitted)
+        return em_in_parts(circuit, rows, choice, schedule, validation=validation, min_std=min_std, is_survey=is_survey)
 
     sample = Sample.compact(rows, circuit.schema, unknown=unknown).weighted(weights, survey_weights)
     train = sample
@@ -147,8 +144,7 @@ def em_on_samples(
 
     score = None if held_out is None else partial(mean_log_likelihood, sample=held_out, device=device)
     checkpoint = Checkpoint.of(schedule, circuit, [*circuit.graph.arrays, floors, *train, *(held_out or ())])
-    fitted = run_epochs(circuit, schedule, begin, count=len(train.weights), score=score, checkpoint=checkpoint)
-    return _without_causal_claim(fitted)
+    return run_epochs(circuit, schedule, begin, count=len(train.weights), score=score, checkpoint=checkpoint)
 
 
 def em_with_prior(start: Circuit, sample: Sample, posterior_counts: Callable[[Floats], Floats]) -> Circuit:
@@ -172,11 +168,3 @@ def with_member_parameters(mixture: Circuit, members: Iterable[Circuit]) -> Circ
     """
     refitted = np.concatenate([member.parameters for member in members])
     return mixture.with_parameters(np.concatenate([refitted, mixture.parameters[len(refitted) :]]))
-
-
-def _without_causal_claim(fitted: Circuit) -> Circuit:
-    """Return a circuit that makes no causal claim, since the arrows of a learned one only describe the data."""
-    if "causal" not in fitted.notes:
-        return fitted
-    notes = {name: note for name, note in fitted.notes.items() if name != "causal"}
-    return fitted.with_parameters(fitted.parameters, notes)

@@ -186,6 +186,7 @@ class _Parser:
         return _Node(self._literals[literal], region, chance)
 
     def _decision(self, region: int, names: tuple[str, ...]) -> _Node:
+        """Return the decision node, a disjunction of (prime and sub) pairs, once they are checked against the vtree."""
         if region not in self._vtree.children:
             self.draft.fail(f"The vtree has no inner node {region}. Is it the vtree of this SDD?")
         primes = self._nodes.find(names[::2])

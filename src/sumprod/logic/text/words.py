@@ -60,6 +60,7 @@ def search(tries: Sequence[Trie], begun: frozenset[Node], breaks: set[int]) -> A
     """
 
     def step(state: tuple[int, frozenset[Node], bool], symbol: tuple[int | None, bool]) -> tuple:
+        """Return the state after one more byte."""
         found, matches, awaits_break = state
         byte, is_break = symbol
         if awaits_break and is_break:

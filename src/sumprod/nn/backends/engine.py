@@ -152,6 +152,7 @@ class _EngineLogs(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, row_flows: Tensor) -> tuple[Tensor | None, ...]:
+        """Return the gradients of the logits and of the leaves, from the engine's flows with each row weighted."""
         require_first_order()
         cells, logits = ctx.saved_tensors
         if ctx.for_equal_rows and (row_flows == row_flows[0]).all():

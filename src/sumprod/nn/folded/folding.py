@@ -182,6 +182,7 @@ class Folding:
         return nodes[np.sort(firsts)]
 
     def _add_leaves(self, nodes: Integers, units: slice, parameters: Floats) -> None:
+        """Add leaves that have one role as one layer of inputs."""
         arrays = self.graph.arrays
         role = self._roles[nodes[0]]
         families: list[Any] = [self.graph.families[number] for number in arrays.family[nodes]]
@@ -217,6 +218,7 @@ class Folding:
         self._state_rows += len(variables)
 
     def _layer(self, nodes: Integers, units: slice, depth: int) -> Layer:
+        """Return inner nodes of one kind and fan-in as one layer, with the units that each of its units reads."""
         arrays = self.graph.arrays
         kind = arrays.kind[nodes[0]]
         widths = arrays.width[nodes]

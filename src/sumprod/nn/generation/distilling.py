@@ -117,6 +117,7 @@ class _Corpus(NamedTuple):
 
     @staticmethod
     def of(batches: Iterable[Texts], token_count: int) -> "_Corpus":
+        """Gather the teacher's texts, with a projected hidden state as the embedding of each token."""
         texts: list[Integers] = []
         embeddings: list[Floats] = []
         expected_counts = np.zeros(token_count)

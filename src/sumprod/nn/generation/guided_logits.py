@@ -60,6 +60,7 @@ class GuidedLogits(LogitsProcessor):
         self._last_positions: _Positions = {}
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        """Return the scores of the next token under the constraints, for each text so far."""
         texts = self._texts(input_ids)
         size = len(self.vocabulary)
         if scores.shape[1] < size:

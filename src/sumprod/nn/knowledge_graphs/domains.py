@@ -88,6 +88,7 @@ def _observed(seen: Integers) -> Iterator[_Constrained]:
 
 
 def _listed(domains: Mapping[Any, Any], types: Any, entity: Discrete, relation: Discrete) -> Iterator[_Constrained]:
+    """Yield each relation with the entities that may be its subjects and its objects, where None is all."""
     # Without types, each entity is a type of its own.
     type_variable, entity_types = (entity, np.arange(len(entity.states))) if types is None else _typed(types, entity)
 

@@ -43,7 +43,11 @@ class Scores(ABC):
         """Return the sum of the weights of each row's dot products with the rows in a pool."""
 
     def query(self, slot: int, first: Tensor, second: Tensor) -> Tensor:
-        """Return the vectors that score a slot's rows, given rows of the other two slots in order."""
+        """Return the vectors that score a slot's rows, given rows of the other two slots in order.
+
+        The score is their dot product: Σ s·r·o in CP, and Re Σ s·r·conj(o) in ComplEx (Trouillon et al. 2016), whose
+        rows hold real and imaginary parts in turn.
+        """
         if not self.is_complex:
             return first * second
         first = torch.view_as_complex(first.unflatten(-1, (-1, 2)))

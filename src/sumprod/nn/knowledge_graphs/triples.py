@@ -68,13 +68,15 @@ def require_complete(triples: pd.DataFrame) -> pd.DataFrame:
 
 
 def _read(path: PathLike, header: bool | None, relations: Collection[Any], options: dict[str, Any]) -> pd.DataFrame:
+    """Return a file's triples. Its first row is a header if it is said to be, or names slots and no relation."""
     file = TableFile(path, header=False, **{**options, "text": True})  # by its cells, a header looks like any triple
     frame = file.frame
     if file.grid.form == "parquet":
         return as_triples(frame)
     if len(file.names) != 3:
         raise FileFormatError(f"{file.name} has {len(file.names)} columns, and a file of triples has three.")
-    first, rest = frame.iloc[0], frame.iloc[1:]
+    first = frame.iloc[0]
+    rest = frame.iloc[1:]
     has_headings = all(str(cell).casefold() in _SLOT_OF for cell in first)
     if header or has_headings:  # files that were joined repeat their header
         rest = rest[(rest != first).any(axis=1)]

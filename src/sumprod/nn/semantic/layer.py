@@ -5,7 +5,7 @@ Both rest on weighted model counting: one pass over a compiled formula gives the
 
 import math
 import zlib
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -125,14 +125,14 @@ class SemanticLayer(Fingerprinted):
         """Return a table of labels as a float64 tensor."""
         return self.module.encode(rows)
 
-    def encode_inputs(self, x: Any) -> Tensor:
+    def encode_inputs(self, x: Table) -> Tensor:
         """Return a batch of x as a tensor on the layer's device."""
         if hasattr(x, "columns"):
             raise InputError("The inputs must be a tensor or an array, since the layer cannot match columns by name.")
         return as_inputs(x, self.module.raw, keeps_integers=self.network is not None)
 
     @untraced
-    def forward(self, x: Any, given: Table = None) -> SemanticDistribution:
+    def forward(self, x: Table, given: Table = None) -> SemanticDistribution:
         """Return the distribution of the labels for each row of x.
 
         `given` makes the constraint depend on the input. It holds the values of some variables in each row, as a
