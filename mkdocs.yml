@@ -12,6 +12,8 @@ theme:
 nav:
   - Home: index.md
   - Tutorial: tutorial.md
+  - Glossary: glossary.md
+  - Coming from another library: other-libraries.md
   - Using a model:
       - Asking questions: queries.md
       - Kinds of model: models.md
