@@ -180,7 +180,10 @@ class FusedPass:
         self._by_weights(dense.count_dense, batch, counts, *arguments, ADD=adds, **tiles)
 
     def _count_tables(self, tables: Tables, counts: Tensor, ratios: Tensor, adds: bool) -> None:
-        """Count by a matrix product, or by atomics for few states, or else by PyTorch's operations."""
+        """Put in `counts` the flow into each entry of some categorical leaves: their expected counts for EM.
+
+        That is a matrix product where the shape suits one, atomic additions for few states, or else PyTorch's work.
+        """
         assert tables.group is not None
         plan = self.plan
         slots = plan.leaf_slots[tables.units]
@@ -188,14 +191,8 @@ class FusedPass:
         if suits_matrix(tables):
             nodes, units = tables.rows.shape
             batch = Batch(first=0, nodes=nodes, outputs=units, group=tables.group)
-            arguments = (
-                self.flows,
-                ratios,
-                slots,
-                self.states,
-                tables.states,
-                tables.rows,
-            )  # `ratios` gives only a dtype
+            # The kernel takes only its dtype from `ratios`.
+            arguments = self.flows, ratios, slots, self.states, tables.states, tables.rows
             tiles = {"HEIGHT": _side(units, 64), "WIDTH": _side(state_count, 256), "STEP": 32}
             self._by_weights(dense.count_tables, batch, counts, *arguments, ADD=adds, **tiles)
         elif state_count <= _FEW_STATES:
