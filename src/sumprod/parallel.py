@@ -5,18 +5,24 @@ Numba's own thread pools are avoided because they abort after a fork or under co
 
 import contextvars
 import functools
+import math
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from numbers import Integral
+from pathlib import Path
 from typing import TypeVar
 
 from sumprod.errors import InputError, require_type
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_CGROUP = Path("/sys/fs/cgroup")
+_QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])  # of cgroups v2 and v1
 
 _chosen_threads: int | None = None
 _this_thread = threading.local()
@@ -25,9 +31,14 @@ _this_thread = threading.local()
 @functools.cache
 def core_count() -> int:
     """Return the number of cores that this process may use, within its affinity and its container's quota."""
-    from joblib import cpu_count  # a single query should not wait for this import
-
-    return cpu_count()
+    # joblib's cpu_count does the same, but importing it would make a short command noticeably slower.
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for names in _QUOTA_FILES:
+        with suppress(OSError, ValueError):  # there is no such file, or it says "max"
+            quota, period = (int(word) for name in names for word in (_CGROUP / name).read_text().split())
+            if quota > 0:
+                cores = min(cores, math.ceil(quota / period))
+    return cores
 
 
 def get_threads() -> int:
