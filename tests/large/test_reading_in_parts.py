@@ -18,7 +18,7 @@ TEXTS = {
     "no last line end": PLAIN.encode(),
     "Windows, with a mark": ("\ufeff" + PLAIN + "\n").replace("\n", "\r\n").encode(),
     "old Mac": PLAIN.replace("\n", "\r").encode(),
-    "UTF-16": PLAIN.replace(",", "\t").encode("utf-16"),
+    "one column with gaps": "\n".join(["x", *["1.5", "", "2"] * (COUNT // 3)]).replace("2", "2" + " " * 40).encode(),
     "gzip": gzip.compress(PLAIN.encode()),
     "no header": "\n".join(LINES).encode(),
     "a title and empty lines": ("Weights of 2024\n\n" + PLAIN.replace("0,", "0,", 1).replace("\n7", "\n\n7")).encode(),
@@ -54,6 +54,29 @@ def test_a_late_number_that_changes_the_earlier_ones_is_an_error():
     with pytest.raises(sp.FileFormatError, match="which mark people has for decimals"):
         joined("t.csv")
     pd.testing.assert_frame_equal(joined("t.csv", decimal=","), sp.read_table("t.csv"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
+def test_wide_encodings_must_be_named(encoding, recwarn):
+    Path("t.csv").write_bytes(("\ufeff" + PLAIN).encode(encoding))
+    with pytest.raises(sp.FileFormatError, match="needs the `encoding` option"):
+        joined("t.csv")
+    pd.testing.assert_frame_equal(joined("t.csv", encoding=encoding[:6]), sp.read_table("t.csv"))
+
+
+@pytest.mark.parametrize("label", ["", "Total", "World"])
+@pytest.mark.parametrize("excess", [0, 1])
+def test_totals_are_judged_as_in_a_whole_file(label, excess, recwarn):
+    rows = "".join(f"site {row},{row},{row / 8}\n" for row in range(COUNT))
+    Path("t.csv").write_text(f"site,n,x\n{rows}{label},{sum(range(COUNT)) + excess},\n")
+    is_refused = (label, excess) in (("Total", 1), ("World", 0))
+    for read in (joined, sp.read_table):
+        if is_refused:
+            with pytest.raises(sp.FileFormatError, match="could be a summary or data"):
+                read("t.csv")
+        else:
+            assert len(read("t.csv")) == COUNT + excess
+    assert sum("holds the sums" in str(notice.message) for notice in recwarn) >= (not is_refused and not excess)
 
 
 def test_options_and_footers():

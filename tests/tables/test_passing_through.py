@@ -284,3 +284,19 @@ def test_tables_without_rows_and_columns_without_values(source, target, rows):
     assert sp.large.impute(model, f"t.{source}", f"out.{target}") == rows
     expected = {"kind": ["a"] * rows, "when": [pd.Timestamp("2024-01-31")] * rows, "n": [1] * rows}
     assert sp.read_table(f"out.{target}").to_dict("list") == expected
+
+
+@pytest.mark.parametrize(
+    "cells", [["038.9", "250.01"], ["12345678901234567.89", "1.5"], ["9007199254740993", "1.5"], ["$5", "$6"]]
+)
+def test_an_unused_column_stays_text_if_numbers_would_say_less(cells):
+    Path("t.csv").write_text(f"code,id,x\n{cells[0]},20010101,\n{cells[1]},20010102,\n,20010103,\n")
+    sp.large.impute(certain(sp.Real("x"), 1.5), "t.csv", "out.parquet")
+    expected = {"code": [*cells, None], "id": [20010101, 20010102, 20010103], "x": [1.5] * 3}
+    assert pq.read_table("out.parquet").to_pydict() == expected
+
+
+def test_an_unused_column_of_words_and_numbers_in_a_sheet_keeps_every_word():
+    save({"code": ["a", 5, "NA"], "x": [1.5, None, 1.5]}, Path("t.xlsx"))
+    sp.large.impute(certain(sp.Real("x"), 1.5), "t.xlsx", "out.parquet")
+    assert pq.read_table("out.parquet")["code"].to_pylist() == ["a", "5", "NA"]

@@ -66,7 +66,8 @@ SAME_TABLE = {
     "padded title": "Weights,,\nExported,2024-05-01,\n,,\n" + CLEAN,
     "comments": "# made by, say, a, scale\n" + CLEAN,
     "Excel's hint": "sep=;\n" + CLEAN.replace(",", ";"),
-    "empty rows": CLEAN.replace("\nBonn", "\n\n  \n,,\nBonn") + " , ,\n\n",
+    "empty lines": CLEAN.replace("\nBonn", "\n\n  \nBonn") + "\n\n",
+    "database shell": CLEAN.replace(",", " | ").replace("day\n", "day\n-----+----+-----\n") + "(4 rows)\n",
     "empty column": CLEAN.replace("\n", ",\n"),
     "separator after data": CLEAN.replace("\n", ",\n").replace("day,", "day"),
     "spaces": CLEAN.replace(",", " , ").replace("Oslo", "\xa0Oslo"),
@@ -103,6 +104,9 @@ def test_each_way_of_saving_gives_the_same_table(read, form):
     [
         (CLEAN.encode("cp1252"), "was read as cp1252"),
         (CLEAN + "Total,1307.25,\n", "holds the sums"),
+        (CLEAN + "Total,1307.25,\n,,\n\n", "holds the sums"),
+        (CLEAN.replace("\nBonn", "\n,,\nBonn") + " , ,\n\n", "empty rows of t.csv were left out.*`footer`"),
+        ("Site,Bonn,North\nYear,see below,too\n\n" + CLEAN, "above t.csv, line 4 were left out as titles"),
         (CLEAN.replace("day\n", "day\n,kilograms,date\n"), r"second header. \(t.csv, line 2"),
         (CLEAN.replace("-7.25,", "-7.25"), r"gaps at their ends.*line 4"),
     ],
@@ -152,11 +156,14 @@ def test_a_named_encoding_is_used(read):
         ("0,1,2\n1.5,0.5,1.0\n0.5,1.5,0.0\n", ["0", "1", "2"], 2),
         ("a,b,a\n1,2,3\n", ["a", "b", "a.1"], 1),
         ("a,b\n1,2\nNA,NA\n3,4\n", ["a", "b"], 3),
-        ("a,b\n1,2\n,\n3,4\n", ["a", "b"], 2),
-        ("a,b\n,\n1,\n,\n,4\n,\n", ["a", "b"], 4),
+        ("a,b\n,\n1,\n,\n,4\n,\n", ["a", "b"], 5),
+        ("a\n1\n\n2\n\n", ["a"], 3),
+        (",0,1\n0,5,6\n1,8,9\n2,3,3\n", ["0.1", "0", "1"], 3),
+        ("land,2019,2020\nPeru,2011,4\nChad,5,6\n", ["land", "2019", "2020"], 2),
+        ("grade,site\nA,Bonn\n" + "B,Oslo\nC,Rome\n" * 5, ["grade", "site"], 11),
         ('a\n1\n""\n2\n', ["a"], 3),
         ("Clinic,North,May,\nid,ward,kg,cm\n1,a,2,3\n2,b,4,5\n", ["id", "ward", "kg", "cm"], 2),
-        ("Site,Bonn\nYear,see below\n\nward,kg\na,2\nb,4\n", ["ward", "kg"], 2),
+        ("Site,Bonn\nYear,see below\n\nward,kg,cm\na,2,3\nb,4,5\n", ["ward", "kg", "cm"], 2),
         ("left,,right,\nx,y,x,y\n1,2,3,4\n5,6,7,8\n", ["left x", "left y", "right x", "right y"], 2),
         ("Size,,Look,\nkg,cm,hue,tone\n1,2,a,b\n3,4,c,d\n", ["kg", "cm", "hue", "tone"], 2),
         ("name\nAnn Lee\nBob Ray\n", ["name"], 2),
@@ -189,6 +196,7 @@ def test_the_header_option_settles_what_is_ambiguous(read):
         (["1e3", "NA", "?", "-", "#DIV/0!"], [1000.0, None, None, None, None]),
         (["1.5", "missing", "unknown"], [1.5, None, None]),
         (["12%", "7.5 %"], [0.12, 0.075]),
+        (["$12", "($5)", "$ (6)", "7 $-"], [12, -5, -6, -7]),
         (["１２", "3"], [12, 3]),
         (["TRUE", "false"], [True, False]),
         (["True", "", "FALSE"], [True, None, False]),
@@ -271,6 +279,12 @@ def test_ambiguous_numbers_and_dates_name_the_line_the_value_and_the_option(read
         ("a,b,c\n1,2,3\n4,5,6\n7,8", r"2 cells where the others have 3.*line 4"),
         ("a,b\n1,2\n3,4\nMade by Ann\n", r"1 cell where the others have 2.*`footer`.*line 4"),
         ("0,1,2\n4,1,7\n3,0,2\n", "could be a header or data"),
+        ("x,,\ny,,\nz,1,2\nw,3,4\n", "starts with 'x' could be a header or data"),
+        ("2000,1950,x\n350,3000,y\n120,800,x\n", "could be a header or data"),
+        ("name,pet,\nAnn,cat,old\nBob,dog,\n", r"title or the header.*`skip`.*line 1"),
+        ("id,age,pay\nS0,refused,declined\nS1,1,2\nS2,3,4\n", r"second header or data.*line 2"),
+        ("site,n\n" + "small,1\n" * 14 + "large,14\n", r"starts with 'large'.*`footer`"),
+        ("a,b\n1,0.5%\n2,0.7\n", "'0.7' beside values in per cent"),
         ("dose\n0.5\nnone\n1.5\n", r"not 'none'.*`missing`.*line 3"),
         ("id,a,b\nS0,ND,ND\nS1,1,2\nS2,3,4\n", r"second header or data.*`header_rows`.*line 2"),
         ("ward,kg\na,1\nb,2\nMean,1.5\n", r"starts with 'Mean'.*`footer`"),
@@ -482,3 +496,31 @@ def test_the_frame_can_be_changed(read, width):
     table = read("1.5,2.5,3.5\n" * 2 if width == 3 else (",".join(["1.5"] * width) + "\n") * 2)
     table.iloc[0, 0] = 9.0
     assert table["0"].tolist() == [9, 1.5]
+
+
+def test_no_footer_keeps_empty_rows_too(read):
+    assert read("a,b\n1,2\n,\n3,4\n,\n", footer=0)["a"].isna().tolist() == [False, True, False, True]
+
+
+@pytest.mark.parametrize("mark", ",\t")
+def test_quotes_within_cells_are_letters(read, mark):
+    cells = ['5" pipe', '"a, ""b"""', '"No" she said', ' "x"', r'"a \"b\" c"']
+    text = f"n{mark}x\n" + "".join(f"{row}{mark}{cell}\n" for row, cell in enumerate(cells))
+    assert read(text)["x"].tolist() == ['5" pipe', 'a, "b"', '"No" she said', "x", r'"a \"b\" c"']
+    assert read(f'n{mark}x\n1{mark}"No" she said\n')["x"].tolist() == ['"No" she said']
+
+
+def test_namibia_is_not_taken_for_a_gap(column):
+    cells = ["DE", "NA", "ZA"]
+    for options in ({}, {"variables": [sp.Discrete("x", ["DE", "ZA"])]}):
+        with pytest.raises(sp.CellError, match=r"Namibia.*`text`.*`missing`.*line 3"):
+            column(*cells, **options)
+    assert column(*cells, text="x") == column(*cells, variables=[sp.Discrete("x", cells)]) == cells
+    assert column(*cells, missing="NA") == ["DE", None, "ZA"]
+    assert column("NY", "NA", "CA") == ["NY", None, "CA"]
+
+
+def test_inch_marks_near_the_end_join_no_rows(read):
+    text = 'part,n\nnut,1\n"two\nlines",2\n12" pipe,3\nbolt,4\n5" pipe,5\n'
+    assert [read(text, footer=footer)["n"].tolist()[-1] for footer in range(5)] == [5, 4, 3, 2, 1]
+    assert len(read('part\nnut\n5" pipe\n')) == 2

@@ -102,7 +102,8 @@ def test_a_workbook_as_people_make_it(tmp_path):
     ):
         sheet.append(row)
     book.save(path := tmp_path / "t.xlsx")
-    file = sp.tables.TableFile(path)
+    with pytest.warns(sp.SumprodWarning, match="empty rows"):
+        file = sp.tables.TableFile(path)
     assert file.frame.to_dict("list") == {
         "note": ["two\nlines", "b"],
         "kg": [1.234, 70.5],

@@ -96,9 +96,14 @@ class Part:
             if variable is None and self._variables:
                 return sheets.passed_along(cells, spelling)
             return sheets.as_stored(name, cells, spelling, variable)
-        if variable is not None:
-            return columns.decoded(variable, cells, spelling)
-        return columns.passed_along(cells, spelling) if self._variables else columns.inferred(name, cells, spelling)
+        if variable is None and self._variables:
+            return columns.passed_along(cells, spelling)
+        if variable is None:
+            values = columns.inferred(name, cells, spelling)
+        else:
+            values = columns.decoded(variable, cells, spelling)
+        columns.refuse_place_as_gap(name, cells, values, spelling)
+        return values
 
     def _frame_names(self) -> list[str]:
         """Return the names of the columns, spelled as the variables' are if only case and spaces differ."""

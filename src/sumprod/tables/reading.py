@@ -26,7 +26,6 @@ _OTHER_KINDS = {
     "a file of SPSS, Stata or SAS": re.compile(rb"\$FL[23]@|<stata_dta>|HEADER RECORD\*|\0{12}\xc2\xea\x81"),
     "compressed with bzip2, xz or Zstandard": re.compile(rb"BZh\d1AY&SY|\xfd7zXZ|\(\xb5/\xfd"),
 }
-_CONTROL = re.compile(rb"[\0-\x08\x0e-\x19]")
 
 
 def read_table(
@@ -40,7 +39,7 @@ def read_table(
     - `header`: whether the first row holds names. Without one, the columns are named "0", "1" and so on.
     - `header_rows`: the number of rows that hold names, such as 2 for names above units.
     - `skip`: the number of lines above the table.
-    - `footer`: the number of filled rows below the table, such as totals.
+    - `footer`: the number of filled rows below the table, such as totals. With 0, empty rows stay too.
     - `variables`: a model's variables, by which their columns are read, so that states such as "NA" survive.
     - `separator`: one character, or " " for any run of spaces.
     - `decimal`: "." or ",".
@@ -80,9 +79,6 @@ def read_grid(path: PathLike, options: Options) -> Grid:
 
 def layout_of_text(text: bytes, name: str, options: Options, has_end: bool) -> Layout:
     """Return the table that starts in some UTF-8 text, which is all of its file if it `has_end`."""
-    start = text[:_SIGNATURE_BYTES]
-    if len(_CONTROL.findall(start)) > len(start) / 30:
-        raise FileFormatError(f"{name} is not text, Parquet or Excel, or it needs the `encoding` option.")
     source = Delimited(text, options.separator, name, skip=options.skip or 0)
     return find_layout(source, "text", options, source.separator, has_end)
 

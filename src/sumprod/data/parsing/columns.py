@@ -12,6 +12,7 @@ from sumprod.arrays import Flags, Floats
 from sumprod.data.parsing.dates import DATE, are_compact_dates, are_months, spelled_dates
 from sumprod.data.parsing.distinct import Distinct
 from sumprod.data.parsing.numbers import (
+    CURRENCY,
     NUMBER_LIKE,
     has_long_codes,
     has_padded_codes,
@@ -26,6 +27,10 @@ from sumprod.errors import CellError, warn
 _FEW_NUMBERS = 12  # up to this many whole numbers may be states beside words, as in 2, 3, 4, 5more; chosen by hand
 _WITH_UNIT = re.compile(r"[-+−]?\d[\d.,]*+ ?(°[CF]?|[^\W\d_]{1,10}(?:/\w{1,5})?)")
 _NO_NUMBERS = np.empty(0)
+# Common codes of countries and regions that are not those of US states too
+_PLACES = frozenset({"AF", "APAC", "AU", "BR", "BW", "CN", "EMEA", "EU", "FR", "GB", "JP", "MX", "NG", "US", "ZA"})
+# A leading zero, a currency, or more digits than a float holds
+_MORE_THAN_A_NUMBER = rf"^-?0\d|{CURRENCY}|^-?\d{{16,}}$|[1-9](?:[.,]?\d){{16,}}[1-9]0*$"
 
 
 def as_written(cells: pa.ChunkedArray) -> Column:
@@ -47,15 +52,28 @@ def inferred(name: str, cells: pa.ChunkedArray, spelling: Spelling) -> Column:
 
 def passed_along(cells: pa.ChunkedArray, spelling: Spelling) -> Column:
     """Return a column that a model does not use. It is never refused, and stays text where a type would lose some."""
-    values = _plain_quantities(cells, spelling)
+    values = plain_numbers(cells, spelling)
     if values is None:
         try:
             values = _unless_text("", Distinct(cells, spelling.gaps), spelling)
         except CellError:
             values = None
-    if values is None or pd.isna(values).all() or _merges_texts(values, cells):
+    if values is None or pd.isna(values).all() or _loses_something(values, cells):
         return as_written(cells)
     return values
+
+
+def refuse_place_as_gap(name: str, cells: pa.ChunkedArray, values: Column, spelling: Spelling) -> None:
+    """Raise if NA was read as a gap in a column of text where it could be Namibia or North America."""
+    if not isinstance(values.dtype, pd.StringDtype) and values.dtype != object:
+        return
+    row = -1 if "NA" in spelling.missing else pc.index(cells, "NA").as_py()
+    if row < 0 or not pd.isna(values[row]):
+        return
+    states = {str(state) for state in pd.Series(values).dropna().unique()}
+    if not _PLACES.isdisjoint(states) and all(map(str.isupper, states)):
+        advice = "Name the column in the `text` option, or add NA to the `missing` option."
+        raise CellError(f"{name} holds 'NA', which could be a gap, or Namibia or North America. {advice}", row)
 
 
 def decoded(variable: Variable, cells: pa.ChunkedArray, spelling: Spelling) -> Column:
@@ -185,13 +203,14 @@ def _refuse_strays(need: str, distinct: Distinct, is_stray: Flags, advice: str =
         raise CellError(f"{need}, not {text!r}. Mend the cell, or add it to the `missing` option.{advice}", position)
 
 
-def _merges_texts(values: Column, cells: pa.ChunkedArray) -> bool:
-    """Return whether different texts have become one number, as the sections 1.1 and 1.10 would."""
-    if values.dtype.kind != "f":
+def _loses_something(values: Column, cells: pa.ChunkedArray) -> bool:
+    """Return whether numbers say less than their texts, as with the code 038.9 or the sections 1.1 and 1.10."""
+    if values.dtype.kind not in "if":
         return False
     is_known = ~np.isnan(values)
     texts = pc.utf8_trim_whitespace(cells.filter(is_known).unique())
-    return len(texts.unique()) > len(pd.unique(values[is_known]))
+    merges_texts = values.dtype.kind == "f" and len(texts.unique()) > len(pd.unique(values[is_known]))
+    return bool(merges_texts or matches(texts, _MORE_THAN_A_NUMBER).any())
 
 
 def _composed(texts: pa.Array) -> pa.Array:

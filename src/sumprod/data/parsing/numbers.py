@@ -19,7 +19,7 @@ TRIAL_CELLS = 64  # a cast that fails is slow, so each is first tried on a few c
 
 _LONG_COLUMN = 20_000  # cells, from which joining a column's chunks costs more than a trial; chosen by hand
 _PLAIN_NUMBER = re.compile(r"(?i)[+-]?(?:[\d.]+(?:e[+-]?\d+)?|nan|inf|infinity)")
-_WITH_CENTS = r"[\d.,' ]*\d[.,]\d+"
+_AMOUNT = rf" ?{CURRENCY} ?[\d.,' ]+|[\d.,' ]+{CURRENCY}|[\d.,' ]*\d[.,]\d+"  # it has a currency or a mark
 _OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -107,7 +107,7 @@ def spelled_numbers(name: str, texts: pa.Array, spelling: Spelling) -> Floats:
     """Return the number that each text stands for, or NaN. A `CellError` gives the position of a text."""
     plain = pc.replace_substring_regex(pc.utf8_normalize(texts, "NFKC"), "^[−–]", "-")
     plain = pc.if_else(matches(texts, "[²³¹]"), texts, plain)  # 10³ is not 103
-    plain = _without_per_cent(name, _with_leading_minus(_without_currency(plain)))
+    plain = _without_per_cent(name, _without_currency(_with_leading_minus(plain)))
     fits = {decimal: matches(plain, pattern) for decimal, pattern in _NUMBER.items()}
     decimal = spelling.decimal or _decimal_mark(name, texts, fits, spelling)
     ungrouped = pc.replace_substring_regex(plain, f"[{_OTHER_MARK[decimal]} '’+]", "")
@@ -124,17 +124,18 @@ def _without_currency(texts: pa.Array) -> pa.Array:
 
 
 def _with_leading_minus(texts: pa.Array) -> pa.Array:
-    """Rewrite accountants' (7.25) and 7.25- as -7.25. Without cents, as in (2) or the grade 2-, they stay words."""
+    """Rewrite accountants' (7.25), ($7) and 7.25- as negative. Bare digits, as in (2) or the grade 2-, stay words."""
+    texts = pc.replace_substring_regex(texts, rf"^({CURRENCY}) ?\(", r"(\1")
     is_debt = matches(texts, r"^\(|-$")
     if is_debt.all() or not is_debt.any():
         return texts
-    return pc.replace_substring_regex(texts, rf"^\(({_WITH_CENTS})\)$|^({_WITH_CENTS})-$", r"-\1\2")
+    return pc.replace_substring_regex(texts, rf"^\(({_AMOUNT})\)$|^({_AMOUNT})-$", r"-\1\2")
 
 
 def _without_per_cent(name: str, texts: pa.Array) -> pa.Array:
     if not matches(texts, "%$").any():
         return texts
-    is_bare = matches(texts, r"^-?(?:[2-9]|[1-9]\d+)(?:[.,]\d+)?$")
+    is_bare = matches(texts, r"^-?[0.,]*[1-9][\d.,]*$")  # 0.5 could be a half, or lack its sign
     if is_bare.any():
         advice = "Write all with %, or none, or name the column in the `text` option."
         refuse_first(name, texts, is_bare, f" beside values in per cent. {advice}")
@@ -166,7 +167,8 @@ def _letters(texts: pa.StringArray) -> tuple[np.ndarray, np.ndarray]:
     """Return the bytes of all texts, and where each starts and the last one ends."""
     _, offsets, letters = texts.buffers()
     bounds = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
-    return np.frombuffer(letters or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0]
+    start = bounds[0]
+    return np.frombuffer(letters or b"", np.uint8)[start : bounds[-1]], bounds - start if start else bounds
 
 
 def _are_digits(letters: np.ndarray) -> Flags:

@@ -36,9 +36,10 @@ def as_stored(name: str, cells: Cells, spelling: Spelling, variable: Variable | 
 def passed_along(cells: Cells, spelling: Spelling) -> Column:
     """Return a column that a model does not use. It is never refused."""
     try:
-        return as_stored("", cells, spelling)
+        values = as_stored("", cells, spelling)
     except CellError:
         return cells if isinstance(cells, np.ndarray) else cells.to_pandas().array
+    return cells if isinstance(cells, np.ndarray) and values.dtype == object else values
 
 
 def for_learning(name: str, cells: Cells, spelling: Spelling) -> Column:

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 
 import numpy as np
@@ -19,6 +20,8 @@ from sumprod.tables.layout.records import HEAD_ROWS, Record, is_phrase
 from sumprod.wording import counted
 
 _TAIL_BYTES = 1 << 16  # in which notes and empty lines are sought
+_SAMPLE_BYTES = 10_000  # of which few may be control characters
+_CONTROL = re.compile(rb"[\0-\x08\x0e-\x19]")
 _EXCEL_HINT = re.compile(rb'"?sep=([ -~\t])"?(?=[\r\n])', re.IGNORECASE)
 _LINE = re.compile(rb"[^\r\n]*+(?:\r\n|[\r\n]|$)")
 
@@ -52,6 +55,9 @@ class Delimited:
 
     def __init__(self, text: bytes, separator: str | None, name: str, first_line: int = 1, skip: int = 0) -> None:
         self.name = name
+        if len(_CONTROL.findall(text[:_SAMPLE_BYTES])) > min(len(text), _SAMPLE_BYTES) / 30:
+            advice = "or it needs the `encoding` option, as a long file in 'utf-16' does"
+            raise FileFormatError(f"{name} is not text, Parquet or Excel, {advice}.")
         if hint := _EXCEL_HINT.match(text):
             separator = separator or hint[1].decode()
             text = text[hint.end() :]
@@ -61,7 +67,7 @@ class Delimited:
         self._first_line = first_line + skip
         self.separator = _checked(separator or find_separator(self._first_lines(text)))
         self._mark = "\t" if self.separator == SPACES else self.separator  # between the cells of `_text`
-        self._text = with_tabs(text) if self.separator == SPACES else _without_spaces_before_quotes(text, self._mark)
+        self._text = with_tabs(text) if self.separator == SPACES else _with_regular_quotes(text, self._mark)
         self.end = len(self._text)
         self.head = list(islice((record for record in self._records() if record.filled), HEAD_ROWS))
 
@@ -69,18 +75,29 @@ class Delimited:
         lines = self._text[-_TAIL_BYTES:].splitlines(keepends=True)
         if self.end > _TAIL_BYTES:
             del lines[0]  # it may be cut
-        row = b""
         stop = self.end
-        for line in reversed(lines):
-            row = line + row
-            if row.count(b'"') % 2 == 0:  # or else the line is the end of a long cell
-                try:
-                    cells = next(csv.reader(io.StringIO(row.decode(), newline=""), delimiter=self._mark))
-                except csv.Error:
-                    return
-                yield Record(list(map(str.strip, cells)), 0, stop - len(row), stop, is_marked_as_text=False)
-                stop -= len(row)
-                row = b""
+        while lines:
+            row = self._pop_row(lines)
+            try:
+                cells = next(csv.reader([row.decode()], delimiter=self._mark))
+            except csv.Error:
+                return
+            yield Record(list(map(str.strip, cells)), 0, stop - len(row), stop, is_marked_as_text=False)
+            stop -= len(row)
+
+    def _pop_row(self, lines: list[bytes]) -> bytes:
+        """Remove the last row from some lines. An odd quote ends a cell of several lines, or else is a letter."""
+        first = len(lines) - 1
+        if lines[first].count(b'"') % 2:
+            opening = next((above for above in reversed(range(first)) if lines[above].count(b'"') % 2), first)
+            rows = csv.reader(map(bytes.decode, lines[opening:]), delimiter=self._mark)
+            with suppress(csv.Error):
+                next(rows)
+            if opening + rows.line_num == len(lines):
+                first = opening
+        row = b"".join(lines[first:])
+        del lines[first:]
+        return row
 
     def columns(self, start: int, stop: int, width: int) -> list[Cells]:
         try:
@@ -140,7 +157,9 @@ class Delimited:
         """Return rows of one length as columns of text."""
         names = list(map(str, range(width)))
         rows = pa.py_buffer(text)[start:stop]
-        if start == stop or not text.endswith((b"\n", b"\r"), start, stop):
+        if start == stop:
+            return pa.table(dict.fromkeys(names, pa.array([], pa.string())))
+        if not text.endswith((b"\n", b"\r"), start, stop):
             rows = pa.py_buffer(text[start:stop] + b"\n")
         longest = max((record.stop - record.start for record in self.head), default=0)
         return pyarrow.csv.read_csv(
@@ -148,6 +167,7 @@ class Delimited:
             pyarrow.csv.ReadOptions(column_names=names, block_size=min(max(2048 * longest, 1 << 21), 1 << 28)),
             pyarrow.csv.ParseOptions(
                 delimiter=self._mark,
+                ignore_empty_lines=width > 1,
                 newlines_in_values=text.find(b'"', start, stop) >= 0,
                 invalid_row_handler=lambda row: "error" if row.text.replace(self._mark, "").strip() else "skip",
             ),
@@ -170,7 +190,7 @@ class Delimited:
                 continue
             self._check_length(record, width, is_first_short=first_short is None)
             row = self._text[record.start : record.stop].rstrip(b"\r\n")
-            lacking = width - len(record.cells)
+            lacking = width - max(len(record.cells), 1)
             if lacking > 0:
                 first_short = first_short or record
                 row += self._mark.encode() * lacking
@@ -202,7 +222,7 @@ class Delimited:
 
 def _is_row(record: Record, width: int) -> bool:
     """Return whether a record counts as a row, which an empty one does only if it has all its separators."""
-    return len(record.cells) == width or record.filled > 0
+    return max(len(record.cells), 1) == width or record.filled > 0
 
 
 def _checked(separator: str) -> str:
@@ -212,12 +232,31 @@ def _checked(separator: str) -> str:
     return separator
 
 
-def _without_spaces_before_quotes(text: bytes, separator: str) -> bytes:
-    """Arrow takes a quote after a space for a letter."""
-    mark = separator.encode()
-    if b'"' not in text or mark + b' "' not in text:
+def _with_regular_quotes(text: bytes, separator: str) -> bytes:
+    """Return text in which Arrow finds each cell's letters.
+
+    It would take a quote after a space for a letter, and drop the quotes of a cell such as `"No" she said`.
+    """
+    if b'"' not in text or _are_quotes_regular(text, separator):
         return text
-    return re.sub(b'("[^"]*")|(?<=' + re.escape(mark) + b') +(?=")', rb"\1", text)
+    mark = re.escape(separator)
+    quoted = rf' *+("(?:[^"]++|"")*+")(?= *+(?:[{mark}\r\n]|\Z))'
+    starts_with_quote = rf'"[^"\r\n]*+"[^{mark}\r\n]++'
+    cell = re.compile(rf"(?<![^{mark}\r\n])(?:{quoted}|{starts_with_quote})".encode())
+    return cell.sub(lambda found: found[1] or b'"' + found[0].replace(b'"', b'""') + b'"', text)
+
+
+def _are_quotes_regular(text: bytes, separator: str) -> bool:
+    """Return whether surely no cell has a space before its quotes, or letters after them. This is the fast path."""
+    letters = np.frombuffer(text, np.uint8)
+    quotes = np.flatnonzero(letters == ord('"'))
+    before = letters.take(quotes - 1, mode="clip")
+    after = letters.take(quotes + 1, mode="clip")
+    is_bound = np.isin(np.arange(256), list(f"{separator}\r\n".encode()))
+    opens_cell = is_bound.take(before) | (quotes == 0)
+    has_letter_next = ~is_bound.take(after) & (after != ord('"'))
+    before_spaces = letters.take(quotes[before == ord(" ")] - 2, mode="clip")
+    return not (opens_cell[:-1] & has_letter_next[1:]).any() and ord(separator) not in before_spaces
 
 
 def _lines(text: bytes, name: str) -> Iterator[str]:

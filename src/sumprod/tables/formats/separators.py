@@ -34,9 +34,9 @@ def _regularity(head: str, separator: str) -> float:
     if separator not in head:
         return 0.0
     # Emptied of what is in quotes, a line has one more cell than it has separators.
-    emptied = re.sub(r'(?<![^\s,;|])(?:"[^"]*")+', '""', head)
+    emptied = re.sub(r'(?<![^\s,;|])(?:"[^"]*")+', '""', head) if '"' in head else head
     lines = re.split(r"[\r\n]+", emptied.strip("\r\n"))
-    widths = [len(line.split(None if separator == SPACES else separator)) for line in lines]
+    widths = [len(line.split()) if separator == SPACES else line.count(separator) + 1 for line in lines]
     if 2 * widths.count(1) > len(widths):
         return 0.0
     share = widths.count(usual_width(widths)) / len(widths)

@@ -12,9 +12,9 @@ from sumprod.arrays import Flags
 from sumprod.data.arrow import Cells, is_text
 from sumprod.data.parsing.numbers import with_decimal_hints
 from sumprod.data.parsing.spelling import Spelling
-from sumprod.errors import FileFormatError
+from sumprod.errors import FileFormatError, warn
 from sumprod.tables.grid import Form, Grid
-from sumprod.tables.layout.footers import find_stop, row_of_totals
+from sumprod.tables.layout.footers import SumsAbove, find_stop, row_of_totals
 from sumprod.tables.layout.headers import Start, find_start
 from sumprod.tables.layout.records import Source
 from sumprod.tables.options import Options
@@ -36,7 +36,10 @@ def find_layout(source: Source, form: Form, options: Options, separator: str | N
         raise FileFormatError(f"{source.name} is empty.")
     start = find_start(source, options)
     spelling = with_decimal_hints(options.spelling, _texts_of(source), separator or ";")
-    columns = _columns(source, start.offset, start.width, options, spelling, has_end)
+    if has_end:
+        columns = _above_footer(source, start.offset, start.width, options, spelling)
+    else:
+        columns = source.columns(start.offset, source.end, start.width)
     kept = _kept_columns(start, columns, len(options.variables))
     names = [*(start.names or ()), *[""] * start.width]
     if start.names is not None and kept[-1] >= len(start.names):
@@ -54,14 +57,18 @@ def find_layout(source: Source, form: Form, options: Options, separator: str | N
     )
     is_empty = _are_empty_rows(grid.columns)
     # An empty row is one of gaps only where every column has gaps in other rows too. Else it is there for the eye.
-    keeps_empty_rows = len(kept) == 1 or all((_are_blank(column) & ~is_empty).any() for column in grid.columns)
+    have_gaps = ((_are_blank(column) & ~is_empty).any() for column in grid.columns)
+    keeps_empty_rows = options.footer == 0 or len(kept) == 1 or all(have_gaps)
     first = _placed(grid, source, start.offset, start.width, is_empty & (not keeps_empty_rows))
     return Layout(first, start.width, kept, keeps_empty_rows)
 
 
-def later_rows(layout: Layout, source: Source, options: Options, has_end: bool) -> Grid:
-    """Return the rows of a further block of a file."""
-    columns = _columns(source, 0, layout.width, options, layout.first.spelling, has_end)
+def later_rows(layout: Layout, source: Source, options: Options, sums_above: SumsAbove | None = None) -> Grid:
+    """Return the rows of a further block of a file. The last block comes with `sums_above`, to check any totals."""
+    if sums_above is None:
+        columns = source.columns(0, source.end, layout.width)
+    else:
+        columns = _above_footer(source, 0, layout.width, options, layout.first.spelling, sums_above)
     for position in set(range(layout.width)).difference(layout.kept):
         if not _is_empty(columns[position]):
             raise FileFormatError(
@@ -76,28 +83,27 @@ def _texts_of(source: Source) -> Sequence[str]:
     return list(chain.from_iterable(row.cells for row in source.head))
 
 
-def _columns(
-    source: Source, start: int, width: int, options: Options, spelling: Spelling, has_end: bool
+def _above_footer(
+    source: Source, start: int, width: int, options: Options, spelling: Spelling, sums_above: SumsAbove | None = None
 ) -> list[Cells]:
     """Return the columns from an offset down to any notes and totals."""
-    if not has_end:
-        return source.columns(start, source.end, width)
     stop = find_stop(source, start, width, options.footer)
     columns = source.columns(start, stop, width)
-    if options.footer is None and (totals := row_of_totals(source, columns, stop, options.variables, spelling)):
-        return source.columns(start, totals.start, width)
-    return columns
+    if options.footer is not None:
+        return columns
+    totals = row_of_totals(source, columns, stop, options.variables, spelling, sums_above)
+    return columns if totals is None else source.columns(start, totals.start, width)
 
 
 def _kept_columns(start: Start, columns: list[Cells], variables: int) -> list[int]:
     """Return the positions of the columns that have a name or a value."""
-    names = [*(start.names or ()), *[""] * start.width]
-    kept = [position for position, column in enumerate(columns) if names[position] or not _is_empty(column)]
     if start.names is not None:
-        return kept
+        names = [*start.names, *[""] * start.width]
+        return [position for position, column in enumerate(columns) if names[position] or not _is_empty(column)]
     # Positions are all that names these columns, so only those at the end may go, and none that a variable needs.
     needed = variables if variables <= start.width else 0
-    return list(range(max(max(kept, default=0) + 1, needed)))
+    last = next((position for position in reversed(range(start.width)) if not _is_empty(columns[position])), 0)
+    return list(range(max(last + 1, needed)))
 
 
 def _placed(grid: Grid, source: Source, start: int, width: int, is_dropped: Flags) -> Grid:
@@ -105,6 +111,8 @@ def _placed(grid: Grid, source: Source, start: int, width: int, is_dropped: Flag
     rows = None
     if is_dropped.any():
         rows = np.flatnonzero(~is_dropped)
+        advice = "To keep them as rows of gaps, set the `footer` option to 0."
+        warn(f"The empty rows of {source.name} were left out. {advice}")
         grid = replace(grid, columns=[column.take(rows) for column in grid.columns])
 
     def place(row: int) -> str:
@@ -121,7 +129,7 @@ def _are_blank(cells: Cells) -> Flags:
 
 
 def _is_empty(cells: Cells) -> bool:
-    if isinstance(cells, pa.ChunkedArray) and len(cells) and cells[0].is_valid and str(cells[0]).strip():
+    if isinstance(cells, pa.ChunkedArray) and len(cells) and str(cells[0].as_py() or "").strip():
         return False  # the first cell nearly always tells
     return bool(_are_blank(cells).all())
 

@@ -7,6 +7,7 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from sumprod.data.parsing.spelling import GAPS, bare_name
@@ -18,8 +19,9 @@ from sumprod.wording import counted
 
 _MOST_TITLES = 30  # rows; chosen by hand, as is the share below
 _VALUE_SHARE = 0.8  # of a column's different cells, for it to count as a column of values
-_MARKDOWN = re.compile(r"```\w*|:?-{3,}:?")  # its fence and its rule
-_YEAR = re.compile(r"(?:19|20)\d\d")
+_RULE = re.compile(r"```\w*|:?-[-+]{2,}:?")  # of Markdown and database shells
+_YEAR = re.compile(r"(?:18|19|20|21)\d\d")
+_MOST_YEARS_APART = 10  # as censuses are
 
 
 class Start(NamedTuple):
@@ -60,6 +62,8 @@ def find_start(source: Source, options: Options) -> Start:
         top = naming
     elif has_header is None:
         has_header = not _holds_states(rows[top], options.variables) and _holds_names(rows[top:], source)
+        if has_header:
+            _check_titles(rows, top, source)
     if has_header is False:
         first = next((row for row in rows if not _is_remark(row, width)), rows[0])
         if len(first.cells) < width:  # it is more likely a title, or a header that lacks a name
@@ -84,8 +88,8 @@ def find_start(source: Source, options: Options) -> Start:
 
 
 def _without_decoration(rows: list[Record]) -> list[Record]:
-    """Return the rows without Markdown's fence and rule, and without a lone title that an empty row sets apart."""
-    firsts = [row for row in rows[:3] if not all(map(_MARKDOWN.fullmatch, filter(None, row.cells)))]
+    """Return the rows without fences and rules, and without a lone title that an empty row sets apart."""
+    firsts = [row for row in rows[:3] if not all(map(_RULE.fullmatch, filter(None, row.cells)))]
     rows = firsts + rows[3:] or rows
     if len(rows) > 2 and _is_set_apart(rows, 1) and not _is_set_apart(rows, 2):
         title, *rest = rows[0].cells
@@ -113,9 +117,12 @@ def _below_titles(rows: list[Record], width: int) -> int:
         return is_mostly_empty or _is_remark(row, width)
 
     position = next((position for position, row in enumerate(rows) if not is_title(row)), 0)
-    holds_data = any(map(is_value, rows[position].cells)) and not _is_series(rows[position])
-    if holds_data and position > 0 and len(rows[position - 1].cells) == width:
-        position -= 1  # a header that names few of its columns
+    if any(map(is_value, rows[position].cells)) and not _is_series(rows[position]):
+        # No header has come, so the rows above are a header that names few of its columns, or data with many gaps.
+        while position > 0 and len(rows[position - 1].cells) == width:
+            position -= 1
+            if position > 0 and _is_set_apart(rows, position):
+                break
     return _below_wide_titles(rows, position)
 
 
@@ -139,6 +146,21 @@ def _below_wide_titles(rows: list[Record], top: int) -> int:
         if not has_data_above and (are_shorter or _is_set_apart(rows, position)):
             return position
     return top
+
+
+def _check_titles(rows: list[Record], top: int, source: Source) -> None:
+    """Raise if the title just above a header could be the header, and warn of titles that fill whole rows."""
+    titles = [row for row in rows[:top] if len(row.cells) == len(rows[top].cells) and row.filled > 1]
+    if not titles:
+        return
+    place = source.place(titles[-1].line)
+    if titles[-1].stop == rows[top].start and not any(column.holds_values for column in _columns(rows[top:])):
+        problem = f"The row that starts with {titles[-1].cells[0]!r} could be a title or the header."
+        raise FileFormatError(f"{problem} Set the `skip` option to the number of lines above the header. ({place})")
+    if any(title.filled >= rows[top].filled for title in titles):
+        warn(
+            f"The rows above {source.place(rows[top].line)} were left out as titles. The `skip` option overrides that."
+        )
 
 
 def _named_cells(row: Record) -> int:
@@ -181,14 +203,12 @@ def _holds_states(row: Record, variables: Sequence[Variable]) -> bool:
 
 
 def _is_series(row: Record) -> bool:
-    """Return whether the numbers in a row count up as names do: 2019, 2020, 2021, or all of 0, 1, 2 and so on."""
-    numbers = [cell for cell in row.cells if is_value(cell)]
-    if not numbers or not numbers[0].isdecimal() or len(numbers[0]) > 4:
-        return False
-    first = int(numbers[0])
-    are_years = 1800 < first < 2200 and len(numbers) > 1
-    are_positions = first == 0 and len(numbers) == row.filled
-    return (are_years or are_positions) and numbers == list(map(str, range(first, first + len(numbers))))
+    """Return whether the numbers in a row run as names do: 2000, 2005, 2010, or all of 0, 1, 2 and so on."""
+    texts = [cell for cell in row.cells if is_value(cell)]
+    if len(texts) < 2 or not all(map(_YEAR.fullmatch, texts)):
+        return texts == list(map(str, range(row.filled)))
+    steps = [later - earlier for earlier, later in pairwise(map(int, texts))]
+    return min(steps) * max(steps) > 0 and (len(steps) > 2 or max(map(abs, steps)) <= _MOST_YEARS_APART)
 
 
 def _holds_names(rows: list[Record], source: Source) -> bool:
@@ -198,29 +218,34 @@ def _holds_names(rows: list[Record], source: Source) -> bool:
         return True
     columns = _columns(rows)
     topped_by_values = [column for column in columns if is_value(column.top) or (column.top and column.top in GAPS)]
-    if len(rows) > 2 and _are_numbers_as_names(topped_by_values, row):
-        return True
-    # Small numbers such as 0, 1 recur in their columns if they are data. A longer series is no chance.
-    is_chance = len(topped_by_values) < 2 or (len(columns) < 4 and all(column.recurs for column in topped_by_values))
-    if is_chance or not _is_series(row):
-        for_names = sum(column.holds_values and is_word(column.top) for column in columns)
-        recurring = sum(column.recurs and not column.holds_values for column in columns)
-        if for_names >= len(topped_by_values) + recurring:
+    for_names = sum(column.holds_values and is_word(column.top) for column in columns)
+    if _is_series(row):
+        has_pandas_index = not row.cells[0] and columns[0].below == list(map(str, range(len(rows) - 1)))
+        if for_names or has_pandas_index or (len(rows) > 2 and _are_unlike_cells_below(topped_by_values)):
             return True
-        if not for_names and (topped_by_values or 2 * recurring > len(columns)):
+        # Small numbers such as 0, 1 recur in their columns if they are data. A longer series is no chance.
+        if len(topped_by_values) < 2 or (len(columns) < 4 and all(column.recurs for column in topped_by_values)):
+            return False
+    else:
+        recurring = sum(column.recurs and not column.holds_values for column in columns)
+        names_no_values = not for_names and any(column.holds_values and not column.top for column in columns[1:])
+        if for_names >= len(topped_by_values) + recurring and not names_no_values:
+            return True
+        could_be_years = len(topped_by_values) > 1 and all(_YEAR.fullmatch(column.top) for column in topped_by_values)
+        is_unsure = for_names or (could_be_years and _are_unlike_cells_below(topped_by_values))
+        if not is_unsure and (topped_by_values or 2 * recurring > len(columns)):
             return False
     problem = f"The row that starts with {row.cells[0]!r} could be a header or data."
     raise FileFormatError(f"{problem} Set the `header` option. ({source.place(row.line)})")
 
 
-def _are_numbers_as_names(columns: list[_Column], row: Record) -> bool:
-    """Return whether the numbers in a row are unlike all below them: years above others, or 0, 1, 2 above fractions."""
-    years = {column.top for column in columns if _YEAR.fullmatch(column.top)}
-    if len(years) == len(columns) > 1:
-        return not any(_YEAR.fullmatch(cell) for column in columns for cell in column.below)
-    if not _is_series(row) or (len(columns) < 3 and any(column.holds_values for column in columns)):
-        return False
-    return not any(cell.lstrip("-").isdecimal() for column in columns for cell in column.below)
+def _are_unlike_cells_below(columns: list[_Column]) -> bool:
+    """Return whether years are above cells that are mostly no years, or else 0, 1, 2 above no whole number."""
+    below = [cell for column in columns for cell in column.below]
+    if all(_YEAR.fullmatch(column.top) for column in columns):
+        return 2 * sum(bool(_YEAR.fullmatch(cell)) for cell in below) <= sum(map(bool, below))
+    could_be_chance = len(columns) < 3 and any(column.holds_values for column in columns)
+    return not could_be_chance and not any(cell.lstrip("-").isdecimal() for cell in below)
 
 
 def _lacks_cell_for_row_names(rows: list[Record], width: int) -> bool:
@@ -250,7 +275,8 @@ def _refuse_rows_in_quotes(rows: list[Record], name: str) -> None:
 def _has_second_header(rows: list[Record], missing: Sequence[str], source: Source) -> bool:
     """Return whether the row below a header is part of it, as units or a survey's labels are.
 
-    Such a row has no value, nothing that recurs below, and several words where its columns have values or few states.
+    Such a row has no value, nothing that recurs below, and words where its columns have values. It is surely no data
+    if it lacks the key that all rows start with, or if the names above it span several columns.
     """
     if len(rows) < 4:
         return False
@@ -260,20 +286,21 @@ def _has_second_header(rows: list[Record], missing: Sequence[str], source: Sourc
     columns = _columns(rows[1:])
     if any(column.recurs for column in columns):
         return False
-    worded = [column for column in columns if is_word(column.top)]
-    above_values = [column.top for column in worded if column.holds_values]
-    above_states = [column.top for column in worded if column.holds_states]
-    lacks_key = is_gap(columns[0].top) and not any(map(is_gap, columns[0].below))
-    is_lone_unit = lacks_key and len(worded) == len(above_values) == 1
-    if len(above_values) + len(above_states) < 2 and not is_lone_unit:
+    above_values = [column.top for column in columns if is_word(column.top) and column.holds_values]
+    words = above_values + [column.top for column in columns if is_word(column.top) and column.holds_states]
+    key = columns[0]
+    lacks_key = is_gap(key.top) and not any(map(is_gap, key.below))
+    if len(words) < 2 and not (lacks_key and above_values):
         return False
-    if len(set(above_values)) < 2 and not lacks_key:
+    has_spans = len(set(rows[0].cells[1:]) - {""}) < len(rows[0].cells) - 1
+    if not (lacks_key or (len(set(above_values)) > 1 and (key.holds_values or has_spans))):
+        if not above_values:
+            return False  # a rare state in each of two columns
         raise FileFormatError(
-            f"The row that holds {worded[-1].top!r} could be a second header or data. Set the `header_rows` option to "
+            f"The row that holds {words[0]!r} could be a second header or data. Set the `header_rows` option to "
             f"2 or 1, or add a spelling of a gap to the `missing` option. ({source.place(row.line)})"
         )
-    message = f"The row that holds {worded[-1].top!r} was read as a second header. ({source.place(row.line)})"
-    warn(message)
+    warn(f"The row that holds {words[0]!r} was read as a second header. ({source.place(row.line)})")
     return True
 
 

@@ -12,22 +12,24 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from sumprod.arrays import Floats
 from sumprod.data.arrow import Cells, as_cells, as_texts
 from sumprod.data.rows import column_arrays
-from sumprod.decoding import decode
-from sumprod.errors import CellError, FileFormatError, LimitError
+from sumprod.errors import CellError, FileFormatError, LimitError, collecting_warnings
 from sumprod.files import opened
 from sumprod.limits import MAX_LINE
 from sumprod.tables.formats.delimited import Delimited, as_utf8, line_ends, wrong_encoding
 from sumprod.tables.formats.separators import SPACES
 from sumprod.tables.grid import Grid
 from sumprod.tables.layout.body import later_rows
+from sumprod.tables.layout.footers import numbers_in
 from sumprod.tables.layout.records import HEAD_ROWS
 from sumprod.tables.options import Options
 from sumprod.tables.parts import Part
 from sumprod.tables.reading import layout_of_text, refuse_other_kinds
 
 _CONTEXT_ROWS = 200  # chosen by hand
+_NO_CELLS = np.empty(0, object)
 
 
 class TextFile:
@@ -47,18 +49,33 @@ class TextFile:
         self.head = Part(path.name, self._layout.first, options)
         self.context = cells_of(few_rows(raw_frame(self.head)) if context is None else context)
         self._context_numbers: dict[int, np.ndarray] = {}  # by column, as they were first read
+        self._sums: dict[tuple[int, ...], Floats] = {}
 
     def __iter__(self) -> Iterator["Block"]:
+        return (Block(self, grid) for grid in self._grids())
+
+    def _grids(self, with_last: bool = True) -> Iterator[Grid]:
         line = 1
-        separator = self._layout.first.separator
         for text, is_last in self._blocks():
+            if is_last and not with_last:
+                break
             if line == 1:
-                grid = self._layout.first
+                yield self._layout.first
             else:
-                source = Delimited(text, separator, self._path.name, first_line=line)
-                grid = later_rows(self._layout, source, self._options, has_end=is_last)
-            yield Block(self, grid)
+                source = Delimited(text, self._layout.first.separator, self._path.name, first_line=line)
+                yield later_rows(self._layout, source, self._options, self._sums_above if is_last else None)
             line += line_ends(text)
+
+    def _sums_above(self, places: tuple[int, ...]) -> Floats:
+        """Return the sums of some columns over all blocks but the last. This takes a pass, once."""
+        if places not in self._sums:
+            sums = np.zeros(len(places))
+            with collecting_warnings():  # the pass that asks has given them
+                for grid in self._grids(with_last=False):
+                    columns = dict(zip(self._layout.kept, grid.columns, strict=True))
+                    sums += [np.nansum(numbers_in(columns.get(place, _NO_CELLS), grid.spelling)) for place in places]
+            self._sums[places] = sums
+        return self._sums[places]
 
     def _blocks(self) -> Iterator[tuple[bytes, bool]]:
         return _blocks(self._path, self._block_bytes, self._options.separator, self._options.encoding)
@@ -123,9 +140,6 @@ def few_rows(raw: pd.DataFrame) -> pd.DataFrame:
 def _blocks(path: Path, size: int, separator: str | None, encoding: str | None) -> Iterator[tuple[bytes, bool]]:
     """Yield a file's text as UTF-8, in blocks of whole rows of about `size` bytes, and whether each is the last."""
     with opened(path) as stream:
-        _, marked = decode(stream.peek(4)[:4])
-        if encoding is None and marked.startswith(("utf-16", "utf-32")):
-            encoding = marked  # the end of a line is not one byte there, so the text is decoded before it is cut
         rest = b""
         for piece, is_last in _pieces(stream, size, encoding, path.name):
             text = rest + piece
