@@ -300,3 +300,14 @@ def test_an_unused_column_of_words_and_numbers_in_a_sheet_keeps_every_word():
     save({"code": ["a", 5, "NA"], "x": [1.5, None, 1.5]}, Path("t.xlsx"))
     sp.large.impute(certain(sp.Real("x"), 1.5), "t.xlsx", "out.parquet")
     assert pq.read_table("out.parquet")["code"].to_pylist() == ["a", "5", "NA"]
+
+
+@pytest.mark.parametrize("target", FORMS)
+def test_times_of_day_keep_their_nanoseconds(target):
+    table = pa.table({"at": pa.array([1, None], pa.time64("ns")), "x": [None, 1.5]})
+    pq.write_table(table, "t.parquet")
+    sp.large.impute(certain(sp.Real("x"), 1.5), "t.parquet", output := Path(f"out.{target}"))
+    if target == "parquet":
+        assert pq.read_table(output)["at"] == table["at"]
+    else:
+        assert load(output)["at"] == ["00:00:00.000000001", None]

@@ -25,6 +25,11 @@ def is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
+def are_fine_times(cells: pa.ChunkedArray) -> bool:
+    """Return whether a column holds times of day with nanoseconds, for which Python and pandas have only text."""
+    return pa.types.is_time64(cells.type) and bool(pc.max(pc.nanosecond(cells)).as_py())
+
+
 def as_cells(values: Column | pd.Series) -> Cells:
     """Return a column in Arrow, or as objects if no one type holds them all. Gaps become nulls, or None."""
     if isinstance(values.dtype, pd.SparseDtype):
@@ -54,7 +59,8 @@ def as_texts(cells: Cells) -> pa.Array:
         cells = _without_categories(cells)
     if pa.types.is_floating(cells.type):
         cells = pc.if_else(pc.is_nan(cells), None, cells)
-    if pa.types.is_temporal(cells.type) or isinstance(cells.type, pa.BaseExtensionType):
+    is_spelled_by_pandas = pa.types.is_temporal(cells.type) or isinstance(cells.type, pa.BaseExtensionType)
+    if is_spelled_by_pandas and not are_fine_times(cells):
         values = cells.to_pandas()
         if values.dtype == object:
             return as_texts(np.array(cells.to_pylist(), object))
@@ -67,7 +73,10 @@ def as_texts(cells: Cells) -> pa.Array:
 
 def as_frame(table: pa.Table) -> pd.DataFrame:
     """Return a table that has no index in pandas. Integers and booleans with gaps keep their type."""
-    for position, field in enumerate(table.schema):  # Polars' categories, which PyArrow 21 cannot convert
+    for position, field in enumerate(table.schema):
+        if are_fine_times(table[position]):
+            table = table.set_column(position, field.name, as_texts(table[position]))
+        # Polars' categories, which PyArrow 21 cannot convert
         if pa.types.is_dictionary(field.type) and pa.types.is_unsigned_integer(field.type.index_type):
             signed = pa.dictionary(pa.int64(), field.type.value_type, field.type.ordered)
             table = table.set_column(position, field.name, table[position].cast(signed))

@@ -65,7 +65,7 @@ def passed_along(cells: pa.ChunkedArray, spelling: Spelling) -> Column:
 
 def refuse_place_as_gap(name: str, cells: pa.ChunkedArray, values: Column, spelling: Spelling) -> None:
     """Raise if NA was read as a gap in a column of text where it could be Namibia or North America."""
-    if not isinstance(values.dtype, pd.StringDtype) and values.dtype != object:
+    if values.dtype.kind != "O":
         return
     row = -1 if "NA" in spelling.missing else pc.index(cells, "NA").as_py()
     if row < 0 or not pd.isna(values[row]):

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from sumprod.data.arrow import Cells, as_texts
+from sumprod.data.arrow import Cells, are_fine_times, as_texts
 from sumprod.data.parsing.numbers import EXACT_INTEGERS
 from sumprod.errors import FileFormatError, InputError, LimitError, suggestion, warn
 from sumprod.tables.formats.sheet_sizes import check_archive
@@ -155,7 +155,7 @@ def _stored_column(name: str, cells: Cells) -> list[object]:
     else:
         kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
         is_known_by_text = isinstance(kind, pa.BaseExtensionType)  # as periods and intervals are
-        values = (as_texts(cells) if is_known_by_text else cells).to_pylist()
+        values = (as_texts(cells) if is_known_by_text or are_fine_times(cells) else cells).to_pylist()
     return [_stored(f"the column {name!r}", value) for value in values]
 
 
