@@ -1,5 +1,6 @@
 """The list of commands."""
 
+import copy
 from typing import Annotated
 
 import typer
@@ -49,5 +50,15 @@ for command in (
     generation.distill,
     generation.generate,
 ):
-    app.command()(command)
+    app.command(command.__name__)(command)
 app.command("map")(modes.most_probable)
+
+
+def app_for(first_argument: str) -> typer.Typer:
+    """Return the app with only the command that an argument names, or else whole. Typer builds all that it has."""
+    named = [command for command in app.registered_commands if command.name == first_argument]
+    if not named:
+        return app
+    narrowed = copy.copy(app)
+    narrowed.registered_commands = named
+    return narrowed

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import typer
 
 from sumprod.cli import interrupts
-from sumprod.cli.app import app
+from sumprod.cli.app import app_for
 from sumprod.cli.output import report
 from sumprod.errors import SumprodError, SumprodWarning
 
@@ -52,7 +52,7 @@ def _prepare_process() -> None:
 def _run(arguments: list[str]) -> int:
     """Run a command and return its status, with any expected failure reported in one line."""
     try:
-        status = app(arguments, "sumprod", standalone_mode=False)
+        status = app_for(arguments[0])(arguments, "sumprod", standalone_mode=False)
         sys.stdout.flush()
         return status or 0
     except SystemExit as stop:
