@@ -17,6 +17,7 @@ CURRENCY = "[$€£¥₹]"
 EXACT_INTEGERS = 2**53  # a float holds every whole number below this
 TRIAL_CELLS = 64  # a cast that fails is slow, so each is first tried on a few cells
 
+_EXACT_DIGITS = 15  # of a whole number that a float surely holds
 _LONG_COLUMN = 20_000  # cells, from which joining a column's chunks costs more than a trial; chosen by hand
 _PLAIN_NUMBER = re.compile(r"(?i)[+-]?(?:[\d.]+(?:e[+-]?\d+)?|nan|inf|infinity)")
 _AMOUNT = rf" ?{CURRENCY} ?[\d.,' ]+|[\d.,' ]+{CURRENCY}|[\d.,' ]*\d[.,]\d+"  # it has a currency or a mark
@@ -60,10 +61,8 @@ def plain_numbers(column: pa.ChunkedArray, spelling: Spelling) -> np.ndarray | N
         return None
     cells = column.combine_chunks()
     has_numeric_gaps = any(word[-1:].isdigit() for word in spelling.missing)  # such as -999
-    letters, _ = _letters(cells)
-    has_one_letter_each = len(letters) == len(cells) and not cells.null_count
-    if has_one_letter_each and not has_numeric_gaps and _are_digits(letters).all():  # as in tables of bits
-        return (letters - ord("0")).astype(np.int64)
+    if not has_numeric_gaps and (counts := _counts(cells)) is not None:
+        return counts
     numbers = None if has_numeric_gaps else _cast(cells)
     if numbers is None and _cast(_with_gaps(cells[:TRIAL_CELLS], spelling)) is not None:
         cells = _with_gaps(cells, spelling)
@@ -75,6 +74,19 @@ def plain_numbers(column: pa.ChunkedArray, spelling: Spelling) -> np.ndarray | N
         numbers = narrowed(numbers)
         return None if numbers.dtype.kind == "f" and has_long_codes(cells, numbers) else numbers
     return numbers if (spelling.decimal or spelling.decimal_with_point) == "." else None
+
+
+def _counts(cells: pa.StringArray) -> np.ndarray | None:
+    """Return a column of nothing but digits as integers, which is quicker than by way of floats, or else None."""
+    letters, bounds = _letters(cells)
+    if cells.null_count or not _are_digits(letters[:TRIAL_CELLS]).all() or not _are_digits(letters).all():
+        return None
+    lengths = np.diff(bounds)
+    if len(letters) == len(cells) and lengths.all():  # as in tables of bits
+        return (letters - ord("0")).astype(np.int64)
+    if lengths.min() < 1 or lengths.max() > _EXACT_DIGITS or has_padded_codes(cells):
+        return None
+    return np.array(cells.cast(pa.int64()))
 
 
 def narrowed(numbers: Floats) -> np.ndarray:

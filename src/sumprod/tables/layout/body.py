@@ -56,9 +56,10 @@ def find_layout(source: Source, form: Form, options: Options, separator: str | N
         spelling=spelling,
     )
     is_empty = _are_empty_rows(grid.columns)
+    is_in_doubt = is_empty.any() or not has_end
     # An empty row is one of gaps only where every column has gaps in other rows too. Else it is there for the eye.
     have_gaps = ((_are_blank(column) & ~is_empty).any() for column in grid.columns)
-    keeps_empty_rows = options.footer == 0 or len(kept) == 1 or all(have_gaps)
+    keeps_empty_rows = options.footer == 0 or len(kept) == 1 or not is_in_doubt or all(have_gaps)
     first = _placed(grid, source, start.offset, start.width, is_empty & (not keeps_empty_rows))
     return Layout(first, start.width, kept, keeps_empty_rows)
 
