@@ -4,7 +4,10 @@ import numpy as np
 
 import sumprod as sp
 from sumprod import leaves
+from sumprod.data.grids import Listed, Steps
+from sumprod.data.rules import Exclusion, LinearRule, OneHot
 from sumprod.data.schema import Schema
+from sumprod.data.variables import ABSENT, NOT_APPLICABLE
 from sumprod.graph.assembler import Assembler, View
 
 TABLE = np.array([[0.1, 0.2, 0.7], [0.5, 0.25, 0.25]])
@@ -42,3 +45,31 @@ def vector_nodes():
         ]
     )
     return sp.Circuit.from_graph(*assembler.finish(), NOTES)
+
+
+def grids_and_rules():
+    """Return a circuit with each kind of grid and of rule, and with variables that apply only to some rows."""
+    variables = [
+        sp.Real("start", grid=Steps(0.5, 0.25)),
+        sp.Real("end", grid=Listed((1.0, 2.0, 10.0))),
+        sp.Count("births", optional=True),
+        sp.Discrete("cause", ["heart", NOT_APPLICABLE]),
+        sp.Binary("red"),
+        sp.Binary("blue"),
+    ]
+    rules = [
+        LinearRule("start <= end", ("end", "start"), (1.0, -1.0), 0.0, ">=", 0.0, (-1.0, 0.5), (0.0, 0.5)),
+        Exclusion("births <= 1", ("births",), ((2.0,),), ((np.inf,),), is_declared=True),
+        OneHot("at most one of red and blue is 1", ("red", "blue"), False),
+    ]
+    assembler = Assembler(Schema(variables, rules=rules))
+    births = leaves.Histogram((ABSENT, ABSENT + 1, 0, 2), (0, -1, 0), whole=True)
+    assembler.product(
+        [
+            assembler.input(0, leaves.Histogram((0, 4), whole=True), [1.0]),
+            assembler.input(1, leaves.Histogram((0, 1, 3), whole=True), [0.2, 0.8]),
+            assembler.input(2, births, [0.4, 0.0, 0.6]),
+            *(assembler.input(p, leaves.Categorical(), [1 - one, one]) for p, one in ((3, 0.7), (4, 0.5), (5, 0))),
+        ]
+    )
+    return sp.Circuit.from_graph(*assembler.finish())

@@ -89,14 +89,12 @@ def test_a_new_number_among_a_few_whole_ones_counts_as_the_nearest():
         np.testing.assert_array_equal(model.predict([[5], [0], [2.2]]), model.predict([[4], [1], [2]]))
 
 
-def test_a_number_beyond_the_training_range_counts_as_its_nearest_end():
+def test_a_trend_is_followed_only_a_little_beyond_the_training_range():
     x = np.random.default_rng(0).uniform(0.1, 10, (400, 1))
     model = Regressor(effort="fast").fit(x, 3 * x[:, 0])
-    ends = model.predict([[x.min()], [x.max()]])
-    np.testing.assert_allclose(ends, [0.3, 30], atol=3)
-    np.testing.assert_array_equal(model.predict([[-0.5], [11]]), ends)
+    np.testing.assert_allclose(model.predict([[x.min()], [x.max()], [11]]), [0.3, 30, 33], atol=1)
     with pytest.warns(sp.SumprodWarning, match="far outside .* -999"):
-        np.testing.assert_array_equal(model.predict([[-999], [1e300]]), ends)
+        np.testing.assert_allclose(model.predict([[-999], [1e300]]), [0, 37.5], atol=1)
 
 
 def test_a_regressor_does_not_round_and_knows_when_it_knows_less():

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from saved_models import DENSE, NOTES, TABLE, vector_nodes
+from saved_models import DENSE, NOTES, TABLE, grids_and_rules, vector_nodes
 from test_engine import vector_circuit
 
 import sumprod as sp
@@ -80,6 +80,15 @@ def test_a_signed_square_and_a_hidden_markov_model_of_version_1_still_open():
     assert square.prob({"bit": 1}) == pytest.approx(0.35**2 / (0.35**2 + 0.15**2), rel=1e-12)
     chain = sp.structures.HMM.load(Path(__file__).parent / "models" / "version-1-hmm.spc")
     assert np.exp(chain.log_prob(np.array([[0, 1]]))) == pytest.approx(0.9 * (0.7 * 0.1 + 0.3 * 0.8))
+
+
+def test_a_file_of_version_2_keeps_its_grids_and_rules():
+    model = sp.load(Path(__file__).parent / "models" / "version-2-rules.spc")
+    assert (model.variables, model.schema.rules) == (grids_and_rules().variables, grids_and_rules().schema.rules)
+    assert [model.expectation(name) for name in ("start", "end", "births")] == pytest.approx([1.0, 5.0, 0.5])
+    assert model.prob({"births": sp.Interval(high=5)}) == pytest.approx(0.6)
+    made = model.sample(2000, seed=0)
+    assert (made.start <= made.end).all() and made.cause.isna().mean() == pytest.approx(0.7, abs=0.04)
 
 
 def test_load_opens_every_kind_of_version_1():

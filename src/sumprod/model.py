@@ -13,7 +13,7 @@ from sumprod.data.evidence import Conditions, Evidence, encode_evidence
 from sumprod.data.rows import Rows, Table
 from sumprod.data.schema import Name, Names, Schema
 from sumprod.data.streamed import in_parts
-from sumprod.data.variables import Date, Unknown, Variable
+from sumprod.data.variables import Unknown, Variable
 from sumprod.errors import InputError
 from sumprod.files import PathLike
 from sumprod.queries import joint, posteriors, probability
@@ -136,7 +136,7 @@ class Model(ABC):
         position = self.schema.find(variable)
         means = self.inference.moments_by_row(self._rows(given, unknown), position, variance=False)
         asked = self.variables[position]
-        return asked.decode(means) if isinstance(asked, Date) else means
+        return asked.values_of(means)
 
     @overload
     def variance(self, variable: Name, given: Conditions = None, *, unknown: Unknown = "error") -> float: ...

@@ -1,6 +1,7 @@
 """What fit makes of each column."""
 
 import datetime
+from dataclasses import replace
 from decimal import Decimal
 
 import dateutil.tz
@@ -65,12 +66,16 @@ KINDS = {
 }
 
 
+def without_grids(model):
+    return [v if isinstance(v, sp.Discrete) else replace(v, grid=None) for v in model.variables]
+
+
 @pytest.mark.parametrize("case", KINDS)
 def test_inferred_kind(case):
     column, expected = KINDS[case]
     table = column.to_frame("x")
     model = quick_fit(table)
-    assert model.variables == (expected,)
+    assert without_grids(model) == [expected]
     assert model.notes["columns"][0]["missing"] == column.isna().sum()
     assert np.isfinite(model.log_prob(table)).all()
     assert np.isfinite(model.log_prob(model.sample(50, seed=0))).all()
@@ -207,7 +212,7 @@ def test_dates_in_a_local_spelling_are_not_taken_for_categories():
 def test_dates_are_counted_in_the_unit_that_they_need(step, unit):
     table = pd.DataFrame({"x": pd.date_range("1969-12-01", periods=ROWS, freq=step)})
     (variable,) = sp.fit(table, method="independent").variables
-    assert variable == sp.Date("x", unit)
+    assert replace(variable, grid=None) == sp.Date("x", unit)
     expected = table["x"].dt.floor("ms") if unit == "ms" else table["x"]
     assert list(variable.decode(variable.encode(table["x"].array))) == list(expected)
 

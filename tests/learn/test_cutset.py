@@ -11,7 +11,7 @@ from scipy.stats import chi2_contingency
 import sumprod as sp
 from sumprod.learn.cutset import describe, growing, pruning
 from sumprod.learn.cutset.assembly import assemble
-from sumprod.learn.job import read_training
+from sumprod.learn.job import Reading, read_training
 from sumprod.learn.ranges import Ranges
 
 METHODS = ["independent", "chow-liu", "cutset", "random-cutset", "cutset-ensemble"]
@@ -147,7 +147,7 @@ def test_other_circuits_are_not_misread():
 
 def test_held_out_rows_with_gaps_are_scored_as_the_circuit_scores_them():
     table = mixed(300)[["switch", "a", "b", "c", "d", "same"]]
-    data = read_training(table, None, None, None)[0]
+    data = read_training(table, Reading())[0]
     root = growing.grow(growing.Context.root(data), growing.at_random(0), 10, 5)
     logs = pruning.log_likelihoods(root, data, np.array([0.5, 4]))
     for column, pseudocount in enumerate([0.5, 4]):
@@ -241,4 +241,4 @@ def test_trees_as_the_leaves_of_learnspn():
 def test_a_printed_cut_parts_the_rows_as_the_model_does():
     level = np.arange(100_000, 100_090) / 100
     model = sp.fit({"level": level, "high": level >= 1000.45}, method="chow-liu", ranges=2, bins=2, pseudocount=0)
-    assert "< 1000.445" in str(model)
+    assert "< 1000.45:" in str(model)

@@ -62,7 +62,8 @@ def test_progress_rises_to_one_and_notes_are_saved(tmp_path):
 def test_validation_rows_choose_the_settings():
     rng = np.random.default_rng(0)
     table = np.repeat(rng.integers(2, size=(400, 1)), 4, axis=1)
-    alike, unlike = (sp.fit(table, validation=rows) for rows in (table, rng.integers(2, size=(400, 4))))
+    validations = table, rng.integers(2, size=(400, 4))
+    alike, unlike = (sp.fit(table, method="learnspn-ensemble", validation=rows) for rows in validations)
     assert alike.notes["settings"]["pseudocount"] < unlike.notes["settings"]["pseudocount"]
 
 
@@ -183,6 +184,6 @@ def test_every_real_table_fits_imputes_and_samples():
 
 def test_em_on_a_fitted_model_keeps_its_tails_thin():
     table = patients(200)[0]
-    model = sp.fit(table)
+    model = sp.fit(table, method="learnspn-ensemble")
     before, after = (each.variance("marker", given={"status": "well"}) for each in (model, sp.learn.em(model, table)))
     assert after < 1.2 * before

@@ -10,12 +10,12 @@ from scipy import stats
 
 import sumprod as sp
 from sumprod.graph.graph import PRODUCT
-from sumprod.learn.job import read_training
+from sumprod.learn.job import Reading, read_training
 from sumprod.learn.spn.splitters import dependence_coefficients
 
 
 def whole_slice(table, weights=None, kinds=None):
-    data, _ = read_training(table, kinds, None, None)
+    data, _ = read_training(table, Reading(kinds))
     data = data if weights is None else data.reweighted(np.asarray(weights, float))
     return sp.learn.Slice(data, np.arange(len(data.codes)), np.arange(len(data.schema)), 0)
 

@@ -37,6 +37,11 @@ def fit(
         str | None, Option(metavar="TABLE|FRACTION", help="The rows on which to choose settings, or a share of TABLE.")
     ] = None,
     target: Annotated[str | None, Option(metavar="COLUMN", help="Tune the model for predicting this column.")] = None,
+    rule: Annotated[
+        list[str] | None, Option(metavar="RULE", help='A rule that all rows obey, such as "start <= end".')
+    ] = None,
+    find_rules: Annotated[bool, Option(help="Look for further rules that all rows obey.")] = True,
+    keep_gaps: Annotated[bool, Option("--keep-gaps", help="Make samples have gaps as the table does.")] = False,
     increases: Increases = None,
     decreases: Decreases = None,
     seed: Seed = 0,
@@ -58,15 +63,20 @@ def fit(
             survey_weights=survey_weights,
             validation=_validation(validation, rows, reading),
             knowledge=parse_influences(increases, decreases, rows.names if increases or decreases else ()),
+            rules=rule or (),
+            find_rules=find_rules,
+            keep_gaps=keep_gaps,
             seed=seed,
             on_progress=on_progress,
             target=target,
         )
     model.save(output)
     if as_json:
-        print_json({"model": output, "rows": model.notes["rows"], **_size(model), "columns": _columns(model)})
+        summary = {"model": output, "rows": model.notes["rows"], **_size(model)}
+        print_json({**summary, "columns": _columns(model), "rules": model.schema.rule_notes})
     else:
         _print_columns(model)
+        _print_rules(model)
         if findings := sp.knowledge.check(model):
             print("", *map(printable, findings), sep="\n")
         print(f"\nLearned from {counted(model.notes['rows'], 'row')} and saved as {printable(output)}.")
@@ -98,13 +108,15 @@ def info(model_path: ModelPath, as_json: Json = False) -> None:
             title: {name: {"holds": verdict.holds, "reason": verdict.reason} for name, verdict in own.items()}
             for title, own in (("properties", verdicts), ("tractability", questions))
         }
-        print_json({**size, "method": method, "causal": is_causal, **reports, "columns": _columns(model)})
+        contents = {"columns": _columns(model), "rules": model.schema.rule_notes}
+        print_json({**size, "method": method, "causal": is_causal, **reports, **contents})
         return
     summary = ", ".join(counted(count, noun.removesuffix("s")) for noun, count in size.items())
     print(
         summary + (f"; learned by the method {method!r}" if method else "") + ("; causal" if is_causal else "") + "\n"
     )
     _print_columns(model)
+    _print_rules(model)
     print()
     words = {True: "yes", False: "no", None: "not proved"}
     print_rows([(name, words[verdict.holds], verdict.reason) for name, verdict in verdicts.items()])
@@ -136,6 +148,12 @@ def _columns(model: "sp.Circuit") -> list[dict[str, Any]]:
         if isinstance(variable, sp.Discrete):
             record["states"] = list(variable.states)
     return list(records.values())
+
+
+def _print_rules(model: "sp.Circuit") -> None:
+    if model.schema.rules:
+        print()
+        print_rows([("rule", "source"), *((note["rule"], note["source"]) for note in model.schema.rule_notes)])
 
 
 def _print_columns(model: "sp.Circuit") -> None:

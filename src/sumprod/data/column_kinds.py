@@ -37,8 +37,6 @@ Kinds = Mapping[Any, str | Variable] | None
 KINDS = ("discrete", "count", "integer", "real", "date", "ignore")
 
 _MOST_CODES = 10  # distinct values; a numeric column with more is a measurement
-_STEPS = np.array([float(f"{digits}e{power}") for power in range(6, -9, -1) for digits in (5, 2.5, 2, 1)])
-_STEP_VALUES, _ON_STEP = 300, 0.85
 _LEAST_MONTHS = 4  # that start a month, which chance does once in a million
 _MOST_MICROSECONDS = 3600e6  # times that span more than this hour are counted in milliseconds; chosen by hand
 _MOST_LABELS = 20  # distinct texts such as "5 mg" that may be states; chosen by hand
@@ -151,7 +149,7 @@ def _infer_numbers(name: str, values: Column, weights: Floats) -> _Choice:
         return _Choice(Binary(name), "only 0 and 1")
     numbers = np.asarray(values, float)
     if (numbers != np.floor(numbers)).any():
-        return _Choice(Real(name, step=_step(numbers)), "numbers with fractions")
+        return _Choice(Real(name), "numbers with fractions")
     if are_compact_dates(numbers):
         return _Choice(_date(name, numbers), "dates such as 20230312")
     if names_postal_codes(name):
@@ -166,22 +164,9 @@ def _infer_numbers(name: str, values: Column, weights: Floats) -> _Choice:
     none_rare = counts.min() >= max(5, 0.02 * counts.sum())
     if 2 <= len(distinct) <= _MOST_CODES and np.abs(distinct).max() <= _MOST_CODES and none_rare:
         return _Choice(Discrete(name, distinct.astype(int)), f"{len(distinct)} small whole numbers, none rare")
-    step = step if (step := _step(numbers)) and step > 1 and step % 1 == 0 else None
     if distinct[0] >= 0:
-        return _Choice(Count(name, rounds=True, step=step), "whole numbers from 0 up")
-    return _Choice(Integer(name, rounds=True, step=step), "whole numbers")
-
-
-def _step(numbers: Floats) -> float | None:
-    """Return the coarsest round step of which nearly all values are multiples. Common values count a little more."""
-    values, counts = np.unique(numbers[:: len(numbers) // _STEP_VALUES + 1], return_counts=True)
-    is_telling = (values != 0) & (np.abs(values) < 1e15)
-    if np.count_nonzero(is_telling) < 3:
-        return None
-    multiples = np.abs(values[is_telling, None]) / _STEPS
-    is_on = (np.abs(multiples - multiples.round()) < 1e-7 * multiples) & (multiples < 1e5)  # float32 keeps seven digits
-    fits = np.average(is_on, axis=0, weights=np.sqrt(counts[is_telling])) >= _ON_STEP
-    return float(_STEPS[fits.argmax()]) if fits.any() else None
+        return _Choice(Count(name, rounds=True), "whole numbers from 0 up")
+    return _Choice(Integer(name, rounds=True), "whole numbers")
 
 
 def _infer_text(name: str, values: Column, weights: Floats) -> _Choice:

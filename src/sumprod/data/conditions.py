@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from sumprod.arrays import Floats, ranges
-from sumprod.data.variables import Discrete, Unknown, Variable
+from sumprod.data.variables import LEAST_PRESENT, Discrete, Unknown, Variable
 from sumprod.errors import InputError
 
 
@@ -97,7 +97,23 @@ def is_value(condition: Any) -> bool:
 
 
 def region_of(variable: Variable, condition: Any, unknown: Unknown = "error") -> Region:
-    """Return the cells of a variable that meet a condition."""
+    """Return the cells of a variable that meet a condition. Only its own state takes in a cell that does not apply."""
+    region = _any_region(variable, condition, unknown)
+    if variable.absent_cell is not None and isinstance(condition, Interval | Not):
+        return region.intersect(applicable_region(variable))
+    return region
+
+
+def applicable_region(variable: Variable) -> Region:
+    """Return all the cells of a variable but the one which says that it does not apply."""
+    if variable.absent_cell is None:
+        return EVERYWHERE
+    if isinstance(variable, Discrete):
+        return Region.of(-np.inf, variable.absent_cell - 1)
+    return Region.of(LEAST_PRESENT, np.inf)
+
+
+def _any_region(variable: Variable, condition: Any, unknown: Unknown) -> Region:
     if isinstance(condition, Interval):
         return _interval_region(variable, condition)
     if isinstance(condition, Not):

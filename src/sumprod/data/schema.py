@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sumprod.arrays import Floats, Integers
-from sumprod.data.variables import Discrete, Integer, Real, Variable
+from sumprod.arrays import Flags, Floats, Integers
+from sumprod.data.rules import LinearRule, Rule
+from sumprod.data.variables import Discrete, Integer, Number, Real, Variable
 from sumprod.errors import InputError, require_type, suggestion
 
 Name = str | int | Variable
@@ -28,9 +29,9 @@ def name_of(name: Name) -> str:
 
 
 class Schema:
-    """The variables in order, and the names of the columns that a table may hold although the model leaves them out."""
+    """The variables in order, the rules among them, and the names of the columns that the model leaves out."""
 
-    def __init__(self, variables: Iterable[Variable], left_out: Iterable[str] = ()) -> None:
+    def __init__(self, variables: Iterable[Variable], left_out: Iterable[str] = (), rules: Iterable[Rule] = ()) -> None:
         require_type("The variables", variables, Iterable, "a list")
         self.variables = tuple(variables)
         for variable in self.variables:
@@ -40,6 +41,10 @@ class Schema:
         self.left_out = tuple(left_out)
         refuse_duplicates(self.names, "variables")
         self.positions = {name: position for position, name in enumerate(self.names)}
+        self.rules = tuple(rules)
+        for rule in self.rules:
+            if not rule.names or len(self.find_all(rule.names)) < len(rule.names):
+                raise InputError(f"The rule {rule.text!r} must name each of its variables once.")
 
     def __len__(self) -> int:
         return len(self.variables)
@@ -66,6 +71,23 @@ class Schema:
         """Return the names of one or several variables, each once."""
         return [self.names[position] for position in self.find_all(names)]
 
+    @property
+    def rule_notes(self) -> list[dict[str, str]]:
+        """The text and the source of each rule, as a model's notes list them."""
+        sources = {rule.text: "declared" if rule.is_declared else "found" for rule in self.rules}
+        return [{"rule": text, "source": source} for text, source in sources.items()]
+
+    def breaks(self, rule: Rule, cells: Floats) -> Flags:
+        """Return which rows, given as all variables by rows, break a rule."""
+        positions = self.find_all(rule.names)
+        return rule.is_broken([self.variables[position] for position in positions], cells[positions])
+
+    def slacks(self, rule: LinearRule, cells: Floats) -> Floats:
+        """Return the slack of a rule in each row, or NaN where one of its cells is missing."""
+        positions = self.find_all(rule.names)
+        terms = rule.terms([self.variables[position] for position in positions], cells[positions])
+        return terms.sum(axis=0) + rule.constant
+
     @cached_property
     def state_counts(self) -> Integers:
         """The number of states of each variable, or 0 where it is not discrete."""
@@ -79,13 +101,16 @@ class Schema:
     @cached_property
     def recoded(self) -> list[int]:
         """The positions of the variables whose cells are not simply their values."""
-        return [
-            position
-            for position, v in enumerate(self.variables)
-            if not (self.range_sizes[position] or isinstance(v, Real) or (isinstance(v, Integer) and not v.rounds))
-        ]
+        return [position for position, variable in enumerate(self.variables) if not _is_its_own_cell(variable)]
 
     def to_frame(self, cells: Floats, index: Any = None) -> pd.DataFrame:
         """Return the table that holds the values of some cells, given as variables by rows."""
         columns = {variable.name: variable.decode(row) for variable, row in zip(self.variables, cells, strict=True)}
         return pd.DataFrame(columns, index=pd.RangeIndex(cells.shape[1]) if index is None else index, copy=False)
+
+
+def _is_its_own_cell(variable: Variable) -> bool:
+    if isinstance(variable, Discrete):
+        return variable.is_range
+    is_plain_number = isinstance(variable, Real) or (isinstance(variable, Integer) and not variable.rounds)
+    return is_plain_number and isinstance(variable, Number) and variable.grid is None and not variable.optional

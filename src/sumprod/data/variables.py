@@ -1,7 +1,8 @@
 """Named, typed variables.
 
 Inside the library every value is a *cell*: one float64, which is NaN when the value is missing. The cell of a discrete
-variable is the position of its state, that of a date is a count since 1970, and that of a number is the number.
+variable is the position of its state, and that of a variable on a grid is the position of its grid point. Otherwise it
+is the variable's *number*, which for a date is a count since 1970.
 """
 
 import contextlib
@@ -11,14 +12,15 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, ClassVar, Literal, NoReturn
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 import pandas as pd
 
 from sumprod.arrays import Floats
+from sumprod.data.grids import Grid
 from sumprod.errors import CellError, InputError, LimitError, require_type, suggestion
 from sumprod.limits import MAX_STATES
 
@@ -28,6 +30,10 @@ Column = Any  # a one-dimensional NumPy or pandas array
 DateUnit = Literal["M", "D", "s", "ms", "us"]
 
 DATE_UNITS = {"M": "months", "D": "days", "s": "seconds", "ms": "milliseconds", "us": "microseconds"}
+
+NOT_APPLICABLE = "(not applicable)"  # the last state of a discrete variable that applies only to some rows
+ABSENT = -(2.0**52)  # the cell of a numeric variable where it does not apply; far below any value, and still whole
+LEAST_PRESENT = ABSENT / 2
 
 _MOST_TICKS = {"M": 31 * 86400, "D": 86400, "s": 1, "ms": 1, "us": 1}  # of a decoded date, in one unit
 _FEW_VALUES = 16  # that are looked up faster one by one
@@ -44,20 +50,28 @@ class Variable:
     """The base of all variables."""
 
     name: str
-    whole: ClassVar[bool] = True  # whether every cell is a whole number
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str):
             raise InputError(f"A variable's name must be text, not {self.name!r}.")
+
+    @property
+    def whole(self) -> bool:
+        """Whether every cell is a whole number, so that each has a probability and not a density."""
+        return True
+
+    @property
+    def absent_cell(self) -> float | None:
+        """The cell that says that the variable does not apply to a row, if there is one. It is written as a gap."""
+        return None
 
     def encode(self, values: Column, unknown: Unknown = "error") -> Floats:
         """Return the cells for a column of values."""
         if values.dtype.kind in "mMc":
             self._refuse(values, ~pd.isna(values), "needs a number")
         numbers = values if values.dtype.kind in "biuf" else pd.to_numeric(np.asarray(values, object), errors="coerce")
-        cells = (
-            np.asarray(numbers, float) if isinstance(numbers, np.ndarray) else numbers.to_numpy(float, na_value=np.nan)
-        )
+        is_numpy = isinstance(numbers, np.ndarray)
+        cells = np.asarray(numbers, float) if is_numpy else numbers.to_numpy(float, na_value=np.nan)
         if not np.isfinite(cells).all():
             self._refuse(values, ~np.isfinite(cells) & ~pd.isna(values), "needs a finite number")
         return cells
@@ -68,14 +82,27 @@ class Variable:
 
     def decode(self, cells: Floats) -> Column:
         """Return the column of values for some cells."""
+        return self.values_of(self.numbers_of(cells))
+
+    def numbers_of(self, cells: Floats) -> Floats:
+        """Return the numbers that some cells stand for, with NaN where the variable does not apply."""
         return cells
+
+    def values_of(self, numbers: Floats) -> Column:
+        """Return the column of values for some numbers, such as means, which need not be legal values."""
+        return numbers
+
+    def positions_of(self, numbers: Floats) -> Floats:
+        """Return where some numbers lie on the axis of cells."""
+        return numbers
 
     def position(self, value: Any) -> float:
         """Return where a value lies on the axis of cells, which need not be on a legal cell."""
         try:
-            return float(value)
+            number = float(value)
         except (TypeError, ValueError):
             raise InputError(f"{self.name} needs a number, not {value!r}.") from None
+        return float(self.positions_of(np.array([number]))[0])
 
     def value_at(self, position: float) -> Any:
         """Return the value at a place on the axis of cells, such as a mean, without moving it to a legal cell."""
@@ -83,7 +110,7 @@ class Variable:
 
     def nearest_cells(self, numbers: Floats) -> Floats:
         """Return the legal cells that are nearest to some numbers."""
-        return np.floor(numbers + 0.5) if self.whole else numbers
+        return np.floor(self.positions_of(numbers) + 0.5) if self.whole else numbers
 
     def _refuse(self, values: Column, wrong: Any, need: str) -> None:
         if wrong.any():
@@ -92,27 +119,71 @@ class Variable:
 
 
 @dataclass(frozen=True)
-class Number(Variable):
-    """The base of numeric variables. Samples are written as multiples of `step`, which changes no probability."""
+class Ordered(Variable):
+    """The base of numbers and dates.
+
+    On a `grid`, the variable is discrete, and a value between two points counts as the nearer one. One that is
+    `optional` applies only to some rows, as the number of pregnancies does.
+    """
+
+    grid: Grid | None = field(default=None, kw_only=True)
+    optional: bool = field(default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_type(f"The grid of {self.name}", self.grid, Grid | None, "Steps or Listed")
+
+    @property
+    def absent_cell(self) -> float | None:
+        return ABSENT if self.optional else None
+
+    def numbers_of(self, cells: Floats) -> Floats:
+        if self.optional:
+            cells = np.where(cells < LEAST_PRESENT, np.nan, cells)
+        return cells if self.grid is None else self.grid.numbers(cells)
+
+    def positions_of(self, numbers: Floats) -> Floats:
+        return numbers if self.grid is None else self.grid.positions(numbers)
+
+    def value_at(self, position: float) -> Any:
+        return _plain(self.values_of(self.numbers_of(np.array([position], float)))[0])
+
+    def __repr__(self) -> str:
+        shown = [field for field in fields(self) if field.repr and getattr(self, field.name) != field.default]
+        return f"{type(self).__name__}({', '.join(f'{field.name}={getattr(self, field.name)!r}' for field in shown)})"
+
+
+@dataclass(frozen=True, repr=False)
+class Number(Ordered):
+    """The base of numeric variables.
+
+    Samples are written as multiples of `step`, which changes no probability. `fit` turns it into a grid, which does.
+    """
 
     step: float | None = field(default=None, kw_only=True, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         is_number = isinstance(self.step, int | float) and 1e-150 < self.step < 1e150
-        if self.step is not None and not (is_number and (self.step % 1 == 0 or not self.whole)):
-            need = "whole number" if self.whole else "number"
+        if self.step is not None and not (is_number and (self.step % 1 == 0 or isinstance(self, Real))):
+            need = "number" if isinstance(self, Real) else "whole number"
             raise InputError(f"The step of {self.name} must be a positive {need}, not {self.step!r}.")
 
+    def encode(self, values: Column, unknown: Unknown = "error") -> Floats:
+        numbers = super().encode(values)
+        return numbers if self.grid is None else self.nearest_cells(numbers)
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, repr=False)
 class Real(Number):
-    """A variable that takes real numbers."""
+    """A variable that takes real numbers, or those of its grid."""
 
-    whole: ClassVar[bool] = False
+    @property
+    def whole(self) -> bool:
+        return self.grid is not None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Integer(Number):
     """A variable that takes whole numbers.
 
@@ -124,20 +195,21 @@ class Integer(Number):
 
     def encode(self, values: Column, unknown: Unknown = "error") -> Floats:
         cells = super().encode(values)
-        return self.nearest_cells(cells) if self.rounds else cells
+        return self.nearest_cells(cells) if self.rounds and self.grid is None else cells
 
     def decode(self, cells: Floats) -> Column:
-        fits = (np.abs(cells) < 2.0**63).all()
-        return cells.astype(np.int64) if fits else cells
+        numbers = self.numbers_of(cells)
+        fits = (np.abs(numbers) < 2.0**63).all()
+        return numbers.astype(np.int64) if fits else numbers
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Count(Integer):
     """A variable that takes the whole numbers from zero up."""
 
 
-@dataclass(frozen=True)
-class Date(Variable):
+@dataclass(frozen=True, repr=False)
+class Date(Ordered):
     """A date, counted in months (`unit="M"`), days (`"D"`), seconds (`"s"`), or their fractions `"ms"` and `"us"`.
 
     Text and numbers are read as ISO 8601, such as 2024-03-01 and 20240301.
@@ -157,28 +229,26 @@ class Date(Variable):
             raise InputError(f"The zone of {self.name}, {self.zone!r}, is not a known time zone.") from None
 
     def encode(self, values: Column, unknown: Unknown = "error") -> Floats:
-        return np.floor(self._positions(values))
+        numbers = np.floor(self._numbers(values))
+        return numbers if self.grid is None else self.nearest_cells(numbers)
 
-    def decode(self, cells: Floats) -> Column:
+    def values_of(self, numbers: Floats) -> Column:
         resolution = self.unit if self.unit in ("ms", "us") else "s"
-        is_known = np.abs(cells) < 2.0**62 / _MOST_TICKS[self.unit]
-        whole = np.floor(cells[is_known])
+        is_known = np.abs(numbers) < 2.0**62 / _MOST_TICKS[self.unit]
+        whole = np.floor(numbers[is_known])
         units = whole.astype(np.int64).astype(f"datetime64[{self.unit}]")
         starts = units.astype(f"datetime64[{resolution}]")
         lengths = (units + np.timedelta64(1, self.unit)).astype(starts.dtype) - starts
-        ticks = np.round((cells[is_known] - whole) * lengths.astype(np.int64))
-        moments = np.full(len(cells), "NaT", starts.dtype)
+        ticks = np.round((numbers[is_known] - whole) * lengths.astype(np.int64))
+        moments = np.full(len(numbers), "NaT", starts.dtype)
         moments[is_known] = starts + ticks.astype(np.int64).astype(lengths.dtype)
         dates = pd.DatetimeIndex(moments)
         return (dates if self.zone is None else dates.tz_localize("UTC").tz_convert(self.zone)).array
 
     def position(self, value: Any) -> float:
-        return float(self._positions(np.array([value], object))[0])
+        return float(self.positions_of(self._numbers(np.array([value], object)))[0])
 
-    def value_at(self, position: float) -> Any:
-        return self.decode(np.array([position]))[0]
-
-    def _positions(self, values: Column) -> Floats:
+    def _numbers(self, values: Column) -> Floats:
         """Return the number of units since 1970, with the fraction of the last one."""
         moments = self._moments(values)
         units = moments.astype(f"datetime64[{self.unit}]")
@@ -268,8 +338,14 @@ class Discrete(Variable):
 
     @cached_property
     def numbers(self) -> Floats | None:
-        """The states as numbers, or None if some are text."""
-        return None if any(isinstance(state, str) for state in self.states) else np.array(self.states, float)
+        """The states as numbers, or None if some are text. The state for rows that it does not apply to is NaN."""
+        if any(isinstance(state, str) for state in self._values):
+            return None
+        return np.array([*self._values, np.nan][: len(self.states)], float)
+
+    @property
+    def absent_cell(self) -> float | None:
+        return float(len(self.states) - 1) if len(self.states) > 1 and self.states[-1] == NOT_APPLICABLE else None
 
     @cached_property
     def is_range(self) -> bool:
@@ -279,7 +355,7 @@ class Discrete(Variable):
     @cached_property
     def labels(self) -> pd.Index:
         """The states as a pandas index."""
-        return pd.Index(self.states, dtype=None if len(set(map(type, self.states))) == 1 else object, name=self.name)
+        return self._index_of(self.states)
 
     def encode(self, values: Column, unknown: Unknown = "error") -> Floats:
         if (exact := self._exact_cells(values)) is not None:
@@ -302,15 +378,20 @@ class Discrete(Variable):
         return cell
 
     def decode(self, cells: Floats) -> Column:
-        missing = np.isnan(cells)
-        if missing.any():
-            return self.labels.array.take(np.where(missing, -1, cells).astype(np.intp), allow_fill=True)
-        return self.labels.array.take(cells.astype(np.intp))
+        values = self._value_labels.array
+        is_gap = ~(cells < len(values))
+        if is_gap.any():
+            return values.take(np.where(is_gap, -1, cells).astype(np.intp), allow_fill=True)
+        return values.take(cells.astype(np.intp))
+
+    def numbers_of(self, cells: Floats) -> Floats:
+        is_gap = np.isnan(cells)
+        return np.where(is_gap, np.nan, self.numeric_states()[np.where(is_gap, 0, cells).astype(np.intp)])
 
     def nearest_cells(self, numbers: Floats) -> Floats:
         if self.is_range:
             return np.clip(super().nearest_cells(numbers), 0, len(self.states) - 1)
-        states = self.numeric_states()
+        states = self.numeric_states()[: len(self._values)]
         order = np.argsort(states)
         halfway = (states[order][1:] + states[order][:-1]) / 2
         return np.where(np.isnan(numbers), np.nan, order[np.searchsorted(halfway, numbers, side="right")])
@@ -320,6 +401,19 @@ class Discrete(Variable):
         if self.numbers is None:
             raise InputError(f"{self.name} is not numeric. {suggestion(None, self.states)}")
         return self.numbers
+
+    @property
+    def _values(self) -> tuple[State, ...]:
+        """The states that a table can hold."""
+        return self.states if self.absent_cell is None else self.states[:-1]
+
+    @cached_property
+    def _value_labels(self) -> pd.Index:
+        return self._index_of(self._values)
+
+    def _index_of(self, states: tuple[State, ...]) -> pd.Index:
+        is_one_type = len(set(map(type, states))) == 1
+        return pd.Index(states, dtype=None if is_one_type else object, name=self.name)
 
     @cached_property
     def _cells(self) -> dict[State, float]:

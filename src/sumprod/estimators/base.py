@@ -60,7 +60,8 @@ class CircuitEstimator(BaseEstimator):
             frame = pd.DataFrame(cells, copy=False).infer_objects()
         validate_data(self, frame, skip_check_array=True, reset=is_training)
         if is_training:
-            self._columns, self._takes_frames = frame.columns.map(str), given is not None
+            self._columns = frame.columns.map(str)
+            self._takes_frames = given is not None
         return frame.set_axis(self._columns, axis=1)
 
     def _learn(self, frame: pd.DataFrame, weights: Any, kinds: Kinds = None, **more: Any) -> None:
@@ -70,7 +71,7 @@ class CircuitEstimator(BaseEstimator):
         chosen = {str(name): kind for name, kind in (self.kinds or {}).items()}
         if not self._takes_frames:  # whoever passes an array means every column as a feature
             numeric = frame.select_dtypes("number").items()
-            chosen = {name: numeric_kind(own) for name, own in numeric if own.nunique() > _MOST_CODES} | chosen
+            chosen = {name: numeric_kind(values) for name, values in numeric if values.nunique() > _MOST_CODES} | chosen
         circuit = self._circuit_of(frame, weights, {**chosen, **(kinds or {})}, **more)
         cells = Rows(frame[row_weights(weights, len(frame)) > 0], circuit.schema).cells()
         self._lows, self._highs = (pick.reduce(cells, axis=1, keepdims=True) for pick in (np.fmin, np.fmax))
@@ -94,24 +95,27 @@ class CircuitEstimator(BaseEstimator):
 
         Beyond that range no training row tells the components apart, so the nearest that was seen says more.
         """
-        schema, (cells, is_new) = self.circuit_.schema, self._cells(frame)
+        schema = self.circuit_.schema
+        cells, is_new = self._cells(frame)
         is_moved = np.zeros_like(is_new)
         for position in np.flatnonzero(is_new.any(axis=1)).tolist():
-            variable, own = schema.variables[position], is_new[position]
+            variable = schema.variables[position]
+            rows = is_new[position]
             column = frame[variable.name]
             if isinstance(variable, Discrete) and variable.numbers is not None and column.dtype.kind in "iuf":
-                cells[position, own] = np.abs(column[own].to_numpy(float)[:, None] - variable.numbers).argmin(axis=1)
-                is_moved[position] = own
+                cells[position, rows] = variable.nearest_cells(column[rows].to_numpy(float))
+                is_moved[position] = rows
         self._report(frame, is_moved, "did not occur in training, and count as the nearest number that did")
         self._report(frame, is_new & ~is_moved, "did not occur in training, and count as missing")
         nearest = np.where(schema.state_counts[:, None] > 0, cells, np.clip(cells, self._lows, self._highs))
         is_far = np.abs(cells - nearest) > self._highs - self._lows
-        self._report(frame, is_far, "lie far outside the range of training, and count as its nearest end")
+        self._report(frame, is_far, "lie far outside the range of training, and are moved toward it")
         return schema.to_frame(nearest, frame.index)
 
     def _report(self, frame: pd.DataFrame, flags: Flags, outcome: str) -> None:
         """Warn about some cells, with an example from each of their first few columns."""
-        names, places = self.circuit_.schema.names, np.flatnonzero(flags.any(axis=1))
+        names = self.circuit_.schema.names
+        places = np.flatnonzero(flags.any(axis=1))
         if len(places):
             examples = (f"{frame[names[place]].iloc[flags[place].argmax()]} in {names[place]}" for place in places[:5])
             message = f"Some values {outcome}: {', '.join(examples)} ({flags.sum():,} in all)."

@@ -1,5 +1,6 @@
 """Filling gaps, as a step of a pipeline."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -28,14 +29,18 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, CircuitEstimator):
 
     def fit(self, X: Table, y: None = None, sample_weight: Any = None) -> Self:
         """Learn a model of the features. `y` is ignored."""
-        self._learn(frame := self._frame(X, is_training=True), sample_weight)
+        frame = self._frame(X, is_training=True)
+        # The next step of a pipeline needs every cell, also one that a rule would say does not apply.
+        find_rules = isinstance(self.options, Mapping) and self.options.get("find_rules", False)
+        self._learn(frame, sample_weight, find_rules=find_rules)
         self._is_kept = frame.notna().any().to_numpy() | frame.columns.isin(self.circuit_.schema.names)
         return self
 
     def transform(self, X: Table) -> Table:
         """Return the rows with every observed cell as it was: a data frame if these and the training rows were one."""
         frame = self._frame(X).loc[:, self._is_kept]
-        model, evidence = self.circuit_, self._evidence(frame)
+        model = self.circuit_
+        evidence = self._evidence(frame)
         guesses = model.impute(evidence, 1, self._seed())[0] if self.sample_posterior else model.impute(evidence)
         result = filled(Rows(frame, model.schema, "missing"), Rows(guesses, model.schema).cells())
         if unfilled := [name for name in model.schema.left_out if name in result and result[name].hasnans]:

@@ -65,8 +65,10 @@ class OutlierDetector(OutlierMixin, CircuitEstimator):
 
     def _out_of_fold(self, frame: pd.DataFrame, weights: Floats | None) -> Floats:
         """Return the log-likelihood of each row under a model of other rows, with the variables of `circuit_`."""
-        schema, logs = self.circuit_.schema, self.circuit_.log_prob(frame)
-        frame, kinds = frame[schema.names], dict(zip(schema.names, schema.variables, strict=True))
+        schema = self.circuit_.schema
+        logs = self.circuit_.log_prob(frame)
+        frame = frame[schema.names]
+        kinds = dict(zip(schema.names, schema.variables, strict=True))
         folds = generator(self._seed()).permutation(len(frame)) % _FOLDS
         for is_held in folds == np.arange(_FOLDS)[:, None]:
             needed = frame.columns[frame[~is_held].isna().all()]  # rows with a column's only values cannot be spared

@@ -9,10 +9,12 @@ from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from sumprod.arrays import Floats, log
-from sumprod.data.rows import Table
+from sumprod.data.rows import Rows, Table
 from sumprod.data.variables import Discrete, Real, Variable
 from sumprod.errors import CellError, ImpossibleEvidenceError
 from sumprod.estimators.base import CircuitEstimator, numeric_kind
+
+_REACH = 0.25  # of a feature's range: how far a trend is measured inside it, and followed beyond it
 
 
 class _Predictor(CircuitEstimator):
@@ -22,7 +24,7 @@ class _Predictor(CircuitEstimator):
         check_consistent_length(frame, values)
         for row in np.flatnonzero(pd.isna(values))[:1].tolist():
             raise CellError("Input y contains NaN. To learn from rows without a label too, use sumprod.fit.", row)
-        name = own if isinstance(own := getattr(y, "name", None), str) else "target"
+        name = y.name if isinstance(getattr(y, "name", None), str) else "target"
         while name in frame.columns:
             name += "_"
         self.target_ = name
@@ -45,7 +47,8 @@ class Classifier(ClassifierMixin, _Predictor):
 
     def fit(self, X: Table, y: Any, sample_weight: Any = None) -> Self:
         """Learn a joint model of the features and the class, tuned to predict the class."""
-        target = self._target(frame := self._frame(X, is_training=True), y)
+        frame = self._frame(X, is_training=True)
+        target = self._target(frame, y)
         check_classification_targets(target.to_numpy())
         self.classes_ = np.unique(column_or_1d(y))
         self._learn_target(frame, target, Discrete(self.target_, self.classes_.tolist()), sample_weight)
@@ -71,16 +74,41 @@ class Regressor(RegressorMixin, _Predictor):
 
     def fit(self, X: Table, y: Any, sample_weight: Any = None) -> Self:
         """Learn a joint model of the features and the target, tuned to predict the target."""
-        target = self._target(frame := self._frame(X, is_training=True), y)
+        frame = self._frame(X, is_training=True)
+        target = self._target(frame, y)
         target = pd.Series(Real(self.target_).encode(target.to_numpy()), target.index, name=target.name)
         self._learn_target(frame, target, numeric_kind(target), sample_weight)
         return self
 
     def predict(self, X: Table, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
-        """Return the mean of the target in each row, and with `return_std` also its standard deviation."""
-        rows = self._evidence(self._frame(X))
+        """Return the mean of the target in each row, and with `return_std` also its standard deviation.
+
+        A trend continues beyond the training range of a feature, for up to a quarter of that range.
+        """
+        frame = self._frame(X)
+        rows = self._evidence(frame)
         means = _answered(self.circuit_.expectation(self.target_, rows))
+        means = means + self._extrapolation(self._cells(frame)[0], rows, means)
         return (means, np.sqrt(self.circuit_.variance(self.target_, rows))) if return_std else means
+
+    def _extrapolation(self, cells: Floats, at_edge: pd.DataFrame, means: Floats) -> Floats:
+        """Return what each row gains by the prediction's slope over the outer part of each range that it leaves."""
+        schema = self.circuit_.schema
+        ranges = self._highs - self._lows
+        beyond = np.nan_to_num(cells - np.clip(cells, self._lows, self._highs)) * (schema.state_counts[:, None] == 0)
+        gains = np.zeros(len(means))
+        for position in np.flatnonzero((beyond != 0).any(axis=1) & (ranges[:, 0] > 0)).tolist():
+            rows = np.flatnonzero(beyond[position])
+            reach = (
+                np.ceil(_REACH * ranges[position]) if schema.variables[position].whole else _REACH * ranges[position]
+            )
+            inside = Rows(at_edge.iloc[rows], schema).cells()
+            inside[position] -= np.sign(beyond[position, rows]) * reach
+            rises = means[rows] - self.circuit_.expectation(self.target_, schema.to_frame(inside))
+            gains[rows] += np.nan_to_num(rises) * np.minimum(np.abs(beyond[position, rows]) / reach, 1.0)
+        # A target that was never negative is taken to stay so.
+        lowest = schema.variable(self.target_).numbers_of(self._lows[schema.find(self.target_)])
+        return np.maximum(gains, -means) if lowest >= 0 else gains
 
 
 def _answered(answers: Floats) -> Floats:

@@ -9,7 +9,7 @@ from sumprod.arrays import Floats
 from sumprod.circuit import Circuit
 from sumprod.data.rows import Rows, Table
 from sumprod.data.schema import Names
-from sumprod.data.variables import Date, Discrete, Unknown, Variable
+from sumprod.data.variables import Date, Discrete, Integer, Unknown, Variable
 from sumprod.drawing import charts
 from sumprod.drawing.charts import DATA_COLOUR, MODEL_COLOUR
 from sumprod.drawing.pictures import ENDINGS
@@ -173,8 +173,8 @@ def _plot_bins(axes: "Axes", model: Circuit, variable: Variable, observed: Float
         axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
         places = date2num([variable.value_at(edge) for edge in shares.edges])
     else:
-        axes.locator_params("x", nbins=5, integer=variable.whole)
-        places = shares.edges
+        axes.locator_params("x", nbins=5, integer=isinstance(variable, Integer))
+        places = variable.numbers_of(shares.edges)
     if len(observed):
         axes.stairs(shares.data, places, fill=True, color=DATA_COLOUR, label="data")
     axes.stairs(shares.model, places, color=MODEL_COLOUR, linewidth=2, label="model")

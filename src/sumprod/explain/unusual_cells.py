@@ -15,7 +15,7 @@ from sumprod.engine.evaluator import Evaluator
 from sumprod.engine.routing import atom_flows, in_batches
 from sumprod.errors import InputError
 from sumprod.explain.explainable import Explainable, circuit_of
-from sumprod.queries.moments import mean_pool
+from sumprod.queries.moments import atom_moments
 
 _TIE = 1e-9  # states whose probabilities differ by a smaller share count as equally likely
 
@@ -102,8 +102,10 @@ def _verdict(evaluator: Evaluator, position: int, cell: float, posterior: Floats
         atoms = evaluator.atoms(position)
         assert isinstance(atoms, NumberAtoms)
         value = variable.decode(np.array([cell]))[0] if cell % 1 == 0 else cell
-        pool, origin = mean_pool(evaluator, position)
-        expected = variable.value_at(float(origin + posterior @ pool.factors))
+        means = atom_moments(evaluator, position)[0]
+        applies = ~np.isnan(means)
+        both = both * applies / np.maximum(both @ applies, 1e-300)[:, None]
+        expected = variable.value_at(float(variable.positions_of(both[:1] @ np.nan_to_num(means))[0]))
         tails = Region(np.array([-np.inf, cell]), np.array([cell, np.inf]), np.ones(2))
         chances = 2 * (both @ np.exp(atoms.log_masses_by_range(tails))).min(axis=1)
     if np.isnan(posterior[0]):

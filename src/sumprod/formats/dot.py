@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from sumprod import leaves
 from sumprod.circuit import Circuit
 from sumprod.data.variables import Discrete
@@ -40,5 +42,6 @@ def _leaf_label(leaf: Unit, circuit: Circuit) -> str:
             return f"{variable.name} = {variable.states[family.first]}"
         numbers = [f"{state}: {number}" for state, number in zip(variable.states, numbers, strict=True)]
     elif isinstance(family, leaves.Histogram):
-        numbers = [f"from {edge:.4g}: {number}" for edge, number in zip(family.edges, numbers, strict=False)]
+        edges = variable.numbers_of(np.array(family.edges))
+        numbers = [f"from {edge:.4g}: {number}" for edge, number in zip(edges, numbers, strict=False)]
     return f"{variable.name} ~ {type(family).__name__}({', '.join(numbers)})"

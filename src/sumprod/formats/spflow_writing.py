@@ -7,7 +7,7 @@ import numpy as np
 
 from sumprod import leaves
 from sumprod.circuit import Circuit
-from sumprod.data.variables import Date, Discrete, Variable
+from sumprod.data.variables import Date, Discrete, Ordered, Variable
 from sumprod.errors import InputError, LimitError
 from sumprod.formats.spflow import FAMILIES, variable_numbers
 from sumprod.formats.units import Unit, normalized_units
@@ -94,6 +94,8 @@ def _leaf_text(leaf: Unit, variable: Variable, name: str) -> str:
         if len(parameters) == 2 and parameters[0] == 1 - parameters[1]:
             return f"Bernoulli({name}|p={_number_text(parameters[1])})"
         return f"Categorical({name}|p={_list_text(parameters)})"
+    if isinstance(variable, Ordered) and variable.grid is not None:
+        raise InputError(f"SPFlow's text cannot hold the grid of {variable.name}. Fit it with the kind 'real'.")
     if isinstance(family, leaves.Ramp):
         low, high, slope = parameters
         if slope == 0:  # a uniform leaf is a histogram of one bin

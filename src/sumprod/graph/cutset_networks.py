@@ -203,8 +203,8 @@ def range_labels(variable: Variable, family: Histogram, firsts: list[int]) -> li
     if isinstance(variable, Date):
         texts = [str(variable.value_at(cut)).removesuffix(" 00:00:00") for cut in cuts]
     else:
-        for digits in range(17 if variable.whole else 7, 18):  # 17 tell any two floats apart
-            texts = [f"{cut:.{digits}g}" for cut in cuts]
+        for digits in range(15 if variable.whole else 7, 18):  # 17 tell any two floats apart
+            texts = [f"{variable.value_at(cut):.{digits}g}" for cut in cuts]
             if len(set(texts)) == len(set(cuts)):
                 break
     # A point mass ends with its value, so the range after it starts just above.

@@ -1,5 +1,6 @@
 """Training rows in which every cell is one of a few outcomes: a state, or a bin of a numeric column."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from sumprod.arrays import Flags, Floats, Integers, starts_of
 from sumprod.data.schema import Schema
-from sumprod.data.variables import Count, Discrete, Variable
+from sumprod.data.variables import Count, Discrete, Ordered, Variable
 from sumprod.errors import InputError
-from sumprod.learn.bins import bin_lengths, cuts_for_target, histogram_of
+from sumprod.learn.bins import bin_lengths, histogram_of
 from sumprod.learn.training import Sample
 from sumprod.leaves import Categorical, Histogram, Table
 from sumprod.parallel import in_order
@@ -31,20 +32,19 @@ class Binned:
     codes: Integers  # rows by variables; a missing cell has its variable's size
 
     @staticmethod
-    def of(schema: Schema, sample: Sample, bins: int | None = None, target: int | None = None) -> "Binned":
-        """Return the rows of a sample, whose weights are positive, with bins chosen for each numeric variable."""
+    def of(
+        schema: Schema, sample: Sample, bins: int | None = None, cuts: Mapping[int, Floats] | None = None
+    ) -> "Binned":
+        """Return the rows of a sample, whose weights are positive, with bins that start at any `cuts`."""
         families: list[Table] = [Categorical()] * len(schema)
         sizes = schema.state_counts.copy()
         is_small = 0 < sizes.min() <= sizes.max() < 256  # bytes are several times faster to transpose
         codes = np.empty(sample.cells.shape, np.uint8 if is_small else np.int32)
-        cuts = (
-            {} if target is None or sizes.all() else dict(enumerate(cuts_for_target(sample, target, sizes[target] > 0)))
-        )
 
         def bin_column(position: int) -> None:
             cells = sample.cells[position]
             family = families[position] = _histogram(
-                schema.variables[position], cells, sample.weights, bins, cuts.get(position, ())
+                schema.variables[position], cells, sample.weights, bins, (cuts or {}).get(position, ())
             )
             sizes[position] = len(family.slopes)
             codes[position] = np.fmin(_locate(family, cells), sizes[position])
@@ -98,7 +98,8 @@ class Binned:
     @cached_property
     def marginals(self) -> Floats:
         """The share of each outcome in its column, never zero, laid out as a tally."""
-        rows, variables = map(np.arange, self.codes.shape)
+        rows = np.arange(len(self.codes))
+        variables = np.arange(len(self.sizes))
         counts, starts = tally(self.codes, self.sample.weights, rows, variables, self.sizes)
         counts[counts == 0] = _UNSEEN_ROWS
         counts[starts[1:] - 1] = 0.0
@@ -126,7 +127,8 @@ class Binned:
         mostly like each leaf's row of `priors`.
         """
         leaves, size = counts.shape
-        flat, starts = np.column_stack([counts, np.zeros(leaves)]).ravel(), np.arange(leaves + 1) * (size + 1)
+        flat = np.column_stack([counts, np.zeros(leaves)]).ravel()
+        starts = np.arange(leaves + 1) * (size + 1)
         marginals = self.marginals, np.full(leaves, self.starts[position])
         parents = marginals if priors is None else (priors.flatten(), np.arange(leaves) * size)
         masses = estimate(flat, starts, self.lengths, *marginals, *parents, float(pseudocount), float(smoothing))
@@ -134,14 +136,17 @@ class Binned:
 
 
 def _histogram(variable: Variable, cells: Floats, weights: Floats, bins: int | None, cuts: ArrayLike) -> Histogram:
-    observed = ~np.isnan(cells)
-    if not observed.any():
+    assert isinstance(variable, Ordered)
+    has_value = ~np.isnan(cells) & (cells != variable.absent_cell)
+    values = cells[has_value]
+    if not len(values):
         raise InputError(f"{variable.name} has no values to learn from.")
-    if isinstance(variable, Count) and (least := cells[observed].min()) < 0:
-        raise InputError(f"{variable.name} is a count, so it cannot be {least:g}.")
-    if variable.whole and len(fractions := cells[observed & (cells != np.floor(cells))]):
+    if isinstance(variable, Count) and values.min() < 0:
+        raise InputError(f"{variable.name} is a count, so it cannot be {variable.value_at(values.min()):g}.")
+    fractions = values[values != np.floor(values)]
+    if variable.whole and len(fractions):
         raise InputError(f"{variable.name} takes whole numbers, so it cannot be {fractions[0]:g}.")
-    return histogram_of(variable, cells[observed], weights[observed], bins, cuts)
+    return histogram_of(variable, values, weights[has_value], bins, cuts)
 
 
 def _locate(family: Histogram, cells: Floats) -> Floats:

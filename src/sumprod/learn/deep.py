@@ -101,7 +101,7 @@ def _tokens(variable: Variable, cells: Floats) -> Sequence[State]:
         return variable.states
     if not isinstance(variable, Count | Integer):
         raise InputError(f"An HMM needs text or whole numbers in every column, and {variable.name} has neither.")
-    return np.unique(cells[~np.isnan(cells)]).astype(np.int64).tolist()
+    return np.unique(variable.numbers_of(cells[~np.isnan(cells)])).astype(np.int64).tolist()
 
 
 def _units(job: Job) -> int:

@@ -1,6 +1,6 @@
 """From a table to a model, in one call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -13,12 +13,13 @@ from sumprod.data.streamed import in_parts
 from sumprod.errors import InputError, require_type, suggestion
 from sumprod.knowledge.influences import Knowledge, checked
 from sumprod.knowledge.refitting import refit
-from sumprod.learn.auto import best_mixture
 from sumprod.learn.cutset import methods as readable
 from sumprod.learn.deep import einsum_network, hidden_chain, hidden_tree, random_tensorised
-from sumprod.learn.fitting_in_parts import fit_in_parts
-from sumprod.learn.job import Job, read_training, read_validation
+from sumprod.learn.default.learner import distilled_tree
+from sumprod.learn.fitting_in_parts import Request, fit_in_parts
+from sumprod.learn.job import Job, Reading, read_training, read_validation
 from sumprod.learn.networks.decompilable import decompilable
+from sumprod.learn.rules.applying import RuleOptions
 from sumprod.learn.spn.forests import forest, single_run
 from sumprod.learn.training import Weights, weight_column
 from sumprod.queries.devices import device_support
@@ -26,7 +27,7 @@ from sumprod.queries.devices import device_support
 EFFORTS = ("fast", "normal", "best")
 _DEEP_METHODS = ("hclt", "einsum", "rat-spn", "hmm")
 METHODS: dict[str, Callable[..., Circuit]] = {
-    "auto": best_mixture,
+    "auto": distilled_tree,
     "learnspn": single_run,
     "learnspn-ensemble": forest,
     "hclt": hidden_tree,
@@ -53,6 +54,9 @@ def fit(
     survey_weights: Weights = None,
     validation: Table | float | None = None,
     knowledge: Knowledge = (),
+    rules: str | Iterable[str] = (),
+    find_rules: bool = True,
+    keep_gaps: bool = False,
     seed: Seed = 0,
     on_progress: Callable[[float], None] | None = None,
     device: str = "cpu",
@@ -62,8 +66,13 @@ def fit(
 
     The kind of each column is inferred, unless `kinds` gives it as "discrete", "count", "integer", "real", "date",
     "ignore" or a variable; `model.notes["columns"]` tells what was chosen and why. Identifiers, free text and empty
-    columns are left out with a warning. Settings are chosen on `validation`, which is rows or a fraction to hold out,
-    and `options` fix some of them. With a `target`, they are chosen for predicting that column from the others.
+    columns are left out with a warning. With a `target`, the model serves above all to predict that column.
+
+    The default method finds rules that all rows obey, unless `find_rules` is false, and lists them in
+    `model.notes["rules"]`. `rules` declares more, such as "start <= end" or "if sex == 'male' then births == 0". With
+    `keep_gaps`, samples have gaps as the table does, and `impute` is of no use.
+
+    Other methods choose their settings on `validation`, which is rows or a share to hold out; `options` fix some.
     `knowledge` lists influences that the model must obey, such as `Increases("bmi", "diabetes")`; the default method
     is then "cutset". `on_progress` receives the fraction of the work that is done. The deep methods train on a GPU with
     `device="cuda"`.
@@ -86,18 +95,28 @@ def fit(
         if method not in _DEEP_METHODS:
             raise InputError(f"The method {method!r} runs only on the CPU. For a GPU, choose one of {_DEEP_METHODS}.")
         options["device"] = device
-    if target is not None:
-        options["target"] = target
+    require_type("rules", rules, Iterable, "a list of texts, such as ['start <= end']")
+    rule_options = RuleOptions([rules] if isinstance(rules, str) else list(rules), find_rules, keep_gaps)
     report = on_progress or (lambda fraction: None)
     report(0.0)
     is_survey = survey_weights is not None
     if in_parts(table):
-        learn = partial(fit, method=method, effort=effort, knowledge=knowledge, **{"device": device, **options})
+        options |= {"device": device, "rules": rule_options.declared, "find_rules": find_rules, "keep_gaps": keep_gaps}
+        learn = partial(fit, method=method, effort=effort, knowledge=knowledge, target=target, **options)
         column = weight_column(weights, survey_weights)
-        return fit_in_parts(learn, table, kinds, column, validation, effort, seed, report, target, is_survey=is_survey)
-    data, notes = read_training(table, kinds, weights, options.pop("bins", None), target, survey_weights=survey_weights)
+        request = Request(kinds, column, is_survey, validation, effort, target, seed, keep_gaps)
+        return fit_in_parts(learn, table, request, report)
+
+    bins = options.pop("bins", None)
+    if method == "auto" and (knowledge or options):
+        method = "cutset" if knowledge else "learnspn-ensemble"
+    if method != "auto" and (rule_options.declared or keep_gaps):
+        raise InputError(f"Only the default method takes rules and keep_gaps, and this fit uses {method!r}.")
+    if target is not None:
+        options["target"] = target
+    reading = Reading(kinds, weights, survey_weights, bins, target, rule_options if method == "auto" else None)
+    data, notes = read_training(table, reading)
     influences = checked(knowledge, data.schema, table)
-    method = "cutset" if influences and method == "auto" else method
     job = Job(data, read_validation(validation, data, table), effort, generator(seed), report, influences, is_survey)
     model = METHODS[method](job, **options)
     model = refit(model, influences) if influences else model

@@ -11,6 +11,7 @@ from sumprod import limits
 from sumprod.arrays import Floats, Integers, Seed, generator
 from sumprod.circuit import Circuit
 from sumprod.data.column_kinds import Kinds
+from sumprod.data.schema import Schema
 from sumprod.data.streamed import in_parts
 from sumprod.data.variables import Discrete
 from sumprod.engine.counts import Counts
@@ -20,56 +21,67 @@ from sumprod.knowledge.refitting import refit
 from sumprod.learn.parameters.loop import Schedule, run_full_batch
 from sumprod.learn.parameters.m_step import updated_parameters
 from sumprod.learn.parameters.streaming import RowChoice, RowTotals, TablePasses, added_counts, scaled_counts
+from sumprod.learn.rules.applying import with_schema_rules
 from sumprod.learn.training import Sample, column_weights, log_likelihoods, weighted_sum
 from sumprod.tables.stream import Parts, as_parts
 from sumprod.tables.stream.files import Files
 from sumprod.tables.stream.survey import Survey
 
-SAMPLE_ROWS, _SAMPLE_CELLS = 200_000, 20_000_000  # the sample ends at whichever comes first
+# These were chosen by hand.
+SAMPLE_ROWS = 200_000
+_SAMPLE_CELLS = 20_000_000  # the sample ends at whichever comes first
 _SPARE_SHARE = 0.1  # as many rows again as this share of the sample judge the passes
 _PASSES = {"fast": 1, "normal": 3, "best": 10}
 _LEAST_GAIN = 1e-3  # nats for each cell, that a pass must bring for another to follow
 _PRIOR_ROWS = 4.0 ** np.arange(9)
-_SURVEYED, _STRUCTURED = 0.1, 0.6  # of the progress
+_SURVEYED = 0.1  # of the progress
+_STRUCTURED = 0.6
 _COUNTS_ROWS = "it numbers the rows"
 
 
-def fit_in_parts(
-    learn: Callable[..., Circuit],
-    table: Any,
-    kinds: Kinds,
-    weights: str | None,
-    validation: Any,
-    effort: str,
-    seed: Seed,
-    report: Callable[[float], None],
-    target: Any = None,
-    *,
-    is_survey: bool = False,
-) -> Circuit:
-    """Return the model of a table in parts. `learn` is `fit` with the remaining options, and gets a data frame.
+class Request(NamedTuple):
+    """The arguments of `fit` that bear on reading a table in parts."""
 
-    `weights` names a column, which holds survey weights if `is_survey`, and otherwise repeats.
-    """
-    require_type("kinds", kinds, Mapping | None, "a dictionary, such as {'age': 'real'}")
-    parts, key = as_parts(table), int(generator(seed).integers(2**63))
-    chosen = {**{str(name): kind for name, kind in (kinds or {}).items()}, **({weights: "ignore"} if weights else {})}
+    kinds: Kinds
+    weights: str | None  # a column, of survey weights if `is_survey` and otherwise of repeats
+    is_survey: bool
+    validation: Any
+    effort: str
+    target: Any
+    seed: Seed
+    keep_gaps: bool
+
+
+def fit_in_parts(
+    learn: Callable[..., Circuit], table: Any, request: Request, report: Callable[[float], None]
+) -> Circuit:
+    """Return the model of a table in parts. `learn` is `fit` with the remaining options, and gets a data frame."""
+    require_type("kinds", request.kinds, Mapping | None, "a dictionary, such as {'age': 'real'}")
+    parts = as_parts(table)
+    key = int(generator(request.seed).integers(2**63))
+    weights = request.weights
+    chosen = {str(name): kind for name, kind in (request.kinds or {}).items()}
+    if weights:
+        chosen[weights] = "ignore"
+    validation = request.validation
     if in_parts(validation):
         validation = _validation_rows(as_parts(validation), key)
 
     def learned(rows: pd.DataFrame, ignored: list[str], on_progress: Callable[[float], None]) -> Circuit:
         settings = {"kinds": chosen | dict.fromkeys(ignored, "ignore"), "validation": validation}
         if weights is not None:
-            settings["survey_weights" if is_survey else "weights"] = column_weights(rows, weights)
-        return learn(rows.reset_index(drop=True), **settings, seed=seed, on_progress=on_progress)
+            settings["survey_weights" if request.is_survey else "weights"] = column_weights(rows, weights)
+        return learn(rows, **settings, seed=request.seed, on_progress=on_progress)
 
-    if isinstance(parts, Files) and (whole := parts.whole_if_short(_most_for_memory)) is not None:
+    whole = parts.whole_if_short(_most_for_memory) if isinstance(parts, Files) else None
+    if whole is not None:
         with whole.placing_errors():
             return _noted(learned(whole.frame, [], report), len(whole.frame))
     listed = {name for name, kind in chosen.items() if kind == "discrete"}
     while True:
         survey = Survey(parts, listed)
-        size, is_short = _sample_size(len(survey.columns)), survey.count <= _most_for_memory(len(survey.columns))
+        size = _sample_size(len(survey.columns))
+        is_short = survey.count <= _most_for_memory(len(survey.columns))
         rows, spare = survey.draw(survey.count + 1 if is_short else size, int(size * _SPARE_SHARE), key)
         report(_SURVEYED)
         counters = [] if is_short else _row_counters(rows.drop(columns=list(chosen), errors="ignore"), survey.count)
@@ -78,27 +90,55 @@ def fit_in_parts(
                 rows = _with_weight(rows, weights, survey)
             model = learned(rows, counters, lambda done: report(_SURVEYED + (_STRUCTURED - _SURVEYED) * done))
         except CellError as error:
-            if error.place not in ("", f"row {error.row}"):  # it is about the validation rows
+            row = int(rows.index[min(error.row, len(rows) - 1)])
+            if error.place not in ("", f"row {row}"):  # it is about the validation rows
                 raise
-            raise CellError(error.problem, row := int(rows.index[error.row]), parts.place(row)) from None
+            raise CellError(error.problem, row, parts.place(row)) from None
         if is_short:
             return _noted(model, survey.count)
-        if not (unlisted := _unlisted(model, survey, chosen)):
+        unlisted = _unlisted(model, survey, chosen)
+        if not unlisted:
             break
         listed |= unlisted  # they looked like numbers in some parts, so only their extremes were noted
 
     choice = RowChoice(weights)
-    held_out = choice.take(spare, 0, model.schema)[0]
     parts = parts.read_by(model.variables)
-    last = _Refitting(model, parts, choice, held_out, target, is_survey).run(_PASSES[effort], report)
-    model = last.model
+    model = _with_rules_of_all_rows(model, parts, choice)
     gaps = {name: seen.gaps for name, seen in survey.columns.items()}
-    gaps |= dict(zip(model.schema.names, last.gaps.tolist(), strict=True))
+    if not request.keep_gaps:  # EM would take the gaps for missing cells, and so learn that there are none
+        held_out = choice.take(spare, 0, model.schema)[0]
+        refitting = _Refitting(model, parts, choice, held_out, request.target, request.is_survey)
+        last = refitting.run(_PASSES[request.effort], report)
+        model = last.model
+        gaps |= dict(zip(model.schema.names, last.gaps.tolist(), strict=True))
     columns = [
         {**note, "missing": gaps[note["name"]], **({"reason": _COUNTS_ROWS} if note["name"] in counters else {})}
         for note in model.notes["columns"]
     ]
     return _noted(refit(model, ()) if stated(model) else model, survey.count, columns=columns, sampled_rows=len(rows))
+
+
+def _with_rules_of_all_rows(model: Circuit, parts: Parts, choice: RowChoice) -> Circuit:
+    """Return the model without the found rules that a row outside the sample breaks. A declared one is an error."""
+    rules = model.schema.rules
+    if not rules:
+        return model
+    earlier: Callable[[Floats, Floats], Floats] = np.minimum
+    firsts = parts.fold(_first_breaks, earlier, model.schema, choice)
+    broken = {rule.text for rule, row in zip(rules, firsts, strict=True) if row < np.inf}
+    for rule, row in zip(rules, firsts.tolist(), strict=True):
+        if rule.is_declared and row < np.inf:
+            raise CellError(f"This row breaks the rule {rule.text!r}.", int(row), parts.place(int(row)))
+    kept = [rule for rule in rules if rule.text not in broken]
+    model = with_schema_rules(model, kept)
+    return model.with_parameters(model.parameters, {**model.notes, "rules": model.schema.rule_notes})
+
+
+def _first_breaks(frame: pd.DataFrame, start: int, schema: Schema, choice: RowChoice) -> Floats:
+    """Return for each rule the first row of a part that breaks it, or infinity."""
+    (cells, weights), _ = choice.take(frame, start, schema)
+    breaks = [np.flatnonzero(schema.breaks(rule, cells) & (weights > 0)) for rule in schema.rules]
+    return np.array([start + rows[0] if len(rows) else np.inf for rows in breaks], float)
 
 
 def _sample_size(columns: int) -> int:
@@ -124,11 +164,13 @@ def _row_counters(rows: pd.DataFrame, count: int) -> list[str]:
     """Return the columns that number the rows, which in a sample look like measurements."""
 
     def counts_rows(column: pd.Series) -> bool:
+        if column.dtype.kind not in "iu" or column.hasnans:
+            return False
         span = int(column.max()) - int(column.min()) + 1
         would_collide = len(column) ** 2 > 20 * span  # if the numbers were measurements, ten times or more
         return count <= span < 2 * count and column.is_unique and (would_collide or column.is_monotonic_increasing)
 
-    names = [str(name) for name, own in rows.items() if own.dtype.kind in "iu" and not own.hasnans and counts_rows(own)]
+    names = [str(name) for name, column in rows.items() if counts_rows(column)]
     if names:
         listed = ", ".join(f"{name} ({_COUNTS_ROWS})" for name in names)
         warn(f"Left out of the model: {listed}. To keep a column, give its kind.")

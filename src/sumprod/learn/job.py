@@ -1,6 +1,6 @@
 """What every method of `fit` is given."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -9,11 +9,16 @@ import pandas as pd
 
 from sumprod.data.column_kinds import Kinds, infer_schema
 from sumprod.data.rows import Table, as_pandas
-from sumprod.data.schema import Name
+from sumprod.data.schema import Name, Schema, name_of
+from sumprod.data.variables import Number, Ordered
 from sumprod.errors import InputError
 from sumprod.knowledge.influences import Influence
 from sumprod.learn.binned import Binned
+from sumprod.learn.bins import fine_bin_count
+from sumprod.learn.grid_finding import with_declared_step, with_grid
+from sumprod.learn.rules.applying import RuleOptions, cuts_of, with_rules
 from sumprod.learn.training import Sample, Weights, as_repeats, held_out_repeats, held_out_share, warn_if_normalised
+from sumprod.parallel import in_order
 
 
 class Job(NamedTuple):
@@ -42,36 +47,67 @@ class Job(NamedTuple):
         return self.data.reweighted(weights - held), self.data.reweighted(held).sample
 
 
-def read_training(
-    table: Table,
-    kinds: Kinds,
-    weights: Weights,
-    bins: int | None,
-    target: Name | None = None,
-    *,
-    survey_weights: Weights = None,
-) -> tuple[Binned, dict[str, Any]]:
+class Reading(NamedTuple):
+    """How a table becomes binned rows."""
+
+    kinds: Kinds = None
+    weights: Weights = None
+    survey_weights: Weights = None
+    bins: int | None = None
+    target: Name | None = None
+    rules: RuleOptions | None = None  # only the default method has rules, and it takes finer bins
+
+
+def read_training(table: Table, reading: Reading) -> tuple[Binned, dict[str, Any]]:
     """Return the binned rows of any table, and the notes about its columns that a model keeps."""
+    bins = reading.bins
     if bins is not None and not (isinstance(bins, int | np.integer) and 1 <= bins <= 1000):
         raise InputError(f"The number of bins must be from 1 to 1000, not {bins!r}.")
     frame = _as_frame(table)
     if not len(frame):
         raise InputError("The table has no rows to learn from.")
-    counts = as_repeats(weights, survey_weights, len(frame))
+    counts = as_repeats(reading.weights, reading.survey_weights, len(frame))
     if not counts.all():
         frame = frame[counts > 0]
         counts = counts[counts > 0]
-    notes = {}
-    if weights is not None:
+    notes: dict[str, Any] = {}
+    if reading.weights is not None:
         notes["weights"] = "repeats"
         warn_if_normalised(counts)
-    elif survey_weights is not None:
+    elif reading.survey_weights is not None:
         notes["weights"] = "survey"
-    schema, columns = infer_schema(frame, kinds, counts)
-    if isinstance(target, str | int) and str(target) in schema.left_out:
+
+    schema, notes["columns"] = infer_schema(frame, reading.kinds, counts)
+    target = None if reading.target is None else name_of(reading.target)
+    if target in schema.left_out:
         raise InputError(f"The target {target} is left out of the model. To keep it, give its kind.")
-    position = None if target is None else schema.find(target)
-    return Binned.of(schema, Sample.of(frame, schema, counts), bins, position), {"columns": columns, **notes}
+    schema, sample = _on_grids(schema, Sample.of(frame, schema, counts), reading.kinds or {})
+    if reading.rules is not None:
+        schema, sample = with_rules(schema, sample, frame.index, reading.rules, target)
+        notes["rules"] = schema.rule_notes
+        bins = bins or fine_bin_count(counts.sum())
+    return Binned.of(schema, sample, bins, cuts_of(schema)), notes
+
+
+def _on_grids(schema: Schema, sample: Sample, kinds: Mapping[Any, Any]) -> tuple[Schema, Sample]:
+    """Return the variables on the grids of their values, and the rows in their cells. A chosen variable is kept."""
+    chosen = {str(name): kind for name, kind in kinds.items()}
+    variables = list(schema.variables)
+
+    def place_on_grid(position: int) -> None:
+        variable = variables[position]
+        numbers = sample.cells[position]
+        is_known = ~np.isnan(numbers)
+        kind = chosen.get(variable.name)
+        if isinstance(kind, Number):
+            variables[position] = with_declared_step(kind)
+        elif isinstance(variable, Ordered) and not isinstance(kind, Ordered) and kind != "real" and is_known.any():
+            variables[position] = with_grid(variable, numbers[is_known], sample.weights[is_known])
+        if variables[position] is not variable:
+            numbers[:] = variables[position].nearest_cells(numbers)
+
+    list(in_order(place_on_grid, np.flatnonzero(schema.state_counts == 0).tolist()))
+    return Schema(variables, schema.left_out), sample
 
 
 def read_validation(validation: Table | float | None, data: Binned, table: Table) -> Sample | float | None:

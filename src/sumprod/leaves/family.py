@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sumprod.arrays import Flags, Floats, log
-from sumprod.data.variables import Integer, Real, Variable
+from sumprod.data.variables import Integer, Ordered, Real, Variable
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,8 @@ class Distribution(Family):
         return len(self.names)
 
     def fits(self, variable: Variable | None) -> bool:
-        return isinstance(variable, Integer if self.whole else Real)
+        is_of_kind = isinstance(variable, Integer if self.whole else Real)
+        return is_of_kind and isinstance(variable, Ordered) and variable.grid is None and not variable.optional
 
     @abstractmethod
     def log_density(self, x: Floats, parameters: Floats) -> Floats:

@@ -49,7 +49,7 @@ class Ramp(Distribution):
         return (low <= high) & (low == np.floor(low)) & (high == np.floor(high)) if self.whole else low < high
 
     def respects(self, variable: Variable, parameters: Floats) -> Any:
-        return not isinstance(variable, Count) or parameters[0] >= 0
+        return not isinstance(variable, Count) or variable.optional or parameters[0] >= 0
 
     @np.errstate(all="ignore")
     def log_density(self, x: Floats, parameters: Floats) -> Floats:

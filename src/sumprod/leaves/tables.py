@@ -118,14 +118,20 @@ class Histogram(Table):
     @cached_property
     def bins(self) -> Floats:
         """The parameters of each bin's distribution. The ranges are closed and share no number."""
-        edges = np.array(self.edges)
-        lows, highs = edges[:-1].copy(), edges[1:].copy()
-        if self.whole:
-            return np.array([lows, highs - 1, self.slopes])
-        is_point = lows == highs
-        highs[:-1] = np.where(is_point[:-1], highs[:-1], np.nextafter(highs[:-1], -np.inf))
-        lows[1:] = np.where(is_point[:-1], np.nextafter(lows[1:], np.inf), lows[1:])
-        return np.array([lows, highs, self.slopes])
+        bins = self.closed_ranges(np.array(self.edges), self.whole)
+        bins[2] = self.slopes
+        return bins
+
+    @staticmethod
+    def closed_ranges(edges: Floats, whole: bool) -> Floats:
+        """Return the least and the greatest value of each bin between some edges, and a slope of zero."""
+        lows = edges[:-1].copy()
+        highs = edges[1:] - whole
+        if not whole:
+            is_point = lows == highs
+            highs[:-1] = np.where(is_point[:-1], highs[:-1], np.nextafter(highs[:-1], -np.inf))
+            lows[1:] = np.where(is_point[:-1], np.nextafter(lows[1:], np.inf), lows[1:])
+        return np.array([lows, highs, np.zeros(len(lows))])
 
     @property
     def points(self) -> frozenset[float]:

@@ -15,7 +15,7 @@ from torch import Tensor
 from sumprod.arrays import Seed, generator
 from sumprod.data.rows import Rows, Table
 from sumprod.data.schema import Names, Schema
-from sumprod.data.variables import Date, Discrete, Integer, Variable
+from sumprod.data.variables import NOT_APPLICABLE, Date, Discrete, Integer, Ordered, Variable
 from sumprod.errors import InputError, require_count
 
 
@@ -72,6 +72,8 @@ class Codec:
             if isinstance(variable, Discrete):
                 states_then_nan = rows.new_tensor(np.append(variable.numeric_states(), np.nan))
                 rows[:, position] = states_then_nan[cells[position].nan_to_num(-1).long()]
+            elif isinstance(variable, Ordered) and (variable.grid is not None or variable.optional):
+                rows[:, position] = rows.new_tensor(variable.numbers_of(cells[position].numpy(force=True)))
         return rows
 
     def _are_cells_already(self, values: Tensor) -> bool:
@@ -100,7 +102,8 @@ def _plain_column(name: str, value: Any) -> Any:
 
 def _as_held_in_tensor(variable: Variable) -> Variable:
     if isinstance(variable, Discrete) and variable.numbers is None:
-        return Discrete(variable.name, len(variable.states))
+        positions = range(len(variable.states))
+        return Discrete(variable.name, positions if variable.absent_cell is None else [*positions[:-1], NOT_APPLICABLE])
     if isinstance(variable, Date):
-        return Integer(variable.name)
+        return Integer(variable.name, grid=variable.grid, optional=variable.optional)
     return variable

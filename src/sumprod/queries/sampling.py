@@ -7,12 +7,16 @@ import numpy as np
 from sumprod.arrays import Floats, Seed, generator
 from sumprod.data.conditions import EVERYWHERE, Region
 from sumprod.data.evidence import Evidence
+from sumprod.data.variables import Number
 from sumprod.engine.atoms import NumberAtoms
 from sumprod.engine.evaluator import Evaluator
 from sumprod.engine.impossible import require_possible
 from sumprod.engine.routing import drawn_atoms, in_batches
 from sumprod.errors import LimitError, require_count
 from sumprod.limits import MAX_CELLS
+from sumprod.queries.obeying import Obeying
+
+_ATTEMPTS = 50  # to draw a row that can be moved to keep all rules
 
 
 class Seeds:
@@ -29,35 +33,64 @@ class Seeds:
 def complete(evaluator: Evaluator, evidence: Evidence, draws: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
     """Return the log-mass of each row, and the rows with their missing cells drawn, as variables by draws by rows.
 
-    The cells of an impossible row stay missing.
+    Draws keep the model's rules. The cells of an impossible row stay missing, and a row that cannot keep a declared
+    rule counts as impossible.
     """
+    logs, drawn = _from_circuit(evaluator, evidence, draws, rng)
+    if not evaluator.schema.rules:
+        return logs, drawn
+    cells = drawn.reshape(len(drawn), -1)
+    row_of = np.tile(np.arange(len(logs)), draws)
+    pending = np.flatnonzero(logs[row_of] > -np.inf)
+    for attempt in range(_ATTEMPTS):
+        given = evidence.cells.take(row_of[pending], axis=1)
+        again = Evidence(given, evidence.regions)
+        trial = _from_circuit(evaluator, again, 1, rng)[1][:, 0] if attempt else cells.take(pending, axis=1)
+        obeying = Obeying(evaluator, trial, np.isnan(given), evidence.regions)
+        obeying.move()
+        cells[:, pending] = trial
+        hopeless = row_of[pending[obeying.broken(only_declared=True)]]
+        pending = pending[obeying.broken()]
+        if not len(pending):
+            break
+    logs[hopeless] = -np.inf
+    return logs, np.where(logs > -np.inf, cells.reshape(drawn.shape), evidence.cells[:, None])
+
+
+def _from_circuit(
+    evaluator: Evaluator, evidence: Evidence, draws: int, rng: np.random.Generator
+) -> tuple[Floats, Floats]:
     layout = evaluator.layout
     logs, chosen = drawn_atoms(evaluator, evaluator.prepare(evidence).inputs, draws, rng)
     places = chosen - layout.atom_start[:-1, None, None]
     wanted = np.isnan(evidence.cells)[:, None] & (logs > -np.inf)
     cells = np.where(wanted, places, evidence.cells[:, None])
     for position in layout.numeric[wanted[layout.numeric].any(axis=(1, 2))].tolist():
-        own = np.broadcast_to(wanted[position], chosen.shape[1:])
+        is_drawn = np.broadcast_to(wanted[position], chosen.shape[1:])
         region = evidence.regions.get(position, EVERYWHERE)
-        atoms, picked = evaluator.atoms(position), places[position][own]
+        atoms = evaluator.atoms(position)
+        picked = places[position][is_drawn]
         drawn = atoms.draw(picked, region, rng)
-        if isinstance(atoms, NumberAtoms) and (step := getattr(evaluator.schema.variables[position], "step", None)):
+        variable = evaluator.schema.variables[position]
+        if isinstance(atoms, NumberAtoms) and isinstance(variable, Number) and variable.step and not variable.grid:
             lows, highs = atoms.ends(region)
-            drawn = _on_grid(drawn, step, lows[picked], highs[picked], region)
-        cells[position][own] = drawn
+            drawn = _on_step(drawn, variable.step, lows[picked], highs[picked], region)
+        cells[position][is_drawn] = drawn
     return logs, cells
 
 
-def _on_grid(cells: Floats, step: float, lows: Floats, highs: Floats, region: Region) -> Floats:
+def _on_step(cells: Floats, step: float, lows: Floats, highs: Floats, region: Region) -> Floats:
     """Return the nearest multiples of a step that each cell's own atom and the region allow, or else the cell."""
-    nearest, per_unit = np.round(cells / step), 1 / step
+    nearest = np.round(cells / step)
+    per_unit = 1 / step
     for steps in (nearest, nearest + np.sign(cells / step - nearest)):
         # Dividing gives 0.3, where multiplying gives 0.30000000000000004.
         moved = 0.0 + (
             steps / round(per_unit) if step < 1 and math.isclose(per_unit, round(per_unit)) else steps * step
         )
         fits = (moved >= lows) & (moved <= highs) & (region.weight_at(moved) > 0)
-        cells, lows = np.where(fits, moved, cells), np.where(fits, np.inf, lows)
+        cells = np.where(fits, moved, cells)
+        lows = np.where(fits, np.inf, lows)  # so that it stays
     return cells
 
 
@@ -68,7 +101,8 @@ def sample(evaluator: Evaluator, count: int, given: Evidence, seed: Seed) -> Flo
         raise LimitError(
             f"{count:,} samples are past the limit of {MAX_CELLS:,} cells. large.sample writes any number."
         )
-    seeds, cells = Seeds(seed), np.empty((len(evaluator.schema), count))
+    seeds = Seeds(seed)
+    cells = np.empty((len(evaluator.schema), count))
 
     def chunk(start: int, stop: int) -> None:
         logs, drawn = complete(evaluator, given, stop - start, seeds.for_chunk(start))

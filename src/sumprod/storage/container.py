@@ -74,7 +74,7 @@ def _opened(path: PathLike, expected_kind: str) -> Iterator[tuple[safetensors.sa
         written = json.loads((file.metadata() or {})["sumprod"])
         if written["version"] > VERSION:
             raise FileFormatError(f"{path} has format version {written['version']}; upgrade sumprod to open it.")
-        kind = written.get("kind", "model")  # the earliest files have none
+        kind = written.get("kind", "model") if written["version"] == 1 else written["kind"]  # the earliest have none
         yield file, {"kind": kind, "checksum": written["checksum"]}
 
 

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from sumprod import leaves
+from sumprod.data.rules import RULES
 from sumprod.data.schema import Schema
 from sumprod.data.variables import Binary, Count, Date, Discrete, Integer, Real
 from sumprod.errors import InputError
@@ -28,13 +29,16 @@ FAMILIES = tuple(getattr(leaves, name) for name in leaves.__all__)
 
 def pack_schema(schema: Schema) -> Record:
     """Return the part of a description that holds the variables."""
-    return {"variables": to_records(schema.variables, VARIABLES), "left_out": schema.left_out}
+    variables = to_records(schema.variables, VARIABLES)
+    return {"variables": variables, "left_out": schema.left_out, "rules": to_records(schema.rules, RULES)}
 
 
 def unpack_schema(description: Record) -> Schema:
     """Return the schema that `pack_schema` described."""
     _check_states(description["variables"])
-    return Schema(from_records(description["variables"], VARIABLES), map(str, description["left_out"]))
+    variables = from_records(description["variables"], VARIABLES)
+    rules = from_records(description.get("rules", ()), RULES)  # version 1 has none
+    return Schema(variables, map(str, description["left_out"]), rules)
 
 
 def to_records(items: Iterable[Any], classes: tuple[type, ...]) -> list[Record]:

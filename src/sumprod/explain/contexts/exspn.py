@@ -20,10 +20,12 @@ from sumprod.explain.explainable import Explainable, circuit_of
 from sumprod.formats.units import Unit
 from sumprod.graph.editing import trimmed
 from sumprod.graph.graph import SUM
+from sumprod.learn import fit
 
 # These were chosen by hand.
 _SUPPORT_SHARE = 0.05
 _LEAST_SUPPORT = 10
+_FEWEST_SAMPLES, _MOST_SAMPLES = 200, 20_000
 _WORTH_PER_CONDITION = 0.7  # what each condition leaves of a statement's worth, in choosing a component
 
 
@@ -40,8 +42,9 @@ def context_tree(
     """Return which columns a model holds to be independent, and where, with rules that are learned from a table.
 
     A branch is cut where its rule falls short of `min_precision` or `min_recall`, or fewer than `min_support` rows
-    support it: by default 5% of them, and at least 10. With all three at 0, nothing is cut. A default `fit` averages
-    several runs that each describe the whole table; `component` picks one, by default the one that explains most.
+    support it: by default 5% of them, and at least 10. With all three at 0, nothing is cut. An ensemble averages
+    runs that each describe the whole table; `component` picks one, by default the one that explains most. The default
+    model's hidden states have no short descriptions, so it is explained by LearnSPN on its samples.
 
     >>> import sumprod as sp
     >>> ill, cough, fever = map(sp.Binary, ["ill", "cough", "fever"])
@@ -51,9 +54,9 @@ def context_tree(
     >>> context_tree(model, model.sample(500, seed=0)).sentences()[0]
     'Where ill is 0: cough and fever are independent.'
     """
-    circuit = _readable_member(circuit_of(model))
     _check_bounds(min_precision, min_recall, min_support)
-    rows = Rows(table, circuit.schema, unknown)
+    rows = Rows(table, circuit_of(model).schema, unknown)
+    circuit = _readable(circuit_of(model), rows.count)
     explainer = Explainer(circuit, rows)
     used_rows = len(explainer.rows)
     roots = _component_roots(circuit, explainer.units)
@@ -79,12 +82,17 @@ def _check_bounds(min_precision: object, min_recall: object, min_support: object
         require_number("min_support", min_support)
 
 
-def _readable_member(circuit: Circuit) -> Circuit:
-    """Return the first member of the default mixture, which alone has contexts to read, or any other circuit whole."""
-    if len(circuit.notes.get("members", ())) < 2:
+def _readable(circuit: Circuit, rows: int) -> Circuit:
+    """Return a circuit that has contexts to read, in place of a default model."""
+    if len(circuit.notes.get("members", ())) > 1:  # the default of release 0.1.0, whose first member is LearnSPN
+        first = circuit.graph.children(circuit.graph.root)[0]
+        return circuit.with_graph(*trimmed(circuit.graph, circuit.parameters, first))
+    if circuit.notes.get("method") != "auto" or "members" in circuit.notes:
         return circuit
-    first = circuit.graph.children(circuit.graph.root)[0]
-    return circuit.with_graph(*trimmed(circuit.graph, circuit.parameters, first))
+    samples = circuit.sample(int(np.clip(rows, _FEWEST_SAMPLES, _MOST_SAMPLES)), seed=0)
+    variables = {variable.name: variable for variable in circuit.variables if samples[variable.name].notna().any()}
+    learned = fit(samples, method="learnspn-ensemble", effort="fast", kinds=variables)
+    return learned if learned.variables == circuit.variables else circuit
 
 
 def _component_roots(circuit: Circuit, units: list[Unit]) -> list[int]:

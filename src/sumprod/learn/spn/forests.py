@@ -17,7 +17,7 @@ from sumprod.learn.job import Job
 from sumprod.learn.parameters.expectation_maximization import with_member_parameters
 from sumprod.learn.parameters.loop import Schedule, run_epochs
 from sumprod.learn.parameters.smoothing import LeafSmoothing, SmoothedSteps
-from sumprod.learn.spn.learn_spn import Cutter, Run, Settings, assemble, default_min_rows, grow
+from sumprod.learn.spn.learn_spn import Run, Settings, assemble, default_min_rows, grow
 from sumprod.learn.spn.splitters import mixture_clusters, varied_clusters
 from sumprod.learn.training import Sample, finite_logs
 from sumprod.parallel import in_order
@@ -57,12 +57,6 @@ def forest(job: Job, runs: int | None = None, em: bool | None = None, **options:
     return _tuned(job, budget, options, uses_em=em)
 
 
-def cut_forest(job: Job, cut: Cutter, **options: Any) -> Circuit:
-    """Return an even mixture of runs with given settings, which begin as decision trees."""
-    settings = Settings(**options, split_rows=varied_clusters)
-    return assemble(job.data, _grow_runs(job, _BUDGETS[job.effort], settings, cut))
-
-
 def single_run(job: Job, **options: Any) -> Circuit:
     """Return one run of LearnSPN, with settings chosen on held-out rows."""
     return _tuned(job, _BUDGETS[job.effort]._replace(runs=1, em_work=0), options)
@@ -98,17 +92,17 @@ def _tuned(job: Job, budget: _Budget, options: dict[str, Any], uses_em: bool | N
     return model.with_parameters(model.parameters, {"settings": {**chosen, "runs": len(runs), "em": uses_em}})
 
 
-def _grow_runs(job: Job, budget: _Budget, settings: Settings, cut: Cutter | None = None) -> list[Run]:
+def _grow_runs(job: Job, budget: _Budget, settings: Settings) -> list[Run]:
     """Return as many runs as the budget allows, judging by the size of the first."""
     first_seed, *later_seeds = job.rng.integers(2**31, size=budget.runs).tolist()
-    runs = [grow(job.data, settings, first_seed, cut)]
+    runs = [grow(job.data, settings, first_seed)]
     parameters_per_run = sum(branch.size(job.data) for branch in runs[0])
     later_seeds = later_seeds[: int(budget.parameters / parameters_per_run)]
     # All runs test the same rows at first, so one chance dependence there would mislead them all alike.
     strict = replace(settings, significance=settings.significance / 1000)
 
     def later_run(number: int) -> Run:
-        return grow(job.data, strict if number % 4 == 0 else settings, later_seeds[number], cut)
+        return grow(job.data, strict if number % 4 == 0 else settings, later_seeds[number])
 
     for run in in_order(later_run, range(len(later_seeds))):
         runs.append(run)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sumprod.arrays import Flags, Floats, Integers, Seed, generator, starts_of
+from sumprod.arrays import Floats, Integers, Seed, generator, starts_of
 from sumprod.circuit import Circuit
 from sumprod.data.column_kinds import Kinds
 from sumprod.data.rows import Table
@@ -18,7 +18,7 @@ from sumprod.graph.assembler import Assembler
 from sumprod.learn.binned import Binned
 from sumprod.learn.cutset.assembly import TreeAssembler
 from sumprod.learn.cutset.trees import Tree, learn_tree
-from sumprod.learn.job import read_training
+from sumprod.learn.job import Reading, read_training
 from sumprod.learn.ranges import Ranges
 from sumprod.learn.spn.splitters import Slice, Splitter, g_test, mixture_clusters, rdc
 from sumprod.learn.training import Weights
@@ -29,7 +29,6 @@ _COLUMN_SPLITTERS = ("g-test", "rdc")
 _LEAF_KINDS = ("product", "tree")
 # Both chosen by hand.
 _CELLS_PER_BATCH = 100_000  # less work than this is not worth handing to a thread
-_LEAK = 1e-4  # what is left of an outcome's mass on the other side of a cut
 
 
 @dataclass(frozen=True)
@@ -60,17 +59,6 @@ class Settings:
         return g_test(self.significance) if self.split_columns == "g-test" else rdc()
 
 
-class Cut(NamedTuple):
-    """A split of rows by one variable, as in a decision tree. Each side all but rules out the other's outcomes."""
-
-    variable: int
-    side: Flags  # by outcome: whether it is on the second side
-    labels: Flags  # the same by row
-
-
-Cutter = Callable[[Slice], Cut | None]
-
-
 class Branch(NamedTuple):
     """What a slice became: the product of some leaves and some sums. The sums' children are later branches."""
 
@@ -94,8 +82,6 @@ class _Task(NamedTuple):
     variables: Integers
     parent_masses: Floats  # of the slice above, laid out as a tally
     parent_starts: Integers  # where each of `variables` begins in it
-    marginals: Floats  # of the whole table, within the cuts above
-    cut: Cutter | None = None
 
 
 def learnspn(
@@ -128,7 +114,7 @@ def learnspn(
     1.0
     """
     require_type("split_rows", split_rows, Callable, "a function")
-    data, notes = read_training(table, kinds, weights, bins, survey_weights=survey_weights)
+    data, notes = read_training(table, Reading(kinds, weights, survey_weights, bins))
     settings = Settings(
         min_rows=default_min_rows(data) if min_rows is None else min_rows,
         significance=significance,
@@ -149,11 +135,8 @@ def default_min_rows(data: Binned, parameters: float = 2e6) -> float:
     return max(10.0, 2 * float(data.sample.weights.sum() / affordable_slices))
 
 
-def grow(data: Binned, settings: Settings, seed: Seed, cut: Cutter | None = None) -> Run:
-    """Return the branches of one run. The slices of one depth are split on all cores.
-
-    A run begins as a decision tree for as long as `cut` finds splits.
-    """
+def grow(data: Binned, settings: Settings, seed: Seed) -> Run:
+    """Return the branches of one run. The slices of one depth are split on all cores."""
     rng = generator(seed)
     grower = _Grower(data, settings)
 
@@ -161,7 +144,7 @@ def grow(data: Binned, settings: Settings, seed: Seed, cut: Cutter | None = None
         return [grower.split(task, task_seed) for task, task_seed in batch]
 
     row_count, variable_count = data.codes.shape
-    queue = [_Task(np.arange(row_count), np.arange(variable_count), data.marginals, data.starts, data.marginals, cut)]
+    queue = [_Task(np.arange(row_count), np.arange(variable_count), data.marginals, data.starts)]
     run = []
     while queue:
         batches = _seeded_batches(queue, rng)
@@ -197,18 +180,13 @@ class _Grower:
             counts,
             starts,
             data.lengths,
-            task.marginals,
+            data.marginals,
             data.starts[task.variables],
             task.parent_masses,
             task.parent_starts,
             float(self._settings.pseudocount),
             float(self._settings.smoothing),
         )
-        cut = None if task.cut is None else task.cut(Slice(data, task.rows, task.variables, seed))
-        if cut is not None:
-            sides = [self._side(task, masses, cut, is_second) for is_second in (False, True)]
-            weights = self._shares([side.rows for side in sides], task.rows)
-            return Branch(task.variables[:0], masses[:0], [weights]), sides
         if len(task.variables) == 1 or self._weight(task.rows) < self._settings.min_rows:
             return self._ending(task, masses), []
         return self._product_of_sums(task, masses, starts, seed)
@@ -238,7 +216,7 @@ class _Grower:
                 is_leaf[places] = False
                 sums.append(self._shares(clusters, task.rows))
                 group_starts = starts[places]
-                tasks += [_Task(rows, variables, masses, group_starts, task.marginals) for rows in clusters]
+                tasks += [_Task(rows, variables, masses, group_starts) for rows in clusters]
         leaf_masses = masses[is_leaf.repeat(starts[1:] - starts[:-1])]
         return Branch(task.variables[is_leaf], leaf_masses, sums), tasks
 
@@ -248,21 +226,6 @@ class _Grower:
         memberships = [~labels, labels] if labels.dtype == bool else [labels == label for label in np.unique(labels)]
         clusters = [part.rows.compress(is_member) for is_member in memberships]
         return [rows for rows in clusters if len(rows)]
-
-    def _side(self, task: _Task, masses: Floats, cut: Cut, is_second: bool) -> _Task:
-        """Return the task on one side of a cut. It has all variables, so its masses are laid out like the marginals."""
-        starts = self._data.starts
-
-        def confined(all_masses: Floats) -> Floats:
-            result = all_masses.copy()
-            of_variable = result[starts[cut.variable] :][: len(cut.side)]
-            is_beyond = (cut.side != is_second) & (of_variable > _LEAK**2)  # so that many cuts do not leave nothing
-            of_variable[is_beyond] *= _LEAK
-            of_variable /= of_variable.sum()
-            return result
-
-        rows = task.rows[cut.labels == is_second]
-        return _Task(rows, task.variables, confined(masses), starts, confined(task.marginals), task.cut)
 
     def _shares(self, parts: list[Integers], rows: Integers) -> Floats:
         return np.array([self._weight(part) for part in parts]) / self._weight(rows)

@@ -1,0 +1,143 @@
+"""The default learner, from binned rows to a circuit."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import scipy.linalg  # noqa: F401 (its BLAS must be loaded for the limit on threads to reach it)
+from threadpoolctl import threadpool_limits
+
+from sumprod.algebra.mixtures import mix
+from sumprod.arrays import Floats, Integers
+from sumprod.circuit import Circuit
+from sumprod.data.evidence import encode_evidence
+from sumprod.data.schema import Name
+from sumprod.learn.cutset.methods import ensemble
+from sumprod.learn.default import assembly
+from sumprod.learn.default.budget import STREAMS, Budget, StudentPlan
+from sumprod.learn.default.outcomes import Forbidden, Outcomes
+from sumprod.learn.default.student import structure, training
+from sumprod.learn.default.student.moments import Mismatch, Moments, match_marginals
+from sumprod.learn.default.student.tree import LatentTree
+from sumprod.learn.default.teacher.chains import Teacher
+from sumprod.learn.job import Job
+from sumprod.learn.rules.applying import with_narrow_bands
+from sumprod.parallel import in_order
+
+_TEACHING_PROGRESS = 0.3
+_NETWORKS_SHARE = 0.3  # chosen by hand; the students make up for the weak associations that the networks drop
+_MOST_REPEATS = 100  # of a row on average, in the teacher's table; more would tell it nothing new
+_EM_SHARE = 0.4  # of a student's rows; it is tuned on the rest
+
+# Real rows show what the teacher misses. A short table gives none, since the student could learn them by heart.
+_MOST_REAL_SHARE = 0.35
+_REAL_FROM, _MOST_REAL_FROM = 3000, 20_000  # rows
+
+
+def distilled_tree(job: Job, target: Name | None = None) -> Circuit:
+    """Return a latent tree that has learned from a teacher's rows, and been moved toward the table's own moments."""
+    weights = job.data.sample.weights
+    outcomes = Outcomes.of(job.data, job.rng)
+    row_count = int(np.clip(round(weights.sum()), len(weights), _MOST_REPEATS * len(weights) + 2000))
+    budget = Budget(job.effort, row_count, outcomes.columns)
+    target_column = None if target is None else outcomes.variables.index([job.data.schema.find(target)])
+    with threadpool_limits(1, "blas"):  # the work is shared out above BLAS, whose threads would only compete
+        rows, moments = _teach(job, outcomes, budget, target_column)
+        networks = _cutset_networks(job, budget) if target is None else None
+        if networks is not None:
+            samples = networks.inference.sample(budget.written_rows, encode_evidence(job.data.schema, None), job.rng)
+            moments.make_up_for(samples.astype(np.int32), _NETWORKS_SHARE)
+        information = structure.mutual_information(outcomes.columns, rows)
+        tree = structure.column_tree(information, [combination.columns for combination in outcomes.forbidden])
+        plans = budget.students(tree)
+        students = []
+        for number, plan in enumerate(plans):
+            report = _part_of(job.report, _TEACHING_PROGRESS, 1.0)
+            report = _part_of(report, number / len(plans), (number + 1) / len(plans))
+            rows = np.roll(rows, len(rows) // 3, axis=0)
+            students.append(_study(plan, outcomes, rows, moments, target_column, report))
+    model = assembly.circuit_of(students, job.data, outcomes)
+    if networks is not None:
+        model = mix([model, networks], [1 - _NETWORKS_SHARE, _NETWORKS_SHARE])
+    model = with_narrow_bands(model, job.data.sample, job.rng)
+    settings = {"states": [plan.states for plan in plans], "nodes": [len(plan.shape.parents) for plan in plans]}
+    return model.with_parameters(model.parameters, {"settings": settings})
+
+
+def _cutset_networks(job: Job, budget: Budget) -> Circuit | None:
+    """Return cutset networks for a wide table of states, whose sparse, sharp patterns a latent tree blurs.
+
+    They cannot learn from gaps in closed form, nor keep rules.
+    """
+    data = job.data
+    if not budget.networks or data.is_ordered.any() or data.schema.rules or (data.codes == data.sizes).any():
+        return None
+    return ensemble(job._replace(report=lambda done: None), members=budget.networks)
+
+
+def _teach(job: Job, outcomes: Outcomes, budget: Budget, target: int | None) -> tuple[Integers, Moments]:
+    """Return the student's rows in random order, and the moments of the table with its gaps filled."""
+    weights = job.data.sample.weights
+    table = outcomes.codes.take(_resampled(weights, budget.table_rows, job.rng), axis=1)
+    gap_share = max(np.mean(row == column.size) for row, column in zip(table, outcomes.columns, strict=True))
+    has_gaps = any((row == column.size).any() for row, column in zip(outcomes.codes, outcomes.columns, strict=True))
+
+    def prepared(rng: np.random.Generator) -> Teacher:
+        teacher = Teacher(outcomes.columns, table, rng)
+        for _ in range(budget.sweeps(gap_share)):
+            teacher.refill()
+        return teacher
+
+    def run_chain(teacher: Teacher) -> Integers:
+        teacher.refill()
+        return teacher.write_rows(budget.written_rows // (STREAMS * budget.chains_per_stream), target, boosters).T
+
+    teachers = list(in_order(prepared, job.rng.spawn(STREAMS)))
+    boosters = None if target is None else teachers[0].boosters_for(target)
+    moments = Moments(outcomes.columns, float(weights.sum()))
+    if not has_gaps:
+        moments.add(outcomes.codes, weights)
+    real_share = np.interp(len(weights), [_REAL_FROM, _MOST_REAL_FROM], [0.0, _MOST_REAL_SHARE]) * (target is None)
+    batches = []
+    for done in range(budget.chains_per_stream):
+        for teacher, written in zip(teachers, list(in_order(run_chain, teachers)), strict=True):
+            if has_gaps:
+                moments.add(teacher.codes, np.ones(budget.table_rows))
+            real = job.rng.integers(budget.table_rows, size=int(real_share * len(written)))
+            batches += [written, teacher.codes.T[real]]
+        job.report(_TEACHING_PROGRESS * (done + 1) / budget.chains_per_stream)
+    rows = _without(np.concatenate(batches), outcomes.forbidden)
+    return rows.take(job.rng.permutation(len(rows)), axis=0), moments
+
+
+def _resampled(weights: Floats, count: int, rng: np.random.Generator) -> Integers:
+    """Return `count` rows by systematic resampling, which repeats each exactly as often as a whole weight says."""
+    order = np.arange(len(weights)) if count >= len(weights) else rng.permutation(len(weights))  # it may be periodic
+    reached = np.cumsum(weights[order])
+    places = (np.arange(count) + rng.uniform(0.01, 0.99)) * (reached[-1] / count)
+    return order[np.minimum(np.searchsorted(reached, places), len(weights) - 1)]
+
+
+def _without(rows: Integers, forbidden: Sequence[Forbidden]) -> Integers:
+    is_allowed = np.ones(len(rows), bool)
+    for combination in forbidden:
+        is_allowed &= ~combination.holds_in(rows)
+    return rows[is_allowed] if is_allowed.any() and not is_allowed.all() else rows
+
+
+def _study(
+    plan: StudentPlan, outcomes: Outcomes, rows: Integers, moments: Moments, target: int | None, report: training.Report
+) -> LatentTree:
+    student = training.starting_tree(outcomes.columns, plan.shape, plan.states, rows)
+    em_visits = int(_EM_SHARE * plan.visits)
+    training.train_by_em(student, rows, em_visits, _part_of(report, 0.0, _EM_SHARE))
+    assembly.exclude(student, outcomes.forbidden)
+    match_marginals(student, moments)
+    mismatch = Mismatch(student, moments)
+    rows = np.roll(rows, -em_visits, axis=0)
+    training.tune(student, rows, plan.visits - em_visits, mismatch, target, _part_of(report, _EM_SHARE, 1.0))
+    match_marginals(student, moments)
+    return student
+
+
+def _part_of(report: Callable[[float], None], start: float, stop: float) -> Callable[[float], None]:
+    return lambda done: report(start + (stop - start) * done)

@@ -1,0 +1,1 @@
+"""The student: a latent tree, which learns from the teacher and becomes the circuit."""
