@@ -22,6 +22,11 @@ _TEACHER_SHARE = 0.3
 _FEWEST_WRITTEN = 30_000
 _LOADS = (0.32,)  # the mutual information that a node may hold, as a share of the logarithm of its states
 _WIDE_LOADS = (0.25, 0.7)
+
+# The effects of many inputs add up along a deep tree, which takes long to learn.
+_TARGET_LOAD = 0.1
+_TARGET_VISITS = 3
+_TARGET_WORK = 2.5
 _STATE_COUNTS = (512, 448, 384, 320, 256, 224, 192, 160, 128, 112, 96, 80, 64, 48, 32)
 _ROWS_FOR_NETWORKS = 1000
 _WIDE = 60  # columns, from which a deep and a shallow student are mixed
@@ -73,8 +78,9 @@ class StudentPlan(NamedTuple):
 class Budget:
     """The sizes for a table of some rows and columns."""
 
-    def __init__(self, effort: str, rows: int, columns: Sequence[Column]) -> None:
+    def __init__(self, effort: str, rows: int, columns: Sequence[Column], *, has_target: bool = False) -> None:
         self._effort = _EFFORTS[effort]
+        self._has_target = has_target
         self._columns = columns
         self.table_rows = min(rows, 200_000, max(int(self._effort.most_cells / len(columns)), 2000))
         cells = self.table_rows * len(columns)
@@ -94,6 +100,8 @@ class Budget:
 
     def students(self, tree: ColumnTree) -> list[StudentPlan]:
         """Return the largest students that the work allows."""
+        if self._has_target:
+            return [self._largest(tree, _TARGET_LOAD, share=_TARGET_WORK)]
         loads = _WIDE_LOADS if len(self._columns) >= _WIDE else _LOADS
         return [self._largest(tree, load, share=1 / len(loads)) for load in loads]
 
@@ -109,7 +117,7 @@ class Budget:
             parameters = states * (outcomes + arcs * states)
             row_work = states * (5e-5 * arcs * states + 6e-4 * len(self._columns) + 1e-3 * (arcs + 1))
             row_work += 6e-4 * parameters / states  # the share of a row in the step after its batch
-            visits = self._effort.visits_per_state * states
-            if visits * row_work <= share * self._work and parameters <= share * self._effort.most_parameters:
+            visits = self._effort.visits_per_state * states * (_TARGET_VISITS if self._has_target else 1)
+            if visits * row_work <= share * self._work and parameters <= min(share, 1) * self._effort.most_parameters:
                 break
         return StudentPlan(shape, states, visits)

@@ -30,7 +30,8 @@ _EM_SHARE = 0.4  # of a student's rows; it is tuned on the rest
 
 # Real rows show what the teacher misses. A short table gives none, since the student could learn them by heart.
 _MOST_REAL_SHARE = 0.35
-_REAL_FROM, _MOST_REAL_FROM = 3000, 20_000  # rows
+_REAL_FROM = 3000  # rows
+_MOST_REAL_FROM = 20_000
 
 
 def distilled_tree(job: Job, target: Name | None = None) -> Circuit:
@@ -38,7 +39,7 @@ def distilled_tree(job: Job, target: Name | None = None) -> Circuit:
     weights = job.data.sample.weights
     outcomes = Outcomes.of(job.data, job.rng)
     row_count = int(np.clip(round(weights.sum()), len(weights), _MOST_REPEATS * len(weights) + 2000))
-    budget = Budget(job.effort, row_count, outcomes.columns)
+    budget = Budget(job.effort, row_count, outcomes.columns, has_target=target is not None)
     target_column = None if target is None else outcomes.variables.index([job.data.schema.find(target)])
     with threadpool_limits(1, "blas"):  # the work is shared out above BLAS, whose threads would only compete
         rows, moments = _teach(job, outcomes, budget, target_column)
@@ -128,13 +129,14 @@ def _study(
     plan: StudentPlan, outcomes: Outcomes, rows: Integers, moments: Moments, target: int | None, report: training.Report
 ) -> LatentTree:
     student = training.starting_tree(outcomes.columns, plan.shape, plan.states, rows)
-    em_visits = int(_EM_SHARE * plan.visits)
-    training.train_by_em(student, rows, em_visits, _part_of(report, 0.0, _EM_SHARE))
+    em_share = _EM_SHARE if target is None else _EM_SHARE / 3
+    em_visits = int(em_share * plan.visits)
+    training.train_by_em(student, rows, em_visits, _part_of(report, 0.0, em_share))
     assembly.exclude(student, outcomes.forbidden)
     match_marginals(student, moments)
     mismatch = Mismatch(student, moments)
     rows = np.roll(rows, -em_visits, axis=0)
-    training.tune(student, rows, plan.visits - em_visits, mismatch, target, _part_of(report, _EM_SHARE, 1.0))
+    training.tune(student, rows, plan.visits - em_visits, mismatch, target, _part_of(report, em_share, 1.0))
     match_marginals(student, moments)
     return student
 

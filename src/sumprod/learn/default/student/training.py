@@ -16,9 +16,11 @@ Report = Callable[[float], None]
 # These were chosen on the tuning tables of benchmarks/agreement.py.
 _SEED_SHARE = 0.8  # of a starting leaf, that lies near its row
 _CANDIDATES = 40  # for each seed
-_VARIED_SHARE = 0.8
+_VARIED_SHARE = 0.8  # of the seeds that repeat another
 _SEED_WIDTH = 0.5  # in normal scores
-_FIRST_BATCH, _LAST_BATCH, _TUNING_BATCH = 16, 48, 16  # rows for each state
+_FIRST_BATCH = 16  # rows for each state
+_LAST_BATCH = 48
+_TUNING_BATCH = 16
 _KEPT_COUNTS = 0.5  # from one step of EM to the next
 _PRIOR_WIDTH = 0.15  # in normal scores
 _LEAF_PRIOR_ROWS = 2.0  # at the start, and a tenth of that at the end
@@ -26,7 +28,8 @@ _TRANSITION_PRIOR_ROWS = 0.05
 _LEARNING_RATE = 0.12
 _ADAM_EPSILON = 0.01  # in rows; a parameter that a batch hardly uses moves slowly
 _MOMENT_WEIGHT = 0.7
-_TARGET_WEIGHT = 9.0  # of ln p(target | the rest), on top of its part in the joint likelihood
+_MOMENT_WEIGHT_WITH_BINS = 2.5  # their fine detail has so much likelihood that it draws states from weak associations
+_TARGET_WEIGHT = 29.0  # of ln p(target | the rest), on top of its part in the joint likelihood
 
 
 def starting_tree(columns: Sequence[Column], shape: Shape, states: int, rows: Integers) -> LatentTree:
@@ -127,6 +130,7 @@ def tune(tree: LatentTree, rows: Integers, visits: int, mismatch: Mismatch, targ
     """
     size = _TUNING_BATCH * tree.states
     steps = max(visits // size, 16)
+    moment_weight = _MOMENT_WEIGHT_WITH_BINS if any(column.is_ordered for column in tree.columns) else _MOMENT_WEIGHT
     means = Tables(*map(np.zeros_like, tree.tables))
     squares = Tables(*map(np.zeros_like, tree.tables))
     for step, batch in enumerate(_batches(rows, np.full(steps, size)), 1):
@@ -137,7 +141,7 @@ def tune(tree: LatentTree, rows: Integers, visits: int, mismatch: Mismatch, targ
                 with_target += _TARGET_WEIGHT * (with_target - without)
         for table, count, slope in zip(tree.tables, counts, mismatch.gradient(), strict=True):
             slope *= table
-            slope *= _MOMENT_WEIGHT * len(batch)
+            slope *= moment_weight * len(batch)
             count -= slope
 
         decay = min(2 * (1 - step / (steps + 1)), 1.0)
