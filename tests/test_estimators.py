@@ -199,3 +199,23 @@ def test_new_rows_are_flagged_about_as_often_as_training_rows():
     detector = OutlierDetector(effort="fast", contamination=0.1).fit(rows[:200])
     assert np.mean(detector.predict(rows[:200]) == -1) == pytest.approx(0.1, abs=0.01)
     assert 0.03 < np.mean(detector.predict(rows[200:]) == -1) < 0.17
+
+
+@pytest.fixture(scope="module")
+def orders():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"price": rng.choice([4.99, 9.99, 49.99], 400), "is_posted": rng.integers(0, 2, 400)})
+    table["kg"] = rng.normal(50, 5, 400)
+    table["km"] = np.where(table.is_posted, rng.normal(5000, 500, 400), np.nan)
+    return table
+
+
+def test_a_price_beyond_the_list_is_left_out_of_the_score(orders):
+    estimator = DensityEstimator(effort="fast").fit(orders)
+    with pytest.warns(sp.SumprodWarning, match="500.0 in price"):
+        assert estimator.score(orders.assign(price=500.0)) == pytest.approx(estimator.score(orders.assign(price=None)))
+
+
+def test_a_column_that_does_not_apply_makes_no_row_look_ordinary(orders):
+    scores = pd.Series(OutlierDetector(effort="fast").fit(orders).score_samples(orders))
+    assert np.ptp(scores.groupby(orders.is_posted).mean().to_numpy()) < 1

@@ -252,3 +252,13 @@ def test_a_closed_pipe_is_quiet():
 def test_every_public_name_loads():
     assert all(getattr(sp, name).__name__ == name for name in sp.__all__)
     assert not hasattr(sp, "absent")
+
+
+def test_a_variable_that_applies_to_some_rows(run, ask):
+    days = [None if row % 2 else 40 + row % 21 for row in range(200)]
+    sp.fit(pd.DataFrame({"died": [1, 0] * 100, "days": days}), effort="fast").save("died.spc")
+    answer = ask("query", "died.spc")["days"]
+    assert (answer["applies"], answer["mean"]) == pytest.approx((0.5, 50), rel=0.02)
+    assert ask("query", "died.spc", "--given", "died=0")["days"] == {"applies": pytest.approx(0, abs=0.002)}
+    assert ask("query", "died.spc", "--given", "days=45")["days"]["mean"] == 45
+    assert "mean" not in run("query", "died.spc", "--given", "died=0")

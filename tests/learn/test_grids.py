@@ -100,3 +100,9 @@ def test_kinds_set_or_remove_the_grid():
     table = pd.DataFrame(dict.fromkeys("abc", COLUMNS["tenths"]))
     model = sp.fit(table, method="independent", kinds={"a": "real", "b": sp.Real("b"), "c": sp.Real("c", step=0.05)})
     assert [variable.grid for variable in model.variables] == [None, None, Steps(0.05)]
+
+
+def test_a_sentinel_does_not_round_tiny_values_to_zero():
+    values = np.append(np.random.default_rng(0).uniform(1e-6, 2e-5, 100), [1e9] * 10)
+    model = sp.fit(pd.DataFrame({"level": values}), method="independent")
+    assert model.quantile("level", 0.45) == pytest.approx(np.quantile(values, 0.45), rel=0.3)

@@ -185,6 +185,100 @@ def test_a_rule_that_cannot_be_read_says_where(people, rule, message):
         fit(people, rules=[rule])
 
 
+@pytest.fixture(scope="module")
+def survey():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"ever": rng.choice(["yes", "no"], 300, p=[0.7, 0.3])})
+    table["now"] = np.where(table.ever == "yes", rng.choice(["yes", "no"], 300), None)
+    table["daily"] = np.where(table.now == "yes", rng.poisson(12, 300), np.nan)
+    return table
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        [],
+        ["daily applies only if now == 'yes'", "now applies only if ever == 'yes'"],
+        ["daily applies only if now != 'no'", "daily applies only if ever == 'yes'"],
+    ],
+)
+def test_a_skipped_question_skips_its_follow_up(survey, rules):
+    made = fit(survey, rules=rules).sample(1000, seed=0)
+    assert (made.daily.notna() == (made.now == "yes")).all()
+
+
+def test_a_column_keeps_its_values_where_another_does_not_apply(survey):
+    table = survey.assign(daily=survey.daily.mask(survey.ever == "no", 0))
+    made = fit(table).sample(1000, seed=0)
+    assert made.daily[made.ever == "no"].notna().all()
+
+
+@pytest.mark.parametrize("rule", ["discharged - admitted <= 30", "0 <= discharged - admitted <= 9"])
+def test_a_longest_stay_leaves_the_order_and_its_band(stays, rule):
+    made = fit(stays[["admitted", "discharged"]], rules=rule).sample(3000, seed=0)
+    days = (made.discharged - made.admitted).dt.days
+    assert days.between(0, 9).all() and days.mean() == pytest.approx(4.5, abs=0.5)
+    assert days.std() == pytest.approx(2.87, abs=0.4)
+
+
+def test_a_length_of_stay_ties_its_dates_to_its_causes(stays):
+    days = (stays.discharged - stays.admitted).dt.days + 10 * stays.died
+    table = stays[["admitted", "died"]].assign(discharged=stays.admitted + pd.to_timedelta(days, "D"), days=days)
+    model = fit(table)
+    assert "discharged == admitted + days" in texts(model)
+    made = model.sample(2000, seed=0)
+    assert ((made.discharged - made.admitted).dt.days == made.days).all()
+    assert made.days[made.died].mean() == pytest.approx(14.5, abs=0.5)
+
+
+def test_a_chain_of_bands_keeps_its_widths_given_its_end(stays):
+    wait = pd.to_timedelta(np.random.default_rng(1).integers(0, 20, len(stays)), "D")
+    model = fit(stays[["admitted", "discharged"]].assign(billed=stays.discharged + wait))
+    made = model.sample(500, given={"billed": "2021-01-01"}, seed=0)
+    assert (made.discharged - made.admitted).dt.days.between(0, 9).all()
+    assert (made.billed - made.discharged).dt.days.between(0, 19).all()
+
+
+def test_months_are_not_compared_with_days():
+    table = pd.DataFrame({"month": pd.date_range("2000-01-01", periods=60, freq="MS")})
+    table["paid"] = table.month + pd.Timedelta(days=1)
+    with pytest.raises(sp.InputError, match="month counts in months"):
+        fit(table, rules="month <= paid")
+    made = fit(table, rules="month <= paid", kinds={"month": sp.Date("month")}).sample(100, seed=0)
+    assert (made.month <= made.paid).all()
+
+
+def test_an_order_between_columns_that_no_row_has_together(people):
+    table = pd.DataFrame({"a": people.a[:150], "b": people.b[150:]})
+    made = fit(table, rules="a <= b").sample(200, seed=0)
+    assert (made.a <= made.b).all()
+
+
+def test_rules_survive_conditioning_and_summing_out(model):
+    made = sp.algebra.marginalize(model, "sex", given={"total": 700.0}).sample(500, seed=0)
+    assert (made.discharged >= made.admitted).all()
+    assert (made.room + made.drugs).to_numpy() == pytest.approx(700)
+    made = sp.algebra.condition(model, {"total": sp.Interval(600, 620)}).sample(500, seed=0)
+    assert made.total.between(600, 620).all() and np.allclose(made.total, made.room + made.drugs)
+
+
+def test_an_estimate_draws_from_the_circuit_itself(model):
+    parts = sp.algebra.marginalize(model, ["sex", "births", "died", "cause", "admitted", "discharged"])
+    without_rules = sp.algebra.mix([parts])
+    estimates = [sp.information.entropy(circuit, samples=500, seed=0) for circuit in (parts, without_rules)]
+    assert estimates[0].value == pytest.approx(estimates[1].value, abs=0.2)
+
+
+def test_a_cell_that_does_not_apply_is_neither_low_nor_high(model):
+    findings = sp.knowledge.check(model, [sp.Increases("sex", "births", order={"sex": "female"})])
+    assert findings[0].strength < 0.5
+
+
+def test_a_value_where_none_applies_is_a_surprise(model):
+    verdict = sp.explain.surprises(model, {"sex": "male", "births": 1}).loc["births"]
+    assert verdict.chance < 0.001 and verdict.expected == "(not applicable)"
+
+
 def test_other_methods_refuse_rules(people):
     with pytest.raises(sp.InputError, match="Only the default method"):
         sp.fit(people, method="chow-liu", rules=["a < b"])

@@ -1,7 +1,8 @@
 """Conditioning and marginalization: fixing variables, and summing them out."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import pairwise
+from dataclasses import replace
+from itertools import compress, pairwise
 
 import numpy as np
 
@@ -9,8 +10,9 @@ from sumprod.algebra.leaf_products import Leaves, within_region
 from sumprod.algebra.operands import require_circuits
 from sumprod.arrays import Flags, Floats, Integers, log, log_sum, ranges, starts_of
 from sumprod.circuit import Circuit
-from sumprod.data.conditions import EVERYWHERE
+from sumprod.data.conditions import EVERYWHERE, complement
 from sumprod.data.evidence import Conditions, Evidence, encode_evidence
+from sumprod.data.rules import Exclusion, LinearRule, Rule
 from sumprod.data.schema import Names, Schema
 from sumprod.data.variables import Unknown
 from sumprod.engine.impossible import require_possible
@@ -62,9 +64,36 @@ def marginalize(circuit: Circuit, variables: Names, given: Conditions = None, *,
     kept = [position for position in range(len(schema)) if position not in dropped]
     old_positions = graph.arrays.variable
     new_positions = np.where(old_positions == NONE, NONE, np.searchsorted(kept, old_positions))
-    new_schema = Schema((schema.variables[position] for position in kept), schema.left_out)
+    rules = _remaining_rules(schema, evidence, dropped)
+    new_schema = Schema((schema.variables[position] for position in kept), schema.left_out, rules)
     new_graph = Graph(new_schema, graph.families, graph.arrays._replace(variable=new_positions))
     return Circuit.from_graph(new_graph, parameters)
+
+
+def _remaining_rules(schema: Schema, evidence: Evidence, dropped: set[int]) -> list[Rule]:
+    """Return the rules that samples of the other variables still obey. A given value joins a linear rule's constant."""
+    rules: list[Rule] = []
+    for rule in schema.rules:
+        positions = schema.find_all(rule.names)
+        is_dropped = np.isin(positions, list(dropped))
+        if not is_dropped.any():
+            rules.append(rule)
+        elif isinstance(rule, LinearRule) and not is_dropped.all():
+            terms = rule.terms([schema.variables[position] for position in positions], evidence.cells[positions])
+            constant = rule.constant + float(terms[is_dropped].sum())
+            if not np.isnan(constant):
+                names = tuple(compress(rule.names, ~is_dropped))
+                coefficients = tuple(compress(rule.coefficients, ~is_dropped))
+                rules.append(replace(rule, names=names, coefficients=coefficients, constant=constant))
+
+    # Moving a cell to keep a linear rule must not take it out of its condition.
+    movable = {name for rule in rules if isinstance(rule, LinearRule) for name in rule.names}
+    for position, region in evidence.regions.items():
+        variable = schema.variables[position]
+        if variable.name in movable:
+            outside = {variable.name: complement(variable, region)}
+            rules.append(Exclusion.of(f"{variable.name} is as it was given", outside, is_declared=True))
+    return rules
 
 
 def marginal_of(circuit: Circuit, names: Iterable[str]) -> Circuit:

@@ -109,12 +109,21 @@ def _print_joint(model: "sp.Model", names: list[str], known: _Known, as_json: bo
 def _distributions(model: "sp.Model", names: list[str], known: _Known) -> _Summaries:
     """Return the distribution of each variable, from one pass for the discrete ones and one for the others."""
     from sumprod.data.evidence import encode_evidence
+    from sumprod.queries.moments import LEAST_APPLICABLE
 
     schema = model.schema
     variables = [schema.variable(name) for name in schema.names_of(names)]
     discrete = [variable for variable in variables if isinstance(variable, sp.Discrete)]
-    numeric = [schema.find(variable) for variable in variables if not isinstance(variable, sp.Discrete)]
     summaries: _Summaries = {variable.name: {} for variable in variables}  # in the order that was asked for
+    numeric = []
+    for variable in variables:
+        if isinstance(variable, sp.Discrete):
+            continue
+        summary = summaries[variable.name]
+        if variable.absent_cell is not None:
+            summary["applies"] = model.prob({variable.name: sp.Interval()}, known.conditions, unknown=known.unknown)
+        if summary.get("applies", 1.0) >= LEAST_APPLICABLE:
+            numeric.append(schema.find(variable))
     if discrete:
         marginals = model.marginals(known.conditions, discrete, unknown=known.unknown)
         for variable in discrete:
@@ -122,7 +131,7 @@ def _distributions(model: "sp.Model", names: list[str], known: _Known) -> _Summa
     if numeric:
         evidence = encode_evidence(schema, known.conditions, known.unknown)
         for marginal in model.inference.numeric_marginals(evidence, numeric):
-            summaries[marginal.variable.name] = _summary(marginal)
+            summaries[marginal.variable.name] |= _summary(marginal)
     return summaries
 
 
@@ -163,13 +172,13 @@ def _print_distributions(model: "sp.Model", answers: _Summaries, condition: str)
         if isinstance(model.schema.variable(name), sp.Discrete):
             print_rows([(state, _probability(probability)) for state, probability in answer.items()], indent="  ")
             continue
-        spread = answer["standard_deviation"]
-        rows = [
-            ("mean", _rounded(answer["mean"], spread)),
-            ("standard deviation", f"{_rounded(spread, spread)} {answer.get('unit', '')}".strip()),
-        ]
-        for level, value in answer["quantiles"].items():
-            rows.append((f"{float(level) * 100:g}% quantile", _rounded(value, spread)))
+        rows = [("applies", _probability(answer["applies"]))] if "applies" in answer else []
+        if "mean" in answer:
+            spread = answer["standard_deviation"]
+            rows.append(("mean", _rounded(answer["mean"], spread)))
+            rows.append(("standard deviation", f"{_rounded(spread, spread)} {answer.get('unit', '')}".strip()))
+            for level, value in answer["quantiles"].items():
+                rows.append((f"{float(level) * 100:g}% quantile", _rounded(value, spread)))
         print_rows(rows, right=[1], indent="  ")
 
 

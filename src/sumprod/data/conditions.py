@@ -23,10 +23,8 @@ class Interval:
     include_high: bool = field(default=True, kw_only=True)
 
     def __repr__(self) -> str:
-        given = [
-            f"{own.name}={value!r}" for own in fields(self) if (value := getattr(self, own.name)) is not own.default
-        ]
-        return f"Interval({', '.join(given)})"
+        given = [part.name for part in fields(self) if getattr(self, part.name) is not part.default]
+        return f"Interval({', '.join(f'{name}={getattr(self, name)!r}' for name in given)})"
 
 
 @dataclass(frozen=True)
@@ -75,7 +73,8 @@ class Region(NamedTuple):
         """Return the cells that are in both regions, with the product of their weights."""
         first = np.searchsorted(other.highs, self.lows)
         overlaps = np.searchsorted(other.lows, self.highs, side="right") - first
-        mine, theirs = np.repeat(np.arange(len(first)), overlaps), ranges(first, overlaps)
+        mine = np.repeat(np.arange(len(first)), overlaps)
+        theirs = ranges(first, overlaps)
         return Region(
             np.maximum(self.lows[mine], other.lows[theirs]),
             np.minimum(self.highs[mine], other.highs[theirs]),
@@ -113,6 +112,13 @@ def applicable_region(variable: Variable) -> Region:
     return Region.of(LEAST_PRESENT, np.inf)
 
 
+def complement(variable: Variable, region: Region) -> Region:
+    """Return the cells of a variable that lie outside a region, with the one that says that it does not apply."""
+    after = _next_cell(variable, region.highs, 1)
+    before = _next_cell(variable, region.lows, -1)
+    return Region.of(np.append(-np.inf, after), np.append(before, np.inf))
+
+
 def _any_region(variable: Variable, condition: Any, unknown: Unknown) -> Region:
     if isinstance(condition, Interval):
         return _interval_region(variable, condition)
@@ -120,8 +126,7 @@ def _any_region(variable: Variable, condition: Any, unknown: Unknown) -> Region:
         inside = region_of(variable, condition.excluded, unknown)
         if (inside.weights != 1).any():
             raise InputError(f"Soft evidence on {variable.name} cannot be negated.")
-        after, before = _next_cell(variable, inside.highs, 1), _next_cell(variable, inside.lows, -1)
-        return Region.of(np.append(-np.inf, after), np.append(before, np.inf))
+        return complement(variable, inside)
     if isinstance(condition, AllOf):
         region = EVERYWHERE
         for part in condition.conditions:
@@ -163,11 +168,9 @@ def _soft_region(variable: Variable, likelihoods: Any, unknown: Unknown) -> Regi
 
 
 def _next_cell(variable: Variable, cells: Any, direction: int) -> Floats:
-    return (
-        cells + direction
-        if variable.whole
-        else np.where(np.isinf(cells), cells, np.nextafter(cells, direction * np.inf))
-    )
+    if variable.whole:
+        return cells + direction
+    return np.where(np.isinf(cells), cells, np.nextafter(cells, direction * np.inf))
 
 
 def _interval_region(variable: Variable, interval: Interval) -> Region:

@@ -1,7 +1,7 @@
 """Rules that the rows of a table obey, as a model keeps them. A row with a gap among a rule's columns obeys it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -38,6 +38,13 @@ class Exclusion(Rule):
     def __post_init__(self) -> None:
         if len(self.regions) != len(self.names):
             raise InputError(f"The rule {self.text!r} needs a region for each of its variables.")
+
+    @staticmethod
+    def of(text: str, regions: Mapping[str, Region], *, is_declared: bool) -> "Exclusion":
+        """Return the rule that no row lies in all of some regions, given by the names of their variables."""
+        lows = tuple(tuple(region.lows.tolist()) for region in regions.values())
+        highs = tuple(tuple(region.highs.tolist()) for region in regions.values())
+        return Exclusion(text, tuple(regions), lows, highs, is_declared=is_declared)
 
     @cached_property
     def regions(self) -> list[Region]:

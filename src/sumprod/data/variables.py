@@ -358,7 +358,8 @@ class Discrete(Variable):
         return self._index_of(self.states)
 
     def encode(self, values: Column, unknown: Unknown = "error") -> Floats:
-        if (exact := self._exact_cells(values)) is not None:
+        exact = self._exact_cells(values)
+        if exact is not None:
             return exact
         try:
             codes, distinct = pd.factorize(values)
@@ -437,7 +438,7 @@ class Discrete(Variable):
         if len(values) <= _FEW_VALUES:
             with contextlib.suppress(KeyError, TypeError):
                 listed = values.to_pylist() if is_arrow else values.tolist()
-                return np.array([np.nan if own is None or own != own else self._cells[own] for own in listed], float)
+                return np.array([np.nan if x is None or x != x else self._cells[x] for x in listed], float)
         elif is_arrow and len(self.states) <= len(values):
             import pyarrow.compute
 

@@ -7,7 +7,9 @@ from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from sumprod.arrays import Floats, Seed
+from sumprod.data.grids import Listed
 from sumprod.data.rows import Table, row_weights
+from sumprod.data.variables import Ordered
 from sumprod.estimators.base import CircuitEstimator
 
 
@@ -21,18 +23,23 @@ class DensityEstimator(DensityMixin, CircuitEstimator):
 
     def score_samples(self, X: Table) -> Floats:
         """Return each row's log-likelihood, with missing cells summed out. A state new to the model gives -inf."""
-        cells, is_new = self._cells(frame := self._frame(X))
+        frame = self._frame(X)
+        cells, is_new = self._cells(frame)
         self._report(frame, is_new, "did not occur in training, and have probability zero")
         return np.where(is_new.any(axis=0), -np.inf, self._log_probs(cells))
 
     def score(self, X: Table, y: None = None, sample_weight: Any = None) -> float:
         """Return the mean log-likelihood of the rows, for comparing models that were trained on the same rows.
 
-        All of those rule out a new state, and a negative number in a column that had none, so such cells are summed
-        out. One of them would otherwise give every candidate of a search -inf.
+        All of those rule out a new state, a negative number in a column that had none, and a number beyond a list of
+        codes, so such cells are summed out. One of them would otherwise give every candidate of a search -inf.
         """
-        cells, is_new = self._cells(frame := self._frame(X))
+        frame = self._frame(X)
+        cells, is_new = self._cells(frame)
         is_new |= (cells < 0) & (self._lows >= 0)
+        for position, variable in enumerate(self.circuit_.variables):
+            if isinstance(variable, Ordered) and isinstance(variable.grid, Listed):
+                is_new[position] |= cells[position] >= len(variable.grid.values)
         self._report(frame, is_new, "are unlike any in training, and are left out of the score")
         weights = row_weights(sample_weight, len(frame))
         logs = self._log_probs(np.where(is_new, np.nan, cells))

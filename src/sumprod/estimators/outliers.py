@@ -33,7 +33,8 @@ class OutlierDetector(OutlierMixin, CircuitEstimator):
             raise InputError(f"contamination must be above 0 and at most 0.5, not {self.contamination!r}.")
         frame = self._frame(X, is_training=True)
         weights = row_weights(sample_weight, len(frame))
-        frame, weights = frame[weights > 0], weights[weights > 0]
+        frame = frame[weights > 0]
+        weights = weights[weights > 0]
         if len(frame) < _FOLDS:
             raise InputError(f"Finding outliers takes at least {_FOLDS} rows, not n_samples = {len(frame)}.")
         given = None if sample_weight is None else weights
@@ -41,7 +42,8 @@ class OutlierDetector(OutlierMixin, CircuitEstimator):
         cells = self._cells(frame)[0]
         self._typical = self._cells(self.circuit_.sample(_TYPICAL_ROWS, seed=self._seed()))[0]
         self._held_out = pd.Series(self._out_of_fold(frame, given)).groupby(_hashes(cells)).mean()
-        order = np.argsort(scores := self._scores(cells))
+        scores = self._scores(cells)
+        order = np.argsort(scores)
         below = np.searchsorted(weights[order].cumsum(), self.contamination * weights.sum() * (1 + 1e-9), "right")
         self.offset_ = float(np.nan_to_num(scores[order[below]]))
         return self
@@ -87,10 +89,15 @@ class OutlierDetector(OutlierMixin, CircuitEstimator):
         return logs + np.concatenate([[], *shares])[places.ravel()]
 
     def _typical_share(self, gaps: Flags) -> Floats:
-        """Return the mean of ln p(missing cells | the others) over typical rows, for each pattern of gaps."""
+        """Return the mean of ln p(missing cells | the others) over typical rows, for each pattern of gaps.
+
+        Only the typical rows that have most of those cells count, since a column may not apply to the others.
+        """
         masked = np.where(gaps[:, :, None], np.nan, self._typical[:, None]).reshape(len(gaps), -1)
         shares = self._log_probs(self._typical) - self._log_probs(masked).reshape(gaps.shape[1], -1)
-        return np.where(gaps.any(axis=0), shares.mean(axis=1), 0.0)
+        present = gaps.T.astype(float) @ ~np.isnan(self._typical)  # patterns by typical rows
+        means = np.average(shares, axis=1, weights=present == present.max(axis=1, keepdims=True))
+        return np.where(gaps.any(axis=0), means, 0.0)
 
 
 def _hashes(cells: Floats) -> np.ndarray:

@@ -116,8 +116,11 @@ def _shown_positions(model: Circuit, variables: Names | None) -> list[int]:
 def _state_shares(model: Circuit, variable: Discrete, observed: Floats) -> _StateShares:
     """Return the shares of each of the likeliest states, and of all the others together."""
     masses = model.marginals(targets=variable)[variable.name].to_numpy()
+    if variable.absent_cell is not None:  # a table has a gap there, so both are shares of the rows with a value
+        masses = masses[:-1] / masses[:-1].sum()
+        observed = observed[observed != variable.absent_cell]
     frequencies = np.bincount(observed.astype(int), minlength=len(masses)) / max(len(observed), 1)
-    labels = [clipped(state, _LABEL_LENGTH) for state in variable.states]
+    labels = [clipped(state, _LABEL_LENGTH) for state in variable.states[: len(masses)]]
     if len(masses) <= _MAX_BARS:
         return _StateShares(labels, masses, frequencies)
     likeliest_first = np.argsort(-masses, kind="stable")

@@ -9,7 +9,7 @@ from sumprod.arrays import Floats
 from sumprod.data.conditions import Region
 from sumprod.data.evidence import Evidence
 from sumprod.data.rows import Rows, Table
-from sumprod.data.variables import Discrete, Unknown
+from sumprod.data.variables import NOT_APPLICABLE, Discrete, Unknown
 from sumprod.engine.atoms import NumberAtoms
 from sumprod.engine.evaluator import Evaluator
 from sumprod.engine.routing import atom_flows, in_batches
@@ -104,10 +104,13 @@ def _verdict(evaluator: Evaluator, position: int, cell: float, posterior: Floats
         value = variable.decode(np.array([cell]))[0] if cell % 1 == 0 else cell
         means = atom_moments(evaluator, position)[0]
         applies = ~np.isnan(means)
-        both = both * applies / np.maximum(both @ applies, 1e-300)[:, None]
+        applicable = both @ applies
+        both = both * applies / np.maximum(applicable, 1e-300)[:, None]
         expected = variable.value_at(float(variable.positions_of(both[:1] @ np.nan_to_num(means))[0]))
         tails = Region(np.array([-np.inf, cell]), np.array([cell, np.inf]), np.ones(2))
         chances = 2 * (both @ np.exp(atoms.log_masses_by_range(tails))).min(axis=1)
+        chances = np.where(applicable < 0.5, np.minimum(chances, applicable), chances)  # any value is unusual there
+        expected = NOT_APPLICABLE if applicable[0] < 0.5 else expected
     if np.isnan(posterior[0]):
         expected = None
     return _Verdict(value, expected, *np.minimum(chances, 1.0))

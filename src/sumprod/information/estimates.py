@@ -47,7 +47,7 @@ def estimate(circuit: Circuit, term: Callable[[Score], Floats], samples: int, se
     chunk_size = max(_CHUNK_CELLS // max(len(circuit.schema), 1), 1)
 
     def terms(count: int) -> Floats:
-        cells = sampling.sample(circuit.evaluator, count, encode_evidence(circuit.schema, None), rng)
+        cells = sampling.sample(circuit.evaluator, count, encode_evidence(circuit.schema, None), rng, obey_rules=False)
 
         def score(model: Circuit, names: Iterable[str]) -> Floats:
             listed = list(names)

@@ -12,7 +12,7 @@ import numpy as np
 
 from sumprod.arrays import Floats, log
 from sumprod.circuit import Circuit
-from sumprod.data.conditions import Region
+from sumprod.data.conditions import Region, applicable_region
 from sumprod.data.evidence import Evidence
 from sumprod.engine.atoms import NumberAtoms
 from sumprod.engine.evaluator import Evaluator
@@ -30,12 +30,20 @@ _QUANTILES = np.concatenate([_TAILS, np.arange(1, 100) / 100, 1 - _TAILS])  # th
 
 
 def level_masses(model: Circuit, position: int, levels: Levels | None) -> Floats:
-    """Return the log-mass of each atom of a variable in each of its levels, from low to high, as atoms by levels."""
+    """Return the log-mass of each atom of a variable in each of its levels, from low to high, as atoms by levels.
+
+    The cell that says that the variable does not apply is neither low nor high, so it is in no level.
+    """
+    variable = model.variables[position]
     if levels is not None:
-        return log(membership(levels))
+        table = membership(levels)
+        table[np.arange(len(table)) == variable.absent_cell] = 0.0
+        return log(table[:, table.any(axis=0)])
+    least = applicable_region(variable).lows[0]
     cuts = _cuts(model, position)
-    just_below_cuts = cuts - 1 if model.variables[position].whole else np.nextafter(cuts, -np.inf)
-    lows = np.append(-np.inf, cuts)
+    cuts = cuts[cuts > least]
+    just_below_cuts = cuts - 1 if variable.whole else np.nextafter(cuts, -np.inf)
+    lows = np.append(least, cuts)
     highs = np.append(just_below_cuts, np.inf)
     atoms = model.evaluator.atoms(position)
     assert isinstance(atoms, NumberAtoms)

@@ -15,7 +15,8 @@ _MOST_DECIMALS = 9
 _MOST_LISTED = 64
 _ROWS_PER_LISTED = 10  # on average; with fewer, values that the table lacks are likely
 _CHANCE = 1e-4  # that values on a finer grid would all fall on a coarser one
-_FLOAT64_ERROR, _FLOAT32_ERROR = 1e-13, 1.2e-7  # relative to the largest value, after a little arithmetic
+_FLOAT64_ERROR = 1e-13  # relative to the larger values, after a little arithmetic
+_FLOAT32_ERROR = 1.2e-7
 _MOST_ERROR = 0.02  # of a step; with more, numbers would seem to lie on any grid
 
 # Each pandas frequency, with the share of all days that it takes.
@@ -67,12 +68,14 @@ def _decimals(values: Floats) -> int | None:
     if largest < 2.0**52 and (values == np.floor(values)).all():
         return 0
     was_float32 = largest < 1e30 and (values.astype(np.float32) == values).all()
+    # A sentinel such as 1e9 must not make tiny values look like zeros with an error.
+    sizes = np.maximum(np.abs(values), np.quantile(np.abs(values), 0.9, method="nearest"))
     for decimals in range(1, _MOST_DECIMALS + 1):
-        error = (_FLOAT32_ERROR if was_float32 else _FLOAT64_ERROR) * largest * 10**decimals
-        if error > _MOST_ERROR:
+        errors = (_FLOAT32_ERROR if was_float32 else _FLOAT64_ERROR) * sizes * 10**decimals
+        if errors.max() > _MOST_ERROR:
             break
         scaled = values * 10.0**decimals
-        if np.abs(scaled - np.round(scaled)).max() <= error:
+        if (np.abs(scaled - np.round(scaled)) <= errors).all():
             return decimals
     return None
 

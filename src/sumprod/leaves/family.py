@@ -152,12 +152,16 @@ def first_where(holds: Any, low: Floats, high: Floats, whole: bool) -> Floats:
         return np.floor(x) if whole else x
 
     largest = np.finfo(np.float64).max
-    below, above = (flipped(np.clip(end, -largest, largest).view(np.int64)) for end in (low, high))
+    below = flipped(np.clip(low, -largest, largest).view(np.int64))
+    above = flipped(np.clip(high, -largest, largest).view(np.int64))
     while (below < above).any():
         middle = (below >> 1) + (above >> 1) + (below & above & 1)
-        reached, after = holds(x := number(middle)) | (below == above), middle + 1
+        x = number(middle)
+        reached = holds(x) | (below == above)
+        after = middle + 1
         if whole:  # the floats between two whole numbers need no search
             middle = np.maximum(flipped(x.view(np.int64)), below)
             after = np.clip(flipped((x + 1).view(np.int64)), after, above)
-        below, above = np.where(reached, below, after), np.where(reached, middle, above)
+        below = np.where(reached, below, after)
+        above = np.where(reached, middle, above)
     return number(above)

@@ -73,7 +73,8 @@ class Ramp(Distribution):
         distance, variance = _moments_from_peak(self._width(part), np.abs(part[2]))
         if self.whole:  # the fraction that flooring drops is independent of the whole part
             dropped = _moments_from_peak(1.0, np.abs(part[2]))
-            distance, variance = distance - dropped[0], variance - dropped[1]
+            distance = distance - dropped[0]
+            variance = variance - dropped[1]
         return self._from_peak(distance, part), variance
 
     def mode(self, parameters: Floats) -> Floats:
@@ -102,7 +103,8 @@ class Ramp(Distribution):
     @np.errstate(all="ignore")
     def _beyond_peak(self, share: Floats, parameters: Floats) -> Floats:
         """Return the point that has some share of the mass between it and the peak."""
-        width, decay = self._width(parameters), np.abs(parameters[2])
+        width = self._width(parameters)
+        decay = np.abs(parameters[2])
         distance = np.where(decay == 0, share * width, -np.log1p(share * np.expm1(-decay * width)) / decay)
         x = self._from_peak(np.floor(distance) if self.whole else distance, parameters)
         return np.clip(x, parameters[0], parameters[1])

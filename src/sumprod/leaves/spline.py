@@ -17,8 +17,10 @@ from sumprod.leaves.family import Distribution
 BOUND = 4.0  # a spline is the identity from this many scales on
 LEAST_SLOPE = 1e-3
 
-_NORMAL, _STANDARD = Normal(), np.array([0.0, 1.0])
-_LEAVES_AT_ONCE, _HALVINGS = 128, 45
+_NORMAL = Normal()
+_STANDARD = np.array([0.0, 1.0])
+_LEAVES_AT_ONCE = 128
+_HALVINGS = 45
 
 # A piece can be steep only near its ends, so the points at which it is searched and integrated crowd toward them.
 _STEPS = np.linspace(-2.8, 2.8, 225)
@@ -118,7 +120,7 @@ class Spline(Distribution):
         outputs = np.pad(chain.knots[-1][:, 1].T, ((1, 1), (0, 0)), constant_values=((-np.inf, np.inf), (0, 0)))
         z = (outputs - chain.locations[-1]) / chain.scales[-1]
         logs = (last + _NORMAL.log_density(np.clip(0.0, z[:-1], z[1:]), _STANDARD)).max(axis=0)
-        logs += sum(own.max(axis=0) for own in earlier) - np.log(chain.scales).sum(axis=0)
+        logs += sum(layer.max(axis=0) for layer in earlier) - np.log(chain.scales).sum(axis=0)
         return logs.reshape(parameters.shape[1:])
 
     def mode_within(self, low: Any, high: Any, parameters: Floats) -> Floats:
@@ -140,7 +142,8 @@ class _Chain:
     """The maps g of some leaves."""
 
     def __init__(self, family: Spline, parameters: Floats) -> None:
-        starts, flat = family.locations, parameters.reshape(len(parameters), -1)
+        starts = family.locations
+        flat = parameters.reshape(len(parameters), -1)
         self.locations, self.scales = parameters[starts], parameters[starts + 1]
         self.knots = [_knots(flat[start + 2 : stop].copy()) for start, stop in pairwise(starts)]
         self.leaves = np.arange(flat.shape[1], dtype=np.int32).reshape(parameters.shape[1:])
@@ -149,7 +152,8 @@ class _Chain:
     def forward(self, x: Any) -> tuple[Floats, Floats]:
         """Return g(x), and the product of the slopes of the splines."""
         z = np.array((x - self.locations[0]) / self.scales[0], order="C", copy=None)
-        slopes, leaves = np.ones(z.shape), self._leaves_of(z)
+        slopes = np.ones(z.shape)
+        leaves = self._leaves_of(z)
         for knots, location, scale in zip(self.knots, self.locations[1:], self.scales[1:], strict=True):
             _bend(z.reshape(-1), slopes.reshape(-1), leaves, knots, False)
             z -= location
@@ -196,7 +200,8 @@ class _Chain:
 @kernel
 def _knots(shapes: Floats) -> Floats:
     """Return the inputs, outputs and slopes at the knots, by leaf. The numbers are squashed as zuko squashes them."""
-    count, reach = (len(shapes) + 1) // 3, -math.log(LEAST_SLOPE)
+    count = (len(shapes) + 1) // 3
+    reach = -math.log(LEAST_SLOPE)
     knots = np.empty((shapes.shape[1], 3, count + 1))
     for leaf in range(len(knots)):
         for axis in range(2):
@@ -216,7 +221,9 @@ def _knots(shapes: Floats) -> Floats:
 def _log_steepest(knots: Floats) -> Floats:
     """Return a bound on the log-slope of the lower tail, each piece and the upper tail, by leaf."""
     inputs, outputs, slopes = knots.transpose(1, 2, 0)
-    chords, first, last = np.diff(outputs, axis=0) / np.diff(inputs, axis=0), slopes[:-1], slopes[1:]
+    chords = np.diff(outputs, axis=0) / np.diff(inputs, axis=0)
+    first = slopes[:-1]
+    last = slopes[1:]
     shares = np.maximum(4 * chords / (2 * chords + first + last), 1.0)
     return np.pad(np.log(shares**2 * np.maximum(chords, np.maximum(first, last))), ((1, 1), (0, 0)))
 
@@ -225,14 +232,20 @@ def _log_steepest(knots: Floats) -> Floats:
 def _bend(values: Floats, slopes: Floats, leaves: Integers, knots: Floats, inverse: bool) -> None:
     """Apply each value's spline in place and multiply by its slope, or apply its inverse."""
     for place in range(len(values)):
-        value, leaf, piece = values[place], leaves[place], 0
+        value = values[place]
+        leaf = leaves[place]
+        piece = 0
         if not -BOUND < value < BOUND:
             continue
         for knot in range(1, knots.shape[2] - 1):
             piece += knots[leaf, int(inverse), knot] < value
-        left, bottom, first = knots[leaf, 0, piece], knots[leaf, 1, piece], knots[leaf, 2, piece]
-        width, height = knots[leaf, 0, piece + 1] - left, knots[leaf, 1, piece + 1] - bottom
-        last, chord = knots[leaf, 2, piece + 1], height / width
+        left = knots[leaf, 0, piece]
+        bottom = knots[leaf, 1, piece]
+        first = knots[leaf, 2, piece]
+        width = knots[leaf, 0, piece + 1] - left
+        height = knots[leaf, 1, piece + 1] - bottom
+        last = knots[leaf, 2, piece + 1]
+        chord = height / width
         if inverse:  # with the odds r = t / (1 − t), the odds of the output are (chord·r² + first·r) / (last·r + chord)
             below = (value - bottom) / height
             above = 1 - below
@@ -277,13 +290,16 @@ def _mode(family: Spline, low: Floats, high: Floats, parameters: Floats) -> Floa
     place, leaf = is_peak.nonzero()
     # Where pieces are empty a point repeats, so its upper neighbour is the next point that is larger.
     upper = np.minimum.accumulate(np.where(x[1:] > x[:-1], x[1:], x[-1])[::-1], axis=0)[::-1]
-    best, peaks = x[place, leaf], _Chain(family, parameters[:, leaf])
-    below, above = x[np.maximum(place - 1, 0), leaf], upper[np.minimum(place, len(upper) - 1), leaf]
+    best = x[place, leaf]
+    peaks = _Chain(family, parameters[:, leaf])
+    below = x[np.maximum(place - 1, 0), leaf]
+    above = upper[np.minimum(place, len(upper) - 1), leaf]
     for _ in range(_HALVINGS):
         tried = np.array([best, (below + best) / 2, (best + above) / 2])
         heights = peaks.log_density(tried)
         winner = heights.argmax(axis=0)
-        below, above = np.choose(winner, [tried[1], below, best]), np.choose(winner, [tried[2], best, above])
+        below = np.choose(winner, [tried[1], below, best])
+        above = np.choose(winner, [tried[2], best, above])
         best = np.choose(winner, tried)
     order = np.lexsort([-heights.max(axis=0), leaf])
     return best[order[np.searchsorted(leaf[order], np.arange(len(low)))]][None]

@@ -156,13 +156,13 @@ class Locator:
 
     def __init__(self, histograms: Mapping[int, Histogram]) -> None:
         self._positions = np.array(list(histograms), np.int64)
-        self._starts = starts_of([len(own.slopes) for own in histograms.values()])
-        self._is_whole = np.array([own.whole for own in histograms.values()], bool)
-        bins = np.concatenate([np.empty((3, 0)), *(own.bins for own in histograms.values())], axis=1)
+        self._starts = starts_of([len(histogram.slopes) for histogram in histograms.values()])
+        self._is_whole = np.array([histogram.whole for histogram in histograms.values()], bool)
+        bins = np.concatenate([np.empty((3, 0)), *(histogram.bins for histogram in histograms.values())], axis=1)
         log_peaks = np.empty(bins.shape[1])
         for whole in set(self._is_whole.tolist()):
-            own = (self._is_whole == whole).repeat(np.diff(self._starts))
-            log_peaks[own] = Ramp(whole).log_peak(bins[:, own])
+            is_alike = (self._is_whole == whole).repeat(np.diff(self._starts))
+            log_peaks[is_alike] = Ramp(whole).log_peak(bins[:, is_alike])
         self._table = np.array([*bins, Ramp().mode(bins), log_peaks])
         self.log_peaks = np.maximum.reduceat(log_peaks, self._starts[:-1])  # by variable
 
@@ -174,20 +174,34 @@ class Locator:
 
 @kernel
 def _locate(cells: Floats, positions: Integers, starts: Integers, is_whole: Flags, table: Floats, logs: Floats) -> None:
-    lows, highs, slopes, modes, log_peaks = table[0], table[1], table[2], table[3], table[4]
+    lows = table[0]
+    highs = table[1]
+    slopes = table[2]
+    modes = table[3]
+    log_peaks = table[4]
     found = np.empty(256, np.uint64)
     for place in range(len(positions)):
-        first, size, whole = starts[place], starts[place + 1] - starts[place], is_whole[place]
+        first = starts[place]
+        size = starts[place + 1] - starts[place]
+        whole = is_whole[place]
         for start in range(0, len(logs), len(found)):
-            x, own_logs, left = cells[positions[place], start : start + len(found)], logs[start:], size
+            x = cells[positions[place], start : start + len(found)]
+            block_logs = logs[start:]
+            left = size
             for row in range(len(x)):
                 found[row] = first
             while left > 1:  # binary searches in step, so that none waits for its own last comparison
-                half, left = np.uint64(left >> 1), left - (left >> 1)
+                half = np.uint64(left >> 1)
+                left = left - (left >> 1)
                 for row in range(len(x)):
                     found[row] += half * np.uint64(lows[found[row] + half] <= x[row])
             for row in range(len(x)):
-                cell, own = x[row], found[row]
-                is_inside = (lows[own] <= cell) & (cell <= highs[own]) & (not whole or cell == np.floor(cell))
-                own_logs[row] += log_peaks[own] + slopes[own] * (cell - modes[own]) if is_inside else 0.0
-                x[row] = np.int64(own) - first if is_inside else cell if np.isnan(cell) else -1.0
+                cell = x[row]
+                found_bin = found[row]
+                is_inside = (
+                    (lows[found_bin] <= cell) & (cell <= highs[found_bin]) & (not whole or cell == np.floor(cell))
+                )
+                log_density = log_peaks[found_bin] + slopes[found_bin] * (cell - modes[found_bin])
+                block_logs[row] += log_density if is_inside else 0.0
+                if_outside = cell if np.isnan(cell) else -1.0
+                x[row] = np.int64(found_bin) - first if is_inside else if_outside

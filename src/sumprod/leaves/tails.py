@@ -18,7 +18,8 @@ _TERMS = 60
 def log_between(low: Tails, high: Tails) -> Floats:
     """Return the log of the mass between two points, from whichever pair of tails loses no digits."""
     in_upper_half = low[1] < high[0]
-    larger, smaller = np.where(in_upper_half, low[1], high[0]), np.where(in_upper_half, high[1], low[0])
+    larger = np.where(in_upper_half, low[1], high[0])
+    smaller = np.where(in_upper_half, high[1], low[0])
     return np.where(larger > smaller, larger + np.log(-np.expm1(smaller - larger)), -np.inf)
 
 
@@ -77,6 +78,7 @@ def _fraction(numerator: Callable[[int], Any], denominator: Callable[[int], Any]
 
 def _refined(masses: Floats, inside: Any, far_log_mass: Callable[..., Floats], *arguments: Any) -> Floats:
     logs = np.array(np.log(masses))
-    if (far := (logs < _FAR) & inside).any():
+    far = (logs < _FAR) & inside
+    if far.any():
         logs[far] = far_log_mass(*(np.broadcast_to(argument, logs.shape)[far] for argument in arguments))
     return logs

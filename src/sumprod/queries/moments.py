@@ -24,7 +24,7 @@ from sumprod.leaves import Ramp
 from sumprod.leaves.family import first_where
 from sumprod.queries.posteriors import atom_posteriors
 
-_LEAST_APPLICABLE = 0.002  # the probability below which a variable is taken not to apply; smoothing alone gives less
+LEAST_APPLICABLE = 0.002  # the probability below which a variable is taken not to apply; smoothing alone gives less
 
 _mean_pools: WeakKeyDictionary[Evaluator, dict[int, tuple[Pools, float]]] = WeakKeyDictionary()
 
@@ -79,7 +79,7 @@ class Marginal:
             self.variances = np.zeros(1)
             weights = np.ones(1)
         self.weights = np.where(np.isnan(self.means), 0.0, weights)
-        if self.weights.sum() < _LEAST_APPLICABLE * weights.sum():
+        if self.weights.sum() < LEAST_APPLICABLE * weights.sum():
             raise ImpossibleEvidenceError(f"{self.variable.name} does not apply to rows with this evidence.")
         self.weights /= self.weights.sum()
         self.means = np.nan_to_num(self.means, posinf=np.inf, neginf=-np.inf)
@@ -101,7 +101,8 @@ class Marginal:
         lows = highs = self._points
         if isinstance(self.atoms, NumberAtoms) and not self.is_observed:
             lows, highs = self.atoms.ends(self.region)
-        low, high = (np.full(len(levels), end) for end in (lows[self.weights > 0].min(), highs[self.weights > 0].max()))
+        low = np.full(len(levels), lows[self.weights > 0].min())
+        high = np.full(len(levels), highs[self.weights > 0].max())
         goals = levels * (1 - 1e-13)  # a level that a step of the function meets exactly must not be missed by rounding
         inner = self._within_bins(levels, goals)
         if inner is None:
@@ -113,13 +114,15 @@ class Marginal:
         """Return the quantiles of one histogram, which need no long search, or None for any other distribution."""
         if not (self._is_binned and isinstance(self.atoms, NumberAtoms) and self.region is EVERYWHERE):
             return None
-        ((family, bins),), (present,), reached = self.atoms.channels, self.weights.nonzero(), self.weights.cumsum()
-        own = present[np.minimum(np.searchsorted(reached[present], goals), len(present) - 1)]
-        shares = np.clip((levels - np.append(0.0, reached)[own]) / self.weights[own], 0.0, 1.0)
-        low, high = bins[:2, own]
+        ((family, bins),) = self.atoms.channels
+        present = np.flatnonzero(self.weights)
+        reached = self.weights.cumsum()
+        chosen = present[np.minimum(np.searchsorted(reached[present], goals), len(present) - 1)]
+        shares = np.clip((levels - np.append(0.0, reached)[chosen]) / self.weights[chosen], 0.0, 1.0)
+        low, high = bins[:2, chosen]
         is_far = np.isinf(high - low) & (np.minimum(shares, 1 - shares) < 1e-6)  # where the closed form loses digits
         if isinstance(family, Ramp) and not (family.whole or is_far.any()):
-            return family.quantile(shares, bins[:, own])
+            return family.quantile(shares, bins[:, chosen])
         return first_where(lambda x: self.cdf(x) >= goals, low, high, family.whole)
 
     def _mass_up_to(self, atoms: NumberAtoms, x: Floats) -> Floats:
@@ -143,7 +146,7 @@ class Marginal:
 def numeric_marginals(evaluator: Evaluator, given: Evidence, positions: list[int]) -> list[Marginal]:
     """Return the distribution of each of some numeric variables, from one pass."""
     weights = atom_posteriors(evaluator, given, positions)
-    return [Marginal(evaluator, position, given, own) for position, own in zip(positions, weights, strict=True)]
+    return [Marginal(evaluator, position, given, part) for position, part in zip(positions, weights, strict=True)]
 
 
 def mean_pool(evaluator: Evaluator, position: int) -> tuple[Pools, float]:
@@ -176,7 +179,7 @@ def by_row(evaluator: Evaluator, rows: Rows, position: int, *, variance: bool) -
         else:
             flows = flows * ~np.isnan(means)[:, None]
             applicable = flows.sum(axis=0)
-            flows /= np.where(applicable < _LEAST_APPLICABLE, np.nan, applicable)
+            flows /= np.where(applicable < LEAST_APPLICABLE, np.nan, applicable)
             shifts = np.einsum("a,ar", pool.factors, flows)
             squares = spreads[:, None] + (pool.factors[:, None] - shifts) ** 2
             moments = (flows * squares).sum(axis=0) if variance else origin + shifts

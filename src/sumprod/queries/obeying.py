@@ -29,15 +29,21 @@ class Obeying:
 
     def move(self) -> None:
         """Move free cells to keep the linear rules, as far as their ranges allow."""
-        narrow = [rule for rule in self._orders if rule.drawn_slacks]
-        for rule, goals in [(rule, self._true_slacks(rule)) for rule in narrow]:
-            self._solve(rule, ~np.isnan(goals), self._is_free, goals)
+        self._narrow_all()
         for _ in range(_ROUNDS):
             for rule in self._orders:
                 self._solve(rule, self._breaks(rule), self._is_free)
             self._solve_equations()
             if not any(self._breaks(rule).any() for rule in self._orders):
                 break
+
+    def narrow(self, rule: LinearRule) -> Floats:
+        """Turn each slack that the bins have blurred into the true one of the same rank. Return those, or else NaN."""
+        slacks = self._schema.slacks(rule, self._cells)
+        is_blurred = slacks <= rule.drawn_slacks[-1]
+        goals = np.where(is_blurred, np.interp(slacks, rule.drawn_slacks, rule.true_slacks), np.nan)
+        self._solve(rule, is_blurred, self._is_free, goals)
+        return goals
 
     def broken(self, *, only_declared: bool = False) -> Flags:
         """Return the rows in which a free cell takes part in a broken rule, or lies outside its region."""
@@ -49,15 +55,19 @@ class Obeying:
             is_broken |= self._is_free[position] & (region.weight_at(self._cells[position]) == 0)
         return is_broken
 
+    def _narrow_all(self) -> None:
+        """Narrow each band. If one of a chain had to move an earlier band's cell, that band's other cell follows."""
+        narrowed = [(rule, self.narrow(rule)) for rule in self._orders if rule.drawn_slacks]
+        if len(narrowed) < 2:
+            return
+        is_open = self._is_free.copy()
+        for rule, goals in reversed(narrowed):
+            self._solve(rule, ~np.isnan(goals), is_open, goals)
+            is_open[self._schema.find_all(rule.names)] &= np.isnan(goals)
+
     def _breaks(self, rule: Rule) -> Flags:
         is_changeable = self._is_free[self._schema.find_all(rule.names)].any(axis=0)
         return is_changeable & self._schema.breaks(rule, self._cells)
-
-    def _true_slacks(self, rule: LinearRule) -> Floats:
-        """Return the slack that each row should have, or NaN where the circuit's own is right."""
-        slacks = self._schema.slacks(rule, self._cells)
-        is_blurred = slacks <= rule.drawn_slacks[-1]
-        return np.where(is_blurred, np.interp(slacks, rule.drawn_slacks, rule.true_slacks), np.nan)
 
     def _solve_equations(self) -> None:
         """Solve each equation once. One with a single open cell goes first, since it leaves no choice."""

@@ -94,18 +94,22 @@ def _on_step(cells: Floats, step: float, lows: Floats, highs: Floats, region: Re
     return cells
 
 
-def sample(evaluator: Evaluator, count: int, given: Evidence, seed: Seed) -> Floats:
-    """Return independent samples given one row of evidence, as variables by samples."""
+def sample(evaluator: Evaluator, count: int, given: Evidence, seed: Seed, *, obey_rules: bool = True) -> Floats:
+    """Return independent samples given one row of evidence, as variables by samples.
+
+    Without `obey_rules` no cell is moved to keep a linear rule, so the samples follow the circuit's density exactly.
+    """
     require_count("The number of samples", count, 0)
     if int(count) * len(evaluator.schema) > MAX_CELLS:
         raise LimitError(
             f"{count:,} samples are past the limit of {MAX_CELLS:,} cells. large.sample writes any number."
         )
+    draw = complete if obey_rules else _from_circuit
     seeds = Seeds(seed)
     cells = np.empty((len(evaluator.schema), count))
 
     def chunk(start: int, stop: int) -> None:
-        logs, drawn = complete(evaluator, given, stop - start, seeds.for_chunk(start))
+        logs, drawn = draw(evaluator, given, stop - start, seeds.for_chunk(start))
         require_possible(logs[0], given, evaluator.schema)
         cells[:, start:stop] = drawn[:, :, 0]
 

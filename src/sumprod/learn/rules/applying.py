@@ -1,8 +1,7 @@
 """Giving a training table its rules, and afterwards measuring how far the circuit blurs the narrow ones."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,8 +16,10 @@ from sumprod.learn.bins import LEAST_ROWS
 from sumprod.learn.rules import finding
 from sumprod.learn.rules.binding import as_optional, bound, rows_outside
 from sumprod.learn.rules.identities import identities, rounding_of
-from sumprod.learn.rules.parsing import parse
+from sumprod.learn.rules.parsing import Connective, Parsed, parse
 from sumprod.learn.training import Sample
+from sumprod.queries import sampling
+from sumprod.queries.obeying import Obeying
 from sumprod.wording import counted, listed
 
 # These were chosen by hand.
@@ -26,6 +27,7 @@ _TRIAL_SAMPLES = 10_000
 _LEAST_BLUR = 0.005  # the share of samples that break an order, from which its slack is corrected
 _MOST_LEVELS = 100
 _ROWS_NAMED = 5
+_DEEPEST_SKIP = 4  # columns in a chain of which each decides whether the next applies
 
 
 @dataclass(frozen=True)
@@ -41,26 +43,18 @@ def with_rules(
     schema: Schema, sample: Sample, labels: pd.Index, options: RuleOptions, target: str | None
 ) -> tuple[Schema, Sample]:
     """Return the schema with its rules, and the rows with their cells that do not apply. `labels` name the rows."""
-    declared = [parse(text, schema.names) for text in options.declared]
-    found = []
-    if options.find and not options.keep_gaps:
-        found = finding.applicability(schema, sample, [target, *(parsed.dependent for parsed in declared)])
-
-    variables = list(schema.variables)
+    declared = _one_for_each_dependent([parse(text, schema.names) for text in options.declared])
+    declared_absences = [parsed for parsed in declared if parsed.dependent is not None]
     cells = sample.cells
-    absences = {
-        rule.dependent: rows_outside(rule.formula, schema, cells) for rule in declared + found if rule.dependent
-    }
+    found: list[Parsed] = []
     if options.keep_gaps:
-        if absences:
+        if declared_absences:
             raise InputError("With keep_gaps every gap is an outcome already, so no rule needs 'applies only if'.")
-        gaps_by_name = zip(schema.names, np.isnan(cells), strict=True)
-        absences = {name: gaps for name, gaps in gaps_by_name if gaps.any() and name != target}
-    for name, is_absent in absences.items():
-        position = schema.find(name)
-        variables[position] = as_optional(variables[position])
-        cells[position, is_absent & np.isnan(cells[position])] = variables[position].absent_cell
-    schema = Schema(variables, schema.left_out)
+        schema = _with_gaps_as_outcomes(schema, cells, target)
+    else:
+        if options.find:
+            found = _found_absences(schema, sample, declared_absences, target)
+        schema = _with_absences(schema, cells, declared_absences + found)
 
     rules = [rule for parsed in declared for rule in bound(parsed, schema, is_declared=True)]
     rules = [_with_rounding(rule, schema, cells) for rule in rules]
@@ -69,7 +63,74 @@ def with_rules(
     rules += [rule for parsed in found for rule in bound(parsed, schema, is_declared=False)]
     if options.find:
         rules += _found_among_values(schema, sample, rules, target)
-    return Schema(variables, schema.left_out, _in_solving_order(rules, schema, cells)), sample
+    return Schema(schema.variables, schema.left_out, _in_solving_order(rules, schema, cells)), sample
+
+
+def _one_for_each_dependent(declared: Sequence[Parsed]) -> list[Parsed]:
+    """Return the rules with those that say where the same column applies joined by "and"."""
+    joined: dict[str | int, Parsed] = {}
+    for number, parsed in enumerate(declared):
+        key = number if parsed.dependent is None else parsed.dependent
+        if key in joined:
+            formula = Connective("and", [joined[key].formula, parsed.formula])
+            parsed = Parsed(f"{joined[key].text}; {parsed.text}", formula, parsed.dependent)
+        joined[key] = parsed
+    return list(joined.values())
+
+
+def _with_optional(schema: Schema, names: Collection[str | None]) -> Schema:
+    variables = [as_optional(variable) if variable.name in names else variable for variable in schema.variables]
+    return Schema(variables, schema.left_out)
+
+
+def _with_gaps_as_outcomes(schema: Schema, cells: Floats, target: str | None) -> Schema:
+    """Return the schema in which each column with gaps is optional, and mark the gaps in `cells` as absent."""
+    names = {name for name, row in zip(schema.names, cells, strict=True) if np.isnan(row).any() and name != target}
+    schema = _with_optional(schema, names)
+    for position in schema.find_all(names):
+        cells[position, np.isnan(cells[position])] = schema.variables[position].absent_cell
+    return schema
+
+
+def _with_absences(schema: Schema, cells: Floats, rules: Sequence[Parsed]) -> Schema:
+    """Return the schema in which the dependents of some rules are optional, and mark in `cells` where they are absent.
+
+    One absent cell may make another so, as when a questionnaire skips a question and its follow-up.
+    """
+    schema = _with_optional(schema, {rule.dependent for rule in rules})
+    is_settled = False
+    while not is_settled:
+        is_settled = True
+        for rule in rules:
+            position = schema.find(str(rule.dependent))
+            is_absent = rows_outside(rule, schema, cells) & np.isnan(cells[position])
+            cells[position, is_absent] = schema.variables[position].absent_cell
+            is_settled &= not is_absent.any()
+    return schema
+
+
+def _found_absences(schema: Schema, sample: Sample, declared: Sequence[Parsed], target: str | None) -> list[Parsed]:
+    """Return the rules for columns that apply to some rows. Each round sees where the last one's columns are absent."""
+    excepted = {target, *(rule.dependent for rule in declared)}
+    is_gap = np.isnan(sample.cells)
+    found: dict[str, finding.Applicability] = {}
+
+    def marked() -> tuple[Schema, Floats]:
+        rules = [*declared, *(candidate.rule for candidate in found.values())]
+        cells = sample.cells.copy() if rules else sample.cells
+        return _with_absences(schema, cells, rules), cells
+
+    marked_schema, cells = marked()
+    for _ in range(_DEEPEST_SKIP):
+        wider = finding.applicability(marked_schema, Sample(cells, sample.weights), is_gap, excepted, found)
+        if not wider:
+            break
+        found |= wider
+        marked_schema, cells = marked()
+        for name, candidate in list(found.items()):  # it may have values where its deciding column is now absent
+            if (rows_outside(candidate.rule, marked_schema, cells) & ~is_gap[schema.find(name)]).any():
+                del found[name]
+    return [found[name].rule for name in schema.names if name in found]
 
 
 def _require_kept(rule: Rule, is_broken: Flags, labels: pd.Index) -> None:
@@ -105,13 +166,19 @@ def with_narrow_bands(model: Circuit, sample: Sample, rng: np.random.Generator) 
     orders = [rule for rule in schema.rules if isinstance(rule, LinearRule) and rule.relation != "=="]
     if not orders:
         return model
-    drawn = with_schema_rules(model, ()).inference.sample(_TRIAL_SAMPLES, encode_evidence(schema, None), rng)
-    blurred = [rule for rule in orders if schema.breaks(rule, drawn).mean() > _LEAST_BLUR]
-    rules = [_with_slack_map(rule, schema, drawn, sample) if rule in blurred else rule for rule in schema.rules]
-    return with_schema_rules(model, rules) if blurred else model
+    drawn = sampling.sample(model.evaluator, _TRIAL_SAMPLES, encode_evidence(schema, None), rng, obey_rules=False)
+    obeying = Obeying(model.evaluator, drawn, np.ones(drawn.shape, bool), {})
+    mapped: dict[Rule, Rule] = {}
+    for rule in orders:
+        is_measured = not np.isnan(schema.slacks(rule, sample.cells)).all()
+        if is_measured and schema.breaks(rule, drawn).mean() > _LEAST_BLUR:
+            with_map = _with_slack_map(rule, schema, drawn, sample)
+            obeying.narrow(with_map)  # the next map must fit the rows as this one leaves them
+            mapped[rule] = with_map
+    return with_schema_rules(model, [mapped.get(rule, rule) for rule in schema.rules]) if mapped else model
 
 
-def _with_slack_map(rule: Any, schema: Schema, drawn: Floats, sample: Sample) -> LinearRule:
+def _with_slack_map(rule: LinearRule, schema: Schema, drawn: Floats, sample: Sample) -> LinearRule:
     true = schema.slacks(rule, sample.cells)
     is_known = ~np.isnan(true)
     weights = sample.weights[is_known]
@@ -152,9 +219,18 @@ def _found_among_values(schema: Schema, sample: Sample, known: Sequence[Rule], t
     declared = [rule for rule in known if isinstance(rule, LinearRule)]
     solved = {rule.names[0] for rule in declared if rule.relation == "=="}
     equations = identities(schema, sample, excepted=solved | {name for group in groups for name in group.names})
-    linked = [set(rule.names) for rule in (*declared, *equations)]
-    orders = [rule for rule in finding.orders(schema, sample, ()) if set(rule.names) not in linked]
+    linear = [*declared, *equations]
+    orders = [order for order in finding.orders(schema, sample) if not any(_covers(rule, order) for rule in linear)]
     return [*groups, *equations, *orders]
+
+
+def _covers(rule: LinearRule, order: LinearRule) -> bool:
+    """Return whether a rule makes an order idle. A longest stay does not: it bounds the other side."""
+    if set(rule.names) != set(order.names):
+        return False
+    by_name = dict(zip(rule.names, rule.coefficients, strict=True))
+    factors = [by_name[name] / coefficient for name, coefficient in zip(order.names, order.coefficients, strict=True)]
+    return rule.relation == "==" or (factors[0] == factors[1] > 0 and rule.constant <= 0)
 
 
 def _in_solving_order(rules: Sequence[Rule], schema: Schema, cells: Floats) -> list[Rule]:

@@ -1,6 +1,7 @@
 """Finding rules that every row obeys and that chance would not: columns that apply to some rows, dummies and orders."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -9,8 +10,8 @@ from sumprod.arrays import Flags, Floats, Integers
 from sumprod.data.conditions import Interval, Not
 from sumprod.data.rules import LinearRule, OneHot
 from sumprod.data.schema import Schema
-from sumprod.data.variables import Count, Date, Discrete, Variable
-from sumprod.learn.rules.binding import days_per_unit, linear_rule
+from sumprod.data.variables import NOT_APPLICABLE, Count, Date, Discrete, Variable
+from sumprod.learn.rules.binding import comparable_numbers, linear_rule
 from sumprod.learn.rules.parsing import Comparison, Parsed, Test, quoted
 from sumprod.learn.training import Sample
 from sumprod.wording import listed
@@ -24,48 +25,72 @@ _LEAST_DUMMY_SHARE = 0.25  # of the rows, in which one of a group is 1
 _MOST_ORDERED = 300  # columns, among which orders are looked for
 _SCREENING_ROWS = 200
 _BLOCK_ROWS = 20_000
+_TIE = 1e-9  # sums of weights that differ by a smaller share are equal
 
 
-def applicability(schema: Schema, sample: Sample, excepted: Collection[str | None]) -> list[Parsed]:
-    """Return a rule for each column that is empty in all rows with certain states of another."""
+class Applicability(NamedTuple):
+    """A rule that says where a column applies, and the weight of the rows whose gaps it explains."""
+
+    rule: Parsed
+    explained: float
+
+
+def applicability(
+    schema: Schema, sample: Sample, is_gap: Flags, excepted: Collection[str | None], known: Mapping[str, Applicability]
+) -> dict[str, Applicability]:
+    """Return a rule for each column that is empty in all rows with certain states of another, if it beats the known.
+
+    `is_gap` tells which cells the table lacks, since `sample` has some of them marked as absent.
+    """
     cells, weights = sample
-    is_gap = np.isnan(cells)
-    dependents = [
-        p for p in np.flatnonzero(is_gap @ weights > _LEAST_EXPECTED).tolist() if schema.names[p] not in excepted
-    ]
+    has_gaps = is_gap @ weights > _LEAST_EXPECTED
+    dependents = [position for position in np.flatnonzero(has_gaps).tolist() if schema.names[position] not in excepted]
     if not dependents:
-        return []
+        return {}
     is_observed = (~is_gap[dependents]).astype(np.float32)
-    best: dict[int, tuple[float, Test]] = {}
+    best = dict(known)
     for decider, variable in enumerate(schema.variables):
-        groups = _deciding_groups(variable, cells[decider])
-        known = np.flatnonzero(~np.isnan(groups))
-        if not len(known):
+        groups, count = _deciding_groups(variable, cells[decider])
+        rows = np.flatnonzero(~np.isnan(groups))
+        if not len(rows):
             continue
-        members = scipy.sparse.csr_array(
-            (weights[known], (groups[known].astype(int), known)), (int(groups[known].max()) + 1, len(weights))
-        )
+        members = scipy.sparse.csr_array((weights[rows], (groups[rows].astype(int), rows)), (count, len(weights)))
         sizes = members.sum(axis=1)
         for dependent, observed in zip(dependents, (members @ is_observed.T).T, strict=True):
-            is_empty = _are_empty_by_rule(sizes, observed)
-            if dependent != decider and sizes[is_empty].sum() > best.get(dependent, (0.0,))[0]:
-                best[dependent] = sizes[is_empty].sum(), _test_outside(variable, is_empty)
-    return [
-        Parsed(_applicability_text(schema.names[p], test), test, schema.names[p])
-        for p, (_, test) in sorted(best.items())
-    ]
+            name = schema.names[dependent]
+            is_empty = _are_empty_by_rule(sizes, observed, variable.absent_cell is not None)
+            explained = float(sizes[is_empty].sum())
+            to_beat = best[name].explained * (1 + _TIE) if name in best else 0.0
+            if dependent != decider and explained > to_beat:
+                test = _test_outside(variable, is_empty)
+                best[name] = Applicability(Parsed(_applicability_text(name, test), test, name), explained)
+    return {name: candidate for name, candidate in best.items() if candidate is not known.get(name)}
 
 
-def _deciding_groups(variable: Variable, cells: Floats) -> Floats:
-    """Return each row's state, or whether its count is above zero, or NaN if the variable decides nothing."""
+def _deciding_groups(variable: Variable, cells: Floats) -> tuple[Floats, int]:
+    """Return each row's state, or whether its count is above zero, and the number of such groups.
+
+    The rows to which the variable does not apply are the last group. All are NaN if it can decide nothing.
+    """
     if isinstance(variable, Discrete) and len(variable.states) <= _MOST_DECIDING_STATES:
-        return cells
-    return np.sign(variable.numbers_of(cells)) if isinstance(variable, Count) else np.full(len(cells), np.nan)
+        return cells, len(variable.states)
+    if isinstance(variable, Count):
+        return np.where(
+            cells == variable.absent_cell, 2.0, variable.numbers_of(cells).clip(0, 1)
+        ), 2 + variable.optional
+    return np.full(len(cells), np.nan), 0
 
 
-def _are_empty_by_rule(sizes: Floats, observed: Floats) -> Flags:
-    """Return which groups of rows never have a cell, if gaps at random would hardly leave them so."""
+def _are_empty_by_rule(sizes: Floats, observed: Floats, ends_with_absent: bool) -> Flags:
+    """Return which groups of rows never have a cell, if gaps at random would hardly leave them so.
+
+    A last group of rows in which the deciding column is absent meets no condition, so it must be empty. It is no
+    evidence for a rule, which must stand on the other groups.
+    """
     nothing = np.zeros(len(sizes), bool)
+    if ends_with_absent:
+        is_empty = _are_empty_by_rule(sizes[:-1], observed[:-1], ends_with_absent=False)
+        return np.append(is_empty, True) if is_empty.any() and not observed[-1] else nothing
     if not 0 < observed.sum() < sizes.sum():
         return nothing
     gap_share = 1 - observed.sum() / sizes.sum()
@@ -81,8 +106,9 @@ def _are_empty_by_rule(sizes: Floats, observed: Floats) -> Flags:
 def _test_outside(variable: Variable, is_empty: Flags) -> Test:
     if not isinstance(variable, Discrete):
         return Test(variable.name, Interval(low=0, include_low=False) if is_empty[0] else Interval(high=0))
-    empty = [state for state, flag in zip(variable.states, is_empty, strict=False) if flag]
-    others = [state for state in variable.states if state not in empty]
+    states = [state for state in variable.states if state != NOT_APPLICABLE]
+    empty = [state for state, flag in zip(states, is_empty, strict=False) if flag]
+    others = [state for state in states if state not in empty]
     return Test(variable.name, others if len(others) <= len(empty) else Not(empty))
 
 
@@ -144,15 +170,13 @@ def _is_dummy(variable: Variable) -> bool:
     return isinstance(variable, Discrete) and variable.states == (0, 1)
 
 
-def orders(schema: Schema, sample: Sample, excepted: Collection[str]) -> list[LinearRule]:
+def orders(schema: Schema, sample: Sample) -> list[LinearRule]:
     """Return the orders between two numbers or two dates, without those that follow from the others."""
-    positions = [p for p in np.flatnonzero(schema.state_counts == 0) if schema.names[p] not in excepted]
+    positions = np.flatnonzero(schema.state_counts == 0).tolist()
     if not 2 <= len(positions) <= _MOST_ORDERED:
         return []
     variables = [schema.variables[position] for position in positions]
-    numbers = np.array(
-        [v.numbers_of(sample.cells[p]) * days_per_unit(v) for v, p in zip(variables, positions, strict=True)]
-    )
+    numbers = comparable_numbers(variables, sample.cells[positions])
     kinds = np.array([isinstance(v, Date) + (isinstance(v, Date) and v.unit == "M") for v in variables])
     few = numbers[:, :: len(sample.weights) // _SCREENING_ROWS + 1]
 

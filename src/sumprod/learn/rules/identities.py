@@ -1,6 +1,6 @@
 """Finding linear identities, such as a total and its parts, by forward selection on the rows that have the cells."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +10,7 @@ from sumprod.data.grids import Steps
 from sumprod.data.rules import LinearRule
 from sumprod.data.schema import Schema
 from sumprod.data.variables import Date, Discrete, Ordered, Variable
-from sumprod.learn.rules.binding import days_per_unit, linear_rule
+from sumprod.learn.rules.binding import comparable_numbers, days_per_unit, linear_rule
 from sumprod.learn.rules.parsing import Comparison, quoted
 from sumprod.learn.training import Sample
 
@@ -21,6 +21,7 @@ _SEARCH_ROWS = 1000
 _SPARE_ROWS = 12  # distinct ones beyond the number of coefficients, without which any fit could be chance
 _LEAST_GAIN = 0.025  # the share of the residual that a further term must explain
 _MOST_RESIDUAL = 0.02  # that rounding may leave, in standard deviations of the column
+_EXACT = 1e-8  # a smaller residual is the error of floats
 _DIGITS = (1, 2, 3, 4, 5, 7, 10, 14)  # to which coefficients are rounded, the fewest first
 
 
@@ -30,9 +31,7 @@ def identities(schema: Schema, sample: Sample, excepted: Collection[str]) -> lis
     if len(positions) > _MOST_COLUMNS or all(schema.state_counts[position] == 2 for position in positions):
         return []
     variables = [schema.variables[position] for position in positions]
-    numbers = np.array(
-        [v.numbers_of(sample.cells[p]) * days_per_unit(v) for v, p in zip(variables, positions, strict=True)]
-    )
+    numbers = comparable_numbers(variables, sample.cells[positions])
     few = numbers[:, :: numbers.shape[1] // _SEARCH_ROWS + 1]
     spreads = np.array([_spread(row) for row in few])
     standardised = (few - np.array([_mean(row) for row in few])[:, None]) / np.where(spreads > 0, spreads, 1.0)[:, None]
@@ -42,14 +41,15 @@ def identities(schema: Schema, sample: Sample, excepted: Collection[str]) -> lis
     for response in reversed(left.copy()):  # a total usually follows its parts
         if response not in left:
             continue
-        terms = _select(standardised, response, [place for place in left if place != response])
-        if not terms or (
-            len(terms) == 1 and all(isinstance(variables[place], Discrete) for place in (response, *terms))
-        ):
-            continue
-        rule = _equation(schema, [variables[place] for place in (response, *terms)], numbers[[response, *terms]])
-        if rule is not None and not schema.breaks(rule, sample.cells).any():
-            rules.append(rule)
+        kept = []
+        for terms in _close_fits(standardised, response, [place for place in left if place != response]):
+            used = [variables[place] for place in (response, *terms)]
+            is_recoding = len(terms) == 1 and all(isinstance(variable, Discrete) for variable in used)
+            rule = _equation(schema, used, numbers[[response, *terms]]) if terms and not is_recoding else None
+            if rule is not None and not schema.breaks(rule, sample.cells).any():
+                kept.append(rule)
+        if kept:
+            rules.append(min(kept, key=lambda rule: rule.tolerance))
             left.remove(response)
     return rules
 
@@ -67,8 +67,11 @@ def _spread(values: Floats) -> float:
     return _mean(np.clip(values - _mean(values), -1e150, 1e150) ** 2) ** 0.5
 
 
-def _select(standardised: Floats, response: int, candidates: list[int]) -> list[int]:
-    """Return columns of which one is all but a linear function, or none."""
+def _close_fits(standardised: Floats, response: int, candidates: list[int]) -> Iterator[list[int]]:
+    """Yield growing lists of columns of which one is all but a linear function.
+
+    The first need not be the identity: a discharge is all but its admission, and the length of the stay is the rest.
+    """
     terms: list[int] = []
     while len(terms) <= _MOST_TERMS:
         is_complete = ~np.isnan(standardised[[response, *terms]]).any(axis=0)
@@ -77,8 +80,12 @@ def _select(standardised: Floats, response: int, candidates: list[int]) -> list[
             break
         basis = np.linalg.qr(np.column_stack([np.ones(table.shape[1]), table[terms].T]))[0]
         residuals = table[response] - basis @ (basis.T @ table[response])
-        if np.sqrt(np.mean(residuals**2)) < _MOST_RESIDUAL:
-            return _needed(table, response, terms)
+        residual = np.sqrt(np.mean(residuals**2))
+        if residual < _MOST_RESIDUAL:
+            yield _needed(table, response, terms)
+        if residual < _EXACT:
+            break
+        residuals /= residual
 
         others = np.nan_to_num(table[candidates])
         others = (others - (others @ basis) @ basis.T) * ~np.isnan(table[candidates])
@@ -88,9 +95,6 @@ def _select(standardised: Floats, response: int, candidates: list[int]) -> list[
         if not len(gains) or gains.max() < max(_LEAST_GAIN, min(by_chance, 0.3)):
             break
         terms.append(candidates.pop(int(gains.argmax())))
-        if np.count_nonzero(gains > 1e-9) == 0:
-            break
-    return []
 
 
 def _needed(table: Floats, response: int, terms: list[int]) -> list[int]:

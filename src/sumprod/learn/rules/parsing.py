@@ -1,6 +1,7 @@
 """Reading the text of a rule. Python's parser builds its syntax tree, and nothing in it is ever evaluated."""
 
 import ast
+import keyword
 import math
 import re
 from collections.abc import Collection
@@ -74,7 +75,7 @@ def parse(text: str, names: Collection[str]) -> Parsed:
 
 def quoted(name: str) -> str:
     """Return a column's name as a rule spells it."""
-    return name if name.isidentifier() else f"`{name}`"
+    return name if name.isidentifier() and not keyword.iskeyword(name) else f"`{name}`"
 
 
 class _Reader:
@@ -99,10 +100,9 @@ class _Reader:
             return ast.parse(self._source, mode="eval").body
         except SyntaxError as error:
             has_lone_equals = re.search(r"(?<![<>=!])=(?!=)", self._source)
-            hint = "equality is written ==" if has_lone_equals else "a name with spaces needs `backticks`"
-            raise self._error(
-                (error.offset or len(self._source) + 1) - 1, f"that is not part of a rule ({hint})"
-            ) from None
+            hint = "equality is written ==" if has_lone_equals else "a name with spaces, or `class`, needs backticks"
+            place = error.offset - 1 if error.offset else len(self._source)
+            raise self._error(place, f"that is not part of a rule ({hint})") from None
         except (ValueError, MemoryError):
             raise self._error(0, "it is nested too deeply, or holds a character that no rule has") from None
 
