@@ -26,6 +26,7 @@ from sumprod.wording import counted, listed
 _TRIAL_SAMPLES = 10_000
 _LEAST_BLUR = 0.005  # the share of samples that break an order, from which its slack is corrected
 _MOST_LEVELS = 100
+_BEYOND_ANY_SLACK = 1e300
 _ROWS_NAMED = 5
 _DEEPEST_SKIP = 4  # columns in a chain of which each decides whether the next applies
 
@@ -196,7 +197,7 @@ def _with_slack_map(rule: LinearRule, schema: Schema, drawn: Floats, sample: Sam
         from_model = from_model[: settled[0] + 1]
         from_table = from_table[: settled[0] + 1]
     else:
-        from_model = np.append(from_model, np.nanmax(slacks))
+        from_model = np.append(from_model, _BEYOND_ANY_SLACK)
         from_table = np.append(from_table, from_table[-1])
     knots, first, ties = np.unique(from_model, return_index=True, return_counts=True)
     heights = from_table[first + ties // 2]
