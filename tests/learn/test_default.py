@@ -282,3 +282,18 @@ def test_the_mismatch_has_the_gradient_of_its_enumerated_penalty():
     found = tree.by_logits(Tables(*(slope * table for slope, table in zip(slopes, tree.tables, strict=True))))
     for ours, expected in zip(found, numeric_gradient(penalty, map(np.log, tree.tables)), strict=True):
         assert ours == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_table_that_is_too_wide_gets_learnspn_and_a_warning(monkeypatch):
+    monkeypatch.setattr("sumprod.learn.default.learner._MOST_COLUMNS", 4)
+    with pytest.warns(sp.SumprodWarning, match="at most 4 columns.*learnspn-ensemble"):
+        model = fit(normal_table(300, 0))
+    assert model.covariance("0", "1") > 0.5
+
+
+def test_a_wide_table_of_states_keeps_its_associations_beside_cutset_networks(monkeypatch):
+    monkeypatch.setattr("sumprod.learn.default.budget._WIDE", 8)
+    rows = chain_of_bits(1000, 0)
+    model = sp.fit(rows)
+    assert len(model.notes["settings"]["states"]) == 2 and len(model.graph) > 100
+    assert model.covariance("0", "4") == pytest.approx(np.cov(rows[:, 0], rows[:, 4])[0, 1], abs=0.004)

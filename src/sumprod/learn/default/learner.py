@@ -11,6 +11,7 @@ from sumprod.arrays import Floats, Integers
 from sumprod.circuit import Circuit
 from sumprod.data.evidence import encode_evidence
 from sumprod.data.schema import Name
+from sumprod.errors import LimitError, warn
 from sumprod.learn.cutset.methods import ensemble
 from sumprod.learn.default import assembly
 from sumprod.learn.default.budget import STREAMS, Budget, StudentPlan
@@ -21,8 +22,10 @@ from sumprod.learn.default.student.tree import LatentTree
 from sumprod.learn.default.teacher.chains import Teacher
 from sumprod.learn.job import Job
 from sumprod.learn.rules.applying import with_narrow_bands
+from sumprod.learn.spn.forests import forest
 from sumprod.parallel import in_order
 
+_MOST_COLUMNS = 3000  # memory and time grow with their square
 _TEACHING_PROGRESS = 0.3
 _NETWORKS_SHARE = 0.3  # chosen by hand; the students make up for the weak associations that the networks drop
 _MOST_REPEATS = 100  # of a row on average, in the teacher's table; more would tell it nothing new
@@ -36,6 +39,8 @@ _MOST_REAL_FROM = 20_000
 
 def distilled_tree(job: Job, target: Name | None = None) -> Circuit:
     """Return a latent tree that has learned from a teacher's rows, and been moved toward the table's own moments."""
+    if len(job.data.schema) > _MOST_COLUMNS:
+        return _too_wide(job)
     weights = job.data.sample.weights
     outcomes = Outcomes.of(job.data, job.rng)
     row_count = int(np.clip(round(weights.sum()), len(weights), _MOST_REPEATS * len(weights) + 2000))
@@ -62,6 +67,16 @@ def distilled_tree(job: Job, target: Name | None = None) -> Circuit:
     model = with_narrow_bands(model, job.data.sample, job.rng)
     settings = {"states": [plan.states for plan in plans], "nodes": [len(plan.shape.parents) for plan in plans]}
     return model.with_parameters(model.parameters, {"settings": settings})
+
+
+def _too_wide(job: Job) -> Circuit:
+    """Return runs of LearnSPN for a table whose pairs of columns are too many to match."""
+    problem = f"The default model takes at most {_MOST_COLUMNS:,} columns, and this table has {len(job.data.schema):,}"
+    if any(rule.is_declared for rule in job.data.schema.rules):
+        raise LimitError(f"{problem}. No other method takes rules.")
+    warn(f"{problem}. It gets method='learnspn-ensemble', which drops weak associations and can hold single rows.")
+    model = forest(job)
+    return model.with_parameters(model.parameters, {**model.notes, "members": {"learnspn": 1.0}})
 
 
 def _cutset_networks(job: Job, budget: Budget) -> Circuit | None:

@@ -18,6 +18,7 @@ from sumprod.learn.default.columns import Column
 _MOST_STATES = 40  # of a predictor, that get a coefficient each
 _MOST_RESPONSES = 6  # states of the predicted column, that get a regression each
 _MOST_COEFFICIENTS = 200  # of one regression
+_MOST_FUNCTIONS = 6000  # of all columns together, whose cross-products are kept
 _EVIDENCE_ROUNDS = 3
 _PRIOR_WEIGHT = 0.5  # in coefficients; it holds a predictor's variance near that of its sampling error
 _FARTHEST_VALUE = 6.0  # in standard deviations; beyond it, a few rows would decide a regression
@@ -69,9 +70,10 @@ class Design:
 
     def __init__(self, columns: Sequence[Column], codes: Integers) -> None:
         knots = int(np.clip(np.log2(codes.shape[1] / len(columns)) - 1, 1, 7))
-        self.responses = [_responses(column) for column in columns]
+        most = max(_MOST_FUNCTIONS // len(columns), 3)
+        self.responses = [_responses(column, min(most, _MOST_RESPONSES)) for column in columns]
         self._columns = columns
-        self._bases = [_basis(column, knots) for column in columns]
+        self._bases = [_basis(column, knots)[:, :most] for column in columns]
         self._starts = starts_of([basis.shape[1] for basis in self._bases])
         self._matrix = np.ones((codes.shape[1], self._starts[-1] + 1), np.float32)  # the last column gives the sums
         for position, outcomes in enumerate(codes):
@@ -178,9 +180,9 @@ def _basis(column: Column, knots: int) -> np.ndarray:
     return np.column_stack(basis)[:, 1:].astype(np.float32)
 
 
-def _responses(column: Column) -> Responses:
+def _responses(column: Column, most: int) -> Responses:
     if not column.is_ordered:
-        states = column.commonest(_MOST_RESPONSES + 1)
+        states = column.commonest(most + 1)
         states = states[: max(len(states) - 1, 1)]  # the others tell the last
         return Responses(column.indicators(states), states)
     heap = column.commonest(1, among=column.is_heap & (column.shares > 0.05))
