@@ -101,7 +101,7 @@ def questions(table, target, rng):
 
 
 def detector_auc(real, made):
-    both = pd.concat([real, like(made, real)])
+    both = pd.concat([like(real, real), like(made, real)])
     is_made = np.repeat([0, 1], [len(real), len(made)])
     folds = StratifiedKFold(3, shuffle=True, random_state=0)
     return cross_val_score(XGBClassifier(enable_categorical=True), both, is_made, cv=folds, scoring="roc_auc").mean()
