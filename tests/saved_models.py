@@ -5,7 +5,7 @@ import numpy as np
 import sumprod as sp
 from sumprod import leaves
 from sumprod.data.grids import Listed, Steps
-from sumprod.data.rules import Exclusion, LinearRule, OneHot
+from sumprod.data.rules import Effect, Exclusion, LinearRule, OneHot, Strata
 from sumprod.data.schema import Schema
 from sumprod.data.variables import ABSENT, NOT_APPLICABLE
 from sumprod.graph.assembler import Assembler, View
@@ -57,8 +57,9 @@ def grids_and_rules():
         sp.Binary("red"),
         sp.Binary("blue"),
     ]
+    strata = Strata((Effect("red", (0.0, 1.0), (-1.0, 1.0)),), (0.0,), ((0.0, 0.25), (0.25, 0.5)))
     rules = [
-        LinearRule("start <= end", ("end", "start"), (1.0, -1.0), 0.0, ">=", 0.0, (-1.0, 0.5), (0.0, 0.5)),
+        LinearRule("start <= end", ("end", "start"), (1.0, -1.0), 0.0, ">=", 0.0, (-1.0, 0.5), (0.0, 0.5), strata),
         Exclusion("births <= 1", ("births",), ((2.0,),), ((np.inf,),), is_declared=True),
         OneHot("at most one of red and blue is 1", ("red", "blue"), False),
     ]

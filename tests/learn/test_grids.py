@@ -96,6 +96,16 @@ def test_unrounded_numbers_get_no_grid(values):
     assert sp.fit(values[:, None], method="independent").variables[0].grid is None
 
 
+def test_a_few_finer_values_or_printed_float32_do_not_hide_the_step():
+    rng = np.random.default_rng(0)
+    tenths = rng.normal(10, 1, 500).round(1)
+    averaged = np.append(tenths[3:], [9.533333333333333, 10.05, 11.066666666666666])
+    printed = np.nextafter(tenths.astype(np.float32).astype(float), np.inf)
+    two_scales = np.append(rng.integers(1000, 9000, 490), rng.uniform(0.1, 0.4, 10).round(2))
+    model = sp.fit(np.column_stack([averaged, printed, two_scales]), method="independent")
+    assert [variable.grid for variable in model.variables] == [Steps(0.1), Steps(0.1), Steps(0.01)]
+
+
 def test_kinds_set_or_remove_the_grid():
     table = pd.DataFrame(dict.fromkeys("abc", COLUMNS["tenths"]))
     model = sp.fit(table, method="independent", kinds={"a": "real", "b": sp.Real("b"), "c": sp.Real("c", step=0.05)})

@@ -65,6 +65,21 @@ def test_a_narrow_band_keeps_its_width(model):
     assert days.max() <= 9 and days.mean() == pytest.approx(4.5, abs=0.5)
 
 
+def test_a_narrow_band_keeps_its_ties_to_other_columns():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"admitted": rng.integers(0, 2000, 600), "severe": rng.random(600) < 0.3})
+    table["age"] = rng.integers(20, 90, 600)
+    table["discharged"] = table.admitted + rng.poisson(np.where(table.severe, 10, 1) + table.age / 20)
+    model = fit(table)
+
+    def mean_stays(rows):
+        stays = rows.discharged - rows.admitted
+        return [*stays.groupby(rows.severe).mean(), *stays.groupby(rows.age > 55).mean()]
+
+    for rows in (model.sample(5000, seed=0), model.impute(table.assign(discharged=np.nan), draws=1, seed=0)[0]):
+        assert mean_stays(rows) == pytest.approx(mean_stays(table), abs=0.7)
+
+
 def test_a_missing_part_is_the_total_less_the_rest(model, stays):
     assert model.impute(stays.assign(drugs=np.nan)).drugs.to_numpy() == pytest.approx(stays.drugs.to_numpy())
     made = model.sample(200, given={"total": 700.0}, seed=0)

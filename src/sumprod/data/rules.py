@@ -66,12 +66,43 @@ class OneHot(Rule):
 
 
 @dataclass(frozen=True)
+class Effect:
+    """What a variable adds to a score: a line through some points, on the axis of its cells."""
+
+    name: str
+    knots: tuple[float, ...]
+    heights: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.knots) == len(self.heights):
+            raise InputError(f"The effect of {self.name} needs a height at each of its knots.")
+
+    def at(self, cells: Floats) -> Floats:
+        """Return the effect in each row, which is 0 for a gap."""
+        return np.nan_to_num(np.interp(cells, self.knots, self.heights))
+
+
+@dataclass(frozen=True)
+class Strata:
+    """Groups of rows with true slacks of their own. The sum of the effects, among the cuts, gives a row's group."""
+
+    effects: tuple[Effect, ...]
+    cuts: tuple[float, ...]
+    true_slacks: tuple[tuple[float, ...], ...]
+
+    def __post_init__(self) -> None:
+        if not self.effects or len(self.true_slacks) != len(self.cuts) + 1:
+            raise InputError("Strata need effects, and slacks on both sides of each cut.")
+
+
+@dataclass(frozen=True)
 class LinearRule(Rule):
     """The *slack*, Σ coefficient · number + constant, is zero, or is at least or more than zero.
 
     A circuit keeps such a rule only to the width of its bins. Samples and imputations are then moved to keep it
     exactly, the first variable before the others. Where the bins blur a narrow band, as they do a stay of days within
-    years, a slack at one of `drawn_slacks` also moves to the same place among `true_slacks`.
+    years, a slack at one of `drawn_slacks` also moves to the same place among `true_slacks`, or among those of its
+    row's stratum.
     """
 
     coefficients: tuple[float, ...]
@@ -80,10 +111,12 @@ class LinearRule(Rule):
     tolerance: float = 0.0  # of an equation, for the rounding of its values
     drawn_slacks: tuple[float, ...] = ()
     true_slacks: tuple[float, ...] = ()
+    strata: Strata | None = None
 
     def __post_init__(self) -> None:
         numbers = [*self.coefficients, self.constant, self.tolerance, *self.drawn_slacks, *self.true_slacks]
-        is_matched = len(self.coefficients) == len(self.names) and len(self.drawn_slacks) == len(self.true_slacks)
+        tables = [self.true_slacks, *(self.strata.true_slacks if self.strata else ())]
+        is_matched = len(self.coefficients) == len(self.names) and set(map(len, tables)) == {len(self.drawn_slacks)}
         is_finite = all(map(math.isfinite, numbers)) and all(self.coefficients)
         if not (is_matched and is_finite and self.relation in ("==", ">=", ">")):
             raise InputError(f"The rule {self.text!r} needs a relation and a finite coefficient for each variable.")

@@ -17,7 +17,15 @@ _ROWS_PER_LISTED = 10  # on average; with fewer, values that the table lacks are
 _CHANCE = 1e-4  # that values on a finer grid would all fall on a coarser one
 _FLOAT64_ERROR = 1e-13  # relative to the larger values, after a little arithmetic
 _FLOAT32_ERROR = 1.2e-7
+_PRINTING_ERROR = 1e-12  # of a float32 that was written as text and read as a float64
 _MOST_ERROR = 0.02  # of a step; with more, numbers would seem to lie on any grid
+
+# These were chosen by hand.
+_ROUND_STEPS = [float(f"{digits}e{power}") for power in range(0, -7, -1) for digits in (5, 1)][1:]
+_FEWEST_USUAL = 20  # distinct values
+_MOST_OFF = 0.05  # of the rows, that lie between the points of their column's usual step
+_MOST_CHANGE = 0.05  # of such a value
+_MOST_POINTS = 1e6  # from zero to the largest value
 
 # Each pandas frequency, with the share of all days that it takes.
 _CALENDARS = {"YS": 1 / 365, "YE": 1 / 365, "QS": 1 / 91, "QE": 1 / 91, "MS": 1 / 30, "ME": 1 / 30, "B": 5 / 7}
@@ -36,8 +44,9 @@ def with_grid(variable: Ordered, numbers: Floats, weights: Floats) -> Ordered:
     if isinstance(variable, Date):
         grid = _calendar(variable, values) or _steps(values)
     else:
+        counts = np.bincount(place, weights).astype(float)
         steps = _steps(values)
-        grid = _short_list(values, np.bincount(place, weights).astype(float), steps) or steps
+        grid = _short_list(values, counts, steps) or _usual_steps(values, counts, steps) or steps
     is_plain = variable.whole and grid == Steps(1.0)
     return variable if grid is None or is_plain else replace(variable, grid=grid)
 
@@ -62,12 +71,34 @@ def _steps(values: Floats) -> Steps | None:
     return Steps(divisor / 10**decimals, int(units[0]) % divisor / 10**decimals)
 
 
+def _usual_steps(values: Floats, counts: Floats, exact: Steps | None) -> Steps | None:
+    """Return a round step that nearly all of a column's fractions lie on, where a few were averaged or written finer.
+
+    Those few must be rare each, and so near a grid point that rounding hardly changes them.
+    """
+    if len(values) < _FEWEST_USUAL or (values == np.floor(values)).all() or np.abs(values).max() > 1e12:
+        return None
+    spread = float(np.sqrt(np.cov(values, aweights=counts)))
+    for step in _ROUND_STEPS:
+        if exact is not None and step <= exact.step:
+            break
+        if not np.abs(values).max() / _MOST_POINTS < step < spread / 4:
+            continue
+        errors = np.abs(values - step * np.round(values / step))
+        is_off = errors > _MOST_ERROR * step
+        is_rare = counts[is_off].sum() <= _MOST_OFF * counts.sum()
+        is_heaped = counts[is_off].max(initial=0.0) >= max(LEAST_ROWS, 0.01 * counts.sum())
+        if is_rare and not is_heaped and (errors <= _MOST_CHANGE * np.abs(values))[is_off].all():
+            return Steps(step)
+    return None
+
+
 def _decimals(values: Floats) -> int | None:
     """Return the number of decimal places to which all values were rounded, or None if they were not."""
     largest = float(np.abs(values).max())
     if largest < 2.0**52 and (values == np.floor(values)).all():
         return 0
-    was_float32 = largest < 1e30 and (values.astype(np.float32) == values).all()
+    was_float32 = largest < 1e30 and np.allclose(values.astype(np.float32), values, _PRINTING_ERROR, 0.0)
     # A sentinel such as 1e9 must not make tiny values look like zeros with an error.
     sizes = np.maximum(np.abs(values), np.quantile(np.abs(values), 0.9, method="nearest"))
     for decimals in range(1, _MOST_DECIMALS + 1):

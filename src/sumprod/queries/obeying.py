@@ -42,6 +42,13 @@ class Obeying:
         slacks = self._schema.slacks(rule, self._cells)
         is_blurred = slacks <= rule.drawn_slacks[-1]
         goals = np.where(is_blurred, np.interp(slacks, rule.drawn_slacks, rule.true_slacks), np.nan)
+        strata = rule.strata
+        if strata is not None and all(effect.name in self._schema.positions for effect in strata.effects):
+            scores = sum(effect.at(self._cells[self._schema.find(effect.name)]) for effect in strata.effects)
+            stratum_of = np.searchsorted(strata.cuts, scores)
+            for stratum, true_slacks in enumerate(strata.true_slacks):
+                rows = is_blurred & (stratum_of == stratum)
+                goals[rows] = np.interp(slacks[rows], rule.drawn_slacks, true_slacks)
         self._solve(rule, is_blurred, self._is_free, goals)
         return goals
 

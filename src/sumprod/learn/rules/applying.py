@@ -17,6 +17,7 @@ from sumprod.learn.rules import finding
 from sumprod.learn.rules.binding import as_optional, bound, rows_outside
 from sumprod.learn.rules.identities import identities, rounding_of
 from sumprod.learn.rules.parsing import Connective, Parsed, parse
+from sumprod.learn.rules.strata import strata_of
 from sumprod.learn.training import Sample
 from sumprod.queries import sampling
 from sumprod.queries.obeying import Obeying
@@ -201,7 +202,10 @@ def _with_slack_map(rule: LinearRule, schema: Schema, drawn: Floats, sample: Sam
         from_table = np.append(from_table, from_table[-1])
     knots, first, ties = np.unique(from_model, return_index=True, return_counts=True)
     heights = from_table[first + ties // 2]
-    return replace(rule, drawn_slacks=tuple(knots.tolist()), true_slacks=tuple(heights.tolist()))
+    strata = None
+    if not len(settled):
+        strata = strata_of(schema, sample, true, np.append(levels, levels[-1])[first + ties // 2], excepted=rule.names)
+    return replace(rule, drawn_slacks=tuple(knots.tolist()), true_slacks=tuple(heights.tolist()), strata=strata)
 
 
 def _with_rounding(rule: Rule, schema: Schema, cells: Floats) -> Rule:
