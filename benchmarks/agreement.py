@@ -141,7 +141,7 @@ def synthetic(table, target, rng):
     return {
         "Detector's AUC": detector_auc(real, made),
         "CART's": detector_auc(real, sequential_cart(train, half, rng)),
-        "Nearest is a training row, %": 100 * nearer_to_training(train, real, made),
+        "Nearest is a training row, %": 100 * nearer_to_training(like(train, table), like(real, table), made),
     }
 
 

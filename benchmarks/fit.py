@@ -1,16 +1,20 @@
-"""The default fit on real tables, and how its time grows with rows, columns and states.
+"""The default fit on real tables, and how its time grows with rows and columns.
 
 python benchmarks/fit.py tables [fast|normal|best]
 python benchmarks/fit.py growth [fast|normal|best]
 """
 
+import resource
 import sys
+import tempfile
 import time
 import warnings
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from timing import DATA, print_row
+from timing import DATA, best_time, print_row
 
 import sumprod as sp
 
@@ -47,11 +51,24 @@ def mixed_table(rows, columns, states):
 
 
 def growth(effort):
-    print_row("Rows", "Columns", "States", "One run, s", "Fit, s", "Parameters", header=True)
-    for shape in [(10_000, 12, 4), (100_000, 12, 4), (1_000_000, 12, 4), (1000, 2000, 4), (50_000, 12, 2000)]:
-        table = mixed_table(*shape)
+    """The peak memory is that of the process so far, so the tables grow from first to last."""
+    print_row("Table", "Fit, s", "Peak memory, GB", "File, MB", "Warm query, ms", "Imputing, µs a row", header=True)
+    penguins = sp.read_table(DATA / "tables" / "penguins.csv")
+    for shape in [None, (10_000, 12, 4), (50_000, 30, 4), (1_000_000, 12, 4), (1000, 2000, 4)]:
+        table = penguins if shape is None else mixed_table(*shape)
         model, fitting = timed(sp.fit, table, effort=effort)
-        print_row(*shape, f"{timed(sp.learn.learnspn, table)[1]:.2f}", f"{fitting:.2f}", f"{len(model.parameters):,}")
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        with tempfile.TemporaryDirectory() as folder:
+            model.save(Path(folder) / "model.spc")
+            size = (Path(folder) / "model.spc").stat().st_size / 1e6
+        asked, given = model.schema.names[2:4]
+        query = best_time(
+            partial(model.prob, {asked: table[asked].dropna().iloc[0]}, {given: sp.Interval(low=0.5)}), 0.2
+        )
+        rows = table.iloc[:5000]
+        imputing = timed(model.impute, rows.assign(**{asked: None}))[1] / len(rows)
+        name = "penguins" if shape is None else f"{shape[0]:,} by {shape[1]:,}"
+        print_row(name, f"{fitting:.1f}", f"{peak:.1f}", f"{size:.1f}", f"{1e3 * query:.1f}", f"{1e6 * imputing:.0f}")
 
 
 if __name__ == "__main__":
