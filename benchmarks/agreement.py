@@ -175,10 +175,12 @@ def mice_forest(holes):
     """Without mean matching it gives its predictions, which have less error than its default draws."""
     import miceforest
 
-    plain = holes.set_axis([f"x{place}" for place in range(holes.shape[1])], axis=1)
+    varied = holes.loc[:, holes.nunique() > 1]  # it refuses constants, unused states and names with spaces
+    plain = like(varied, varied).set_axis([f"x{place}" for place in range(varied.shape[1])], axis=1)
     kernel = miceforest.ImputationKernel(plain, mean_match_candidates=0, random_state=0)
     kernel.mice(3)
-    return as_numbers(kernel.complete_data())
+    completed = holes.assign(**kernel.complete_data().set_axis(varied.columns, axis=1)).ffill().bfill()
+    return as_numbers(completed.astype(object).astype(holes.dtypes))
 
 
 def imputation_error(truth, holes, guesses):
@@ -203,7 +205,8 @@ def impute(table, target, rng):
     holes = table.mask(rng.random(table.shape) < 0.2)
     ours, our_time = timed(lambda: sp.fit(holes).impute(holes))
     trees, their_time = timed(iterated_trees, holes)
-    ours, trees, mice = (imputation_error(table, holes, own) for own in (as_numbers(ours), trees, mice_forest(holes)))
+    guesses = as_numbers(ours), trees, mice_forest(holes)
+    ours, trees, mice = (imputation_error(table, holes, guess) for guess in guesses)
     return {
         "Less error than the trees, %": 100 - 100 * ours / trees,
         "Than miceforest, %": 100 - 100 * ours / mice,
