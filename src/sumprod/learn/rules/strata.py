@@ -63,11 +63,11 @@ def _effect(
     cells, residuals, weights = (values[is_known] for values in (cells, residuals, weights))
     if weights.sum() < 2 * _STRATUM_ROWS:
         return 0.0, None
-    groups = cells
+    groups: np.ndarray = cells
     if not schema.state_counts[position]:
         groups = np.searchsorted(np.quantile(cells, np.arange(1, _NUMERIC_GROUPS) / _NUMERIC_GROUPS), cells)
     group_of = np.unique(groups, return_inverse=True)[1]
-    sizes = np.bincount(group_of, weights)
+    sizes = np.bincount(group_of, weights).astype(float)
     residuals = residuals - np.average(residuals, weights=weights)
     means = np.bincount(group_of, weights * residuals) / (sizes + 1)  # a rare state is shrunk
     total = weights @ residuals**2
@@ -83,7 +83,7 @@ def _cuts(scores: Floats, weights: Floats) -> Floats:
     values, place = np.unique(scores, return_inverse=True)
     reached = np.cumsum(np.bincount(place, weights))
     least = max(_STRATUM_ROWS, reached[-1] / (_MOST_STRATA + 1))
-    cuts = []
+    cuts: list[float] = []
     before = 0.0
     while True:
         last = int(np.searchsorted(reached, before + least))
