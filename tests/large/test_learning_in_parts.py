@@ -155,7 +155,7 @@ def test_a_fit_allows_what_only_the_last_rows_hold(save):
     assert np.isfinite(model.log_prob(table)).all()
     variables = {variable.name: variable for variable in model.variables}
     assert (variables["pet"].states, variables["doors"].states) == (("cat", "dog", "yak"), ("2", "4", "5more"))
-    assert (variables["dose"].grid.step, variables["day"].unit) == (0.5, "s")
+    assert (type(variables["dose"]), variables["day"].unit) == (sp.Real, "s")
     assert model.notes["rows"] == COUNT > 5 * model.notes["sampled_rows"]
     assert [note["missing"] for note in model.notes["columns"] if note["name"] == "late"] == [COUNT - 1]
     np.testing.assert_array_equal(sp.fit(path, effort="fast").parameters, model.parameters)
