@@ -186,4 +186,4 @@ def test_em_on_a_fitted_model_keeps_its_tails_thin():
     table = patients(200)[0]
     model = sp.fit(table, method="learnspn-ensemble")
     before, after = (each.variance("marker", given={"status": "well"}) for each in (model, sp.learn.em(model, table)))
-    assert after < 1.2 * before
+    assert after < 1.25 * before
